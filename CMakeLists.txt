@@ -1,0 +1,44 @@
+cmake_minimum_required(VERSION 3.25)
+project(torch_vk LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# -O3 doubles the build time of operator files and buys nothing on the launch path.
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+
+list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
+include(PyTorch)
+include(Shaders)
+find_package(Threads REQUIRED)
+find_package(glslang CONFIG REQUIRED)
+find_path(VULKAN_INCLUDE_DIR vulkan/vulkan_raii.hpp REQUIRED)
+
+file(GLOB runtime_sources CONFIGURE_DEPENDS csrc/runtime/*.cpp)
+add_library(runtime STATIC ${runtime_sources})
+target_include_directories(runtime PUBLIC csrc)
+target_include_directories(runtime SYSTEM PRIVATE ${VULKAN_INCLUDE_DIR})
+target_link_libraries(runtime PRIVATE glslang::glslang glslang::SPIRV glslang::glslang-default-resource-limits
+                                      Threads::Threads ${CMAKE_DL_LIBS})
+target_precompile_headers(runtime PRIVATE csrc/runtime/vulkan.h)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS csrc/backend/*.cpp csrc/kernels/*.cpp csrc/ops/*.cpp)
+embed_shaders(embedded_shaders "${PROJECT_SOURCE_DIR}/csrc/kernels")
+add_library(torch_vk SHARED ${sources} ${embedded_shaders})
+target_link_libraries(torch_vk PRIVATE runtime pytorch)
+target_compile_definitions(torch_vk PRIVATE AT_PER_OPERATOR_HEADERS TORCH_ASSERT_ONLY_METHOD_OPERATORS)
+target_precompile_headers(torch_vk PRIVATE <ATen/core/Tensor.h> <ATen/TensorIterator.h> <ATen/TensorUtils.h>
+                          <ATen/native/Resize.h> <torch/library.h>)
+set_source_files_properties(${embedded_shaders} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+
+if(SKBUILD)
+  install(TARGETS torch_vk LIBRARY DESTINATION torch_vk)
+else()
+  set_target_properties(torch_vk PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${PROJECT_SOURCE_DIR}/src/torch_vk")
+endif()

@@ -1,0 +1,25 @@
+# Builds the GLSL files into the library, as the table that csrc/kernels/shader_files.h declares.
+
+if(CMAKE_SCRIPT_MODE_FILE)
+  file(GLOB_RECURSE names RELATIVE "${FOLDER}" "${FOLDER}/*.glsl")
+  set(table "")
+  foreach(name IN LISTS names)
+    file(READ "${FOLDER}/${name}" text)
+    string(APPEND table "{\"${name}\", R\"glsl(${text})glsl\"},\n")
+  endforeach()
+  file(WRITE "${OUTPUT}" "#include \"kernels/shader_files.h\"\n"
+       "std::span<const torch_vk::ShaderFile> torch_vk::shader_files() {\n"
+       "static constexpr ShaderFile files[] = {\n${table}};\nreturn files;\n}\n")
+  return()
+endif()
+
+function(embed_shaders result folder)
+  file(GLOB_RECURSE shaders CONFIGURE_DEPENDS "${folder}/*.glsl")
+  set(output "${CMAKE_CURRENT_BINARY_DIR}/shader_files.cpp")
+  add_custom_command(
+    OUTPUT "${output}"
+    COMMAND "${CMAKE_COMMAND}" "-DFOLDER=${folder}" "-DOUTPUT=${output}" -P "${CMAKE_CURRENT_FUNCTION_LIST_FILE}"
+    DEPENDS ${shaders} "${CMAKE_CURRENT_FUNCTION_LIST_FILE}"
+    COMMENT "Embedding shaders" VERBATIM)
+  set(${result} "${output}" PARENT_SCOPE)
+endfunction()

@@ -1,0 +1,40 @@
+// A command buffer, and whatever must live until it has run.
+#pragma once
+
+#include <vector>
+
+#include "runtime/allocator.h"
+#include "runtime/handles.h"
+
+namespace torch_vk::runtime {
+
+class Batch {
+ public:
+  explicit Batch(const Device& device);
+
+  // Forgets the previous use, which must have finished, and starts recording.
+  void begin(Ticket ticket);
+  void barrier();
+  // `push_constants` opens with a LaunchHeader, which this fills in.
+  void dispatch(const Pipeline& pipeline, const std::array<uint32_t, 3>& groups, std::span<std::byte> push_constants);
+  void copy(Address target, Address source, size_t size);
+  void keep(Allocation allocation) { kept_.push_back(std::move(allocation)); }
+  // Nothing in this batch, or after it on the queue, starts before `semaphore` reaches `ticket`.
+  void wait_for(vk::Semaphore semaphore, Ticket ticket);
+  // `semaphore` reaches this batch's ticket when it has run and the host can see what it wrote.
+  void submit(Queue& queue, vk::Semaphore semaphore);
+
+  Ticket ticket() const { return ticket_; }
+
+ private:
+  const Device& device_;
+  vk::raii::CommandPool pool_;
+  vk::raii::CommandBuffer commands_;
+  Ticket ticket_ = 0;
+  const Pipeline* bound_ = nullptr;
+  std::vector<Allocation> kept_;
+  std::vector<vk::Semaphore> awaited_semaphores_;
+  std::vector<Ticket> awaited_tickets_;
+};
+
+}  // namespace torch_vk::runtime

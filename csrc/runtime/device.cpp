@@ -1,0 +1,78 @@
+#include "runtime/device.h"
+
+#include <algorithm>
+
+#include "runtime/buffer.h"
+#include "runtime/error.h"
+#include "runtime/features.h"
+#include "runtime/handles.h"
+#include "runtime/stream.h"
+
+namespace torch_vk::runtime {
+namespace {
+
+// More queues let more streams overlap, and each adds to the time that opening a device takes.
+constexpr uint32_t kMaxQueues = 4;
+
+// Prefers a family without graphics, whose work does not queue behind the desktop's.
+uint32_t choose_queue_family(const vk::raii::PhysicalDevice& device) {
+  const auto families = device.getQueueFamilyProperties();
+  const auto best = std::ranges::max_element(families, {}, [](const vk::QueueFamilyProperties& family) {
+    return std::pair<bool, bool>(family.queueFlags & vk::QueueFlagBits::eCompute,
+                                 !(family.queueFlags & vk::QueueFlagBits::eGraphics));
+  });
+  return static_cast<uint32_t>(best - families.begin());
+}
+
+Allocator::Source source(Buffers& buffers, MemoryKind kind) {
+  return [&buffers, kind](size_t size) { return buffers.allocate(size, kind); };
+}
+
+}  // namespace
+
+Device::Handles::Handles(const Adapter& adapter)
+    : physical(adapter.handle->device), queue_family(choose_queue_family(physical)), device(nullptr), layout(nullptr) {
+  const uint32_t count = std::min(kMaxQueues, physical.getQueueFamilyProperties()[queue_family].queueCount);
+  const std::vector<float> priorities(count, 1.0F);
+  device =
+      create_device(physical, adapter.capabilities,
+                    {.queueFamilyIndex = queue_family, .queueCount = count, .pQueuePriorities = priorities.data()});
+  for (uint32_t index = 0; index < count; ++index) queues.emplace_back(device.getQueue(queue_family, index));
+
+  const vk::PushConstantRange range{.stageFlags = vk::ShaderStageFlagBits::eCompute,
+                                    .size = adapter.capabilities.push_constant_bytes};
+  layout = device.createPipelineLayout({.pushConstantRangeCount = 1, .pPushConstantRanges = &range});
+}
+
+Device::Device(const Adapter& adapter)
+    : adapter_(adapter),
+      handles_(std::make_unique<Handles>(adapter)),
+      buffers_(std::make_unique<Buffers>(*handles_)),
+      memory_(source(*buffers_, capabilities().unified_memory ? MemoryKind::unified : MemoryKind::device),
+              capabilities().largest_allocation),
+      host_memory_(source(*buffers_, MemoryKind::host), capabilities().largest_allocation),
+      argument_memory_(source(*buffers_, MemoryKind::arguments), capabilities().largest_allocation) {}
+
+Device::~Device() {
+  handles_->device.getDispatcher()->vkDeviceWaitIdle(static_cast<VkDevice>(*handles_->device));
+  for_each_stream([](Stream& stream) { delete &stream; });
+}
+
+Stream& Device::stream(size_t index) {
+  std::atomic<Stream*>& slot = streams_.at(index);
+  if (Stream* stream = slot.load(std::memory_order_acquire)) return *stream;
+  const std::scoped_lock lock(streams_mutex_);
+  if (slot.load() == nullptr) {
+    // The default stream keeps its queue to itself where there are others.
+    const size_t others = handles_->queues.size() - 1;
+    slot = new Stream(*this, handles_->queues[index == 0 || others == 0 ? 0 : 1 + (index - 1) % others]);
+  }
+  return *slot.load();
+}
+
+void Device::synchronize() {
+  for_each_stream([](Stream& stream) { stream.submit(); });
+  for_each_stream([](Stream& stream) { stream.synchronize(); });
+}
+
+}  // namespace torch_vk::runtime

@@ -1,0 +1,60 @@
+// An open device, with its memory and its streams.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <memory>
+#include <mutex>
+
+#include "runtime/allocator.h"
+#include "runtime/instance.h"
+
+namespace torch_vk::runtime {
+
+class Buffers;
+class Stream;
+
+class Device {
+ public:
+  struct Handles;
+
+  // The default stream, and a pool that is handed out in turn, as CUDA's is.
+  static constexpr size_t kStreams = 33;
+
+  explicit Device(const Adapter& adapter);
+  ~Device();
+
+  const Adapter& adapter() const { return adapter_; }
+  const Capabilities& capabilities() const { return adapter_.capabilities; }
+
+  // Stream zero is the default one. Each is made at its first use.
+  Stream& stream(size_t index);
+  // Waits for the work of every stream.
+  void synchronize();
+  template <class Visit>
+  void for_each_stream(Visit visit) {
+    for (auto& slot : streams_) {
+      if (Stream* stream = slot.load(std::memory_order_acquire)) visit(*stream);
+    }
+  }
+
+  Allocator& memory() { return memory_; }
+  // Pinned memory, which transfers also stage through.
+  Allocator& host_memory() { return host_memory_; }
+  Allocator& argument_memory() { return argument_memory_; }
+
+  Handles& handles() const { return *handles_; }
+  Buffers& buffers() const { return *buffers_; }
+
+ private:
+  const Adapter& adapter_;
+  std::unique_ptr<Handles> handles_;
+  std::unique_ptr<Buffers> buffers_;
+  Allocator memory_;
+  Allocator host_memory_;
+  Allocator argument_memory_;
+  std::mutex streams_mutex_;
+  std::array<std::atomic<Stream*>, kStreams> streams_{};
+};
+
+}  // namespace torch_vk::runtime

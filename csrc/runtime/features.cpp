@@ -1,0 +1,243 @@
+#include "runtime/features.h"
+
+#include <algorithm>
+#include <map>
+
+#include "runtime/compiler.h"
+#include "runtime/environment.h"
+#include "runtime/error.h"
+
+#if defined(VK_KHR_cooperative_matrix) && defined(VK_KHR_shader_bfloat16)
+#define TORCH_VK_HEADERS_HAVE_BFLOAT16
+#endif
+
+namespace torch_vk::runtime {
+namespace {
+
+template <class Features>
+Features features_of(const vk::raii::PhysicalDevice& device) {
+  auto features = device.getFeatures2<vk::PhysicalDeviceFeatures2, Features>().template get<Features>();
+  features.pNext = nullptr;
+  return features;
+}
+
+template <class Properties>
+Properties properties_of(const vk::raii::PhysicalDevice& device) {
+  return device.getProperties2<vk::PhysicalDeviceProperties2, Properties>().template get<Properties>();
+}
+
+// A subgroup size that every compute pipeline can be pinned to, or zero.
+uint32_t fixed_subgroup_size(const vk::raii::PhysicalDevice& device) {
+  using Operation = vk::SubgroupFeatureFlagBits;
+  const auto needed = Operation::eBasic | Operation::eVote | Operation::eArithmetic | Operation::eBallot |
+                      Operation::eShuffle | Operation::eShuffleRelative;
+  const auto subgroups = properties_of<vk::PhysicalDeviceVulkan11Properties>(device);
+  if ((subgroups.subgroupSupportedOperations & needed) != needed) return 0;
+  if (!features_of<vk::PhysicalDeviceVulkan12Features>(device).shaderSubgroupExtendedTypes) return 0;
+  if (!has_extension(device, VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME)) return 0;
+  const auto control = features_of<vk::PhysicalDeviceSubgroupSizeControlFeaturesEXT>(device);
+  const auto sizes = properties_of<vk::PhysicalDeviceSubgroupSizeControlPropertiesEXT>(device);
+  if (!control.subgroupSizeControl || !control.computeFullSubgroups) return 0;
+  if (!(sizes.requiredSubgroupSizeStages & vk::ShaderStageFlagBits::eCompute)) return 0;
+  return std::clamp(32U, sizes.minSubgroupSize, sizes.maxSubgroupSize);
+}
+
+uint32_t count_compute_units(const vk::raii::PhysicalDevice& device) {
+  if (has_extension(device, VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME)) {
+    return properties_of<vk::PhysicalDeviceShaderSMBuiltinsPropertiesNV>(device).shaderSMCount;
+  }
+  if (has_extension(device, VK_AMD_SHADER_CORE_PROPERTIES_2_EXTENSION_NAME)) {
+    return properties_of<vk::PhysicalDeviceShaderCoreProperties2AMD>(device).activeComputeUnitCount;
+  }
+  switch (device.getProperties().deviceType) {
+    case vk::PhysicalDeviceType::eDiscreteGpu:
+      return 32;
+    case vk::PhysicalDeviceType::eCpu:
+      return 4;
+    default:
+      return 8;
+  }
+}
+
+// Whether all of the device's own memory is also cached host memory.
+bool has_unified_memory(const vk::raii::PhysicalDevice& device) {
+  using Flag = vk::MemoryPropertyFlagBits;
+  if (device.getProperties().deviceType == vk::PhysicalDeviceType::eDiscreteGpu) return false;
+  const auto unified = Flag::eDeviceLocal | Flag::eHostVisible | Flag::eHostCoherent | Flag::eHostCached;
+  const auto memory = device.getMemoryProperties();
+  return std::any_of(memory.memoryTypes.begin(), memory.memoryTypes.begin() + memory.memoryTypeCount,
+                     [&](const vk::MemoryType& type) { return (type.propertyFlags & unified) == unified; });
+}
+
+size_t largest_allocation(const vk::raii::PhysicalDevice& device) {
+  const size_t memory = properties_of<vk::PhysicalDeviceVulkan11Properties>(device).maxMemoryAllocationSize;
+  if (!has_extension(device, VK_KHR_MAINTENANCE_4_EXTENSION_NAME)) return memory;
+  return std::min<size_t>(memory, properties_of<vk::PhysicalDeviceMaintenance4PropertiesKHR>(device).maxBufferSize);
+}
+
+void query_matrix_shapes([[maybe_unused]] const vk::raii::PhysicalDevice& device,
+                         [[maybe_unused]] Capabilities& capabilities) {
+#ifdef VK_KHR_cooperative_matrix
+  if (!compiler_has_cooperative_matrices() || !has_extension(device, VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME)) return;
+  // Lavapipe lists the extension with its feature off when its vectors are 128 bits wide.
+  if (!features_of<vk::PhysicalDeviceCooperativeMatrixFeaturesKHR>(device).cooperativeMatrix) return;
+  if (!features_of<vk::PhysicalDeviceVulkan12Features>(device).vulkanMemoryModel) return;
+
+  const auto largest_shape = [&](vk::ComponentTypeKHR operands) {
+    MatrixShape best;
+    for (const auto& shape : device.getCooperativeMatrixPropertiesKHR()) {
+      const bool fits = shape.AType == operands && shape.BType == operands && shape.scope == vk::ScopeKHR::eSubgroup &&
+                        shape.CType == vk::ComponentTypeKHR::eFloat32 && shape.ResultType == shape.CType &&
+                        std::max({shape.MSize, shape.NSize, shape.KSize}) <= 16;
+      if (fits && shape.MSize * shape.NSize * shape.KSize > best.m * best.n * best.k) {
+        best = {.m = shape.MSize, .n = shape.NSize, .k = shape.KSize};
+      }
+    }
+    return best;
+  };
+  capabilities.float16_matrix = largest_shape(vk::ComponentTypeKHR::eFloat16);
+#endif
+#ifdef TORCH_VK_HEADERS_HAVE_BFLOAT16
+  if (compiler_has_bfloat16() && has_extension(device, VK_KHR_SHADER_BFLOAT16_EXTENSION_NAME) &&
+      features_of<vk::PhysicalDeviceShaderBfloat16FeaturesKHR>(device).shaderBFloat16CooperativeMatrix) {
+    capabilities.bfloat16_matrix = largest_shape(vk::ComponentTypeKHR::eBfloat16);
+  }
+#endif
+}
+
+void hide_disabled(Capabilities& capabilities) {
+  using Hide = void (*)(Capabilities&);
+  static const std::map<std::string, Hide> switches = {
+      {"bfloat16", [](Capabilities& c) { c.bfloat16_matrix = {}; }},
+      {"cooperative_matrix", [](Capabilities& c) { c.float16_matrix = c.bfloat16_matrix = {}; }},
+      {"float16", [](Capabilities& c) { c.float16 = false; }},
+      {"float64", [](Capabilities& c) { c.float64 = false; }},
+      {"float_atomics", [](Capabilities& c) { c.float_atomics = false; }},
+      {"int64_atomics", [](Capabilities& c) { c.int64_atomics = false; }},
+      {"subgroups", [](Capabilities& c) { c.subgroup_size = 0; }},
+      {"unified_memory", [](Capabilities& c) { c.unified_memory = false; }},
+      {"large_limits",
+       [](Capabilities& c) {
+         c.max_threads = 128;
+         c.shared_memory_bytes = 16384;
+         c.push_constant_bytes = 128;
+         c.max_groups = {65535, 65535, 65535};
+         c.largest_allocation = size_t{1} << 30;
+       }},
+  };
+  for (const std::string& name : environment_list("TORCH_VK_DISABLE")) {
+    bool known = false;
+    std::string choices = "all";
+    for (const auto& [choice, hide] : switches) {
+      choices += ", " + choice;
+      if (name != choice && name != "all") continue;
+      hide(capabilities);
+      known = true;
+    }
+    if (!known) throw Error("TORCH_VK_DISABLE names \"" + name + "\", which is not one of: " + choices);
+  }
+}
+
+}  // namespace
+
+bool has_extension(const vk::raii::PhysicalDevice& device, std::string_view name) {
+  return std::ranges::any_of(device.enumerateDeviceExtensionProperties(),
+                             [&](const auto& extension) { return name == extension.extensionName.data(); });
+}
+
+std::vector<std::string> missing_features(const vk::raii::PhysicalDevice& device) {
+  if (device.getProperties().apiVersion < VK_API_VERSION_1_2) return {"Vulkan 1.2"};
+  const auto vulkan11 = features_of<vk::PhysicalDeviceVulkan11Features>(device);
+  const auto vulkan12 = features_of<vk::PhysicalDeviceVulkan12Features>(device);
+  std::vector<std::string> missing;
+  if (!device.getFeatures().shaderInt64) missing.emplace_back("shaderInt64");
+  if (!vulkan11.storageBuffer16BitAccess) missing.emplace_back("storageBuffer16BitAccess");
+  if (!vulkan12.storageBuffer8BitAccess) missing.emplace_back("storageBuffer8BitAccess");
+  if (!vulkan12.bufferDeviceAddress) missing.emplace_back("bufferDeviceAddress");
+  if (!vulkan12.timelineSemaphore) missing.emplace_back("timelineSemaphore");
+  return missing;
+}
+
+Capabilities query_capabilities(const vk::raii::PhysicalDevice& device) {
+  const auto limits = device.getProperties().limits;
+  const auto features = features_of<vk::PhysicalDeviceVulkan12Features>(device);
+  const auto floats = properties_of<vk::PhysicalDeviceVulkan12Properties>(device);
+  Capabilities capabilities{
+      .float64 = device.getFeatures().shaderFloat64 != 0,
+      .float16 = features.shaderFloat16 && floats.shaderRoundingModeRTEFloat16 &&
+                 floats.shaderSignedZeroInfNanPreserveFloat16 &&
+                 floats.roundingModeIndependence == vk::ShaderFloatControlsIndependence::eAll,
+      .float_atomics = has_extension(device, VK_EXT_SHADER_ATOMIC_FLOAT_EXTENSION_NAME) &&
+                       features_of<vk::PhysicalDeviceShaderAtomicFloatFeaturesEXT>(device).shaderBufferFloat32AtomicAdd,
+      .int64_atomics = features.shaderBufferInt64Atomics != 0,
+      .unified_memory = has_unified_memory(device),
+      .preserves_float32 = floats.shaderSignedZeroInfNanPreserveFloat32 != 0,
+      .preserves_float64 = floats.shaderSignedZeroInfNanPreserveFloat64 != 0,
+      .subgroup_size = fixed_subgroup_size(device),
+      .float16_matrix = {},
+      .bfloat16_matrix = {},
+      .compute_units = count_compute_units(device),
+      .max_threads = std::min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0]),
+      .shared_memory_bytes = limits.maxComputeSharedMemorySize,
+      .push_constant_bytes = std::min(limits.maxPushConstantsSize, 256U),
+      .max_groups = limits.maxComputeWorkGroupCount,
+      .largest_allocation = largest_allocation(device),
+  };
+  query_matrix_shapes(device, capabilities);
+  hide_disabled(capabilities);
+  if (capabilities.subgroup_size == 0 || !capabilities.float16) {
+    capabilities.float16_matrix = capabilities.bfloat16_matrix = {};
+  }
+  return capabilities;
+}
+
+vk::raii::Device create_device(const vk::raii::PhysicalDevice& device, const Capabilities& capabilities,
+                               const vk::DeviceQueueCreateInfo& queues) {
+  const bool matrices = capabilities.float16_matrix || capabilities.bfloat16_matrix;
+  vk::PhysicalDeviceVulkan11Features vulkan11{.storageBuffer16BitAccess = true};
+  vk::PhysicalDeviceVulkan12Features vulkan12{
+      .pNext = &vulkan11,
+      .storageBuffer8BitAccess = true,
+      .shaderBufferInt64Atomics = capabilities.int64_atomics,
+      .shaderFloat16 = capabilities.float16,
+      .shaderSubgroupExtendedTypes = capabilities.subgroup_size != 0,
+      .timelineSemaphore = true,
+      .bufferDeviceAddress = true,
+      .vulkanMemoryModel = matrices,
+      .vulkanMemoryModelDeviceScope =
+          matrices && features_of<vk::PhysicalDeviceVulkan12Features>(device).vulkanMemoryModelDeviceScope,
+  };
+  vk::PhysicalDeviceFeatures2 features{.pNext = &vulkan12,
+                                       .features = {.shaderFloat64 = capabilities.float64, .shaderInt64 = true}};
+
+  std::vector<const char*> extensions;
+  const auto enable = [&](const char* extension, auto& extra_features) {
+    extensions.push_back(extension);
+    extra_features.pNext = std::exchange(features.pNext, &extra_features);
+  };
+  vk::PhysicalDeviceSubgroupSizeControlFeaturesEXT subgroups{.subgroupSizeControl = true, .computeFullSubgroups = true};
+  if (capabilities.subgroup_size != 0) enable(VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME, subgroups);
+  vk::PhysicalDeviceShaderAtomicFloatFeaturesEXT atomics{.shaderBufferFloat32AtomicAdd = true};
+  if (capabilities.float_atomics) enable(VK_EXT_SHADER_ATOMIC_FLOAT_EXTENSION_NAME, atomics);
+#ifdef VK_KHR_cooperative_matrix
+  vk::PhysicalDeviceCooperativeMatrixFeaturesKHR matrix{.cooperativeMatrix = true};
+  if (matrices) enable(VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME, matrix);
+#endif
+#ifdef TORCH_VK_HEADERS_HAVE_BFLOAT16
+  vk::PhysicalDeviceShaderBfloat16FeaturesKHR bfloat16{.shaderBFloat16Type = true,
+                                                       .shaderBFloat16CooperativeMatrix = true};
+  if (capabilities.bfloat16_matrix) enable(VK_KHR_SHADER_BFLOAT16_EXTENSION_NAME, bfloat16);
+#endif
+  // A driver that lists the portability subset, as MoltenVK does, demands that it be enabled.
+  for (const char* extension : {"VK_KHR_portability_subset", VK_EXT_MEMORY_BUDGET_EXTENSION_NAME}) {
+    if (has_extension(device, extension)) extensions.push_back(extension);
+  }
+
+  return {device, vk::DeviceCreateInfo{.pNext = &features,
+                                       .queueCreateInfoCount = 1,
+                                       .pQueueCreateInfos = &queues,
+                                       .enabledExtensionCount = static_cast<uint32_t>(extensions.size()),
+                                       .ppEnabledExtensionNames = extensions.data()}};
+}
+
+}  // namespace torch_vk::runtime

@@ -1,0 +1,143 @@
+#include "runtime/instance.h"
+
+#include <dlfcn.h>
+
+#include <algorithm>
+
+#include "runtime/environment.h"
+#include "runtime/error.h"
+#include "runtime/features.h"
+#include "runtime/handles.h"
+
+namespace torch_vk::runtime {
+namespace {
+
+constexpr const char* kValidationLayer = "VK_LAYER_KHRONOS_validation";
+
+std::mutex validation_mutex;
+std::string validation_errors;
+
+VKAPI_ATTR VkBool32 VKAPI_CALL collect_validation_error(VkDebugUtilsMessageSeverityFlagBitsEXT /*severity*/,
+                                                        VkDebugUtilsMessageTypeFlagsEXT /*type*/,
+                                                        const VkDebugUtilsMessengerCallbackDataEXT* data,
+                                                        void* /*user*/) {
+  const std::scoped_lock lock(validation_mutex);
+  validation_errors.append("\n").append(data->pMessage);
+  return VK_FALSE;
+}
+
+PFN_vkGetInstanceProcAddr open_loader() {
+  for (const char* name : {"libvulkan.so.1", "libvulkan.1.dylib", "libMoltenVK.dylib"}) {
+    if (void* library = dlopen(name, RTLD_NOW | RTLD_LOCAL)) {
+      return reinterpret_cast<PFN_vkGetInstanceProcAddr>(dlsym(library, "vkGetInstanceProcAddr"));
+    }
+  }
+  throw Error(
+      "the Vulkan loader was not found. Install it: libvulkan1 on Debian and Ubuntu, vulkan-loader on Fedora, "
+      "or libvulkan-loader from conda-forge");
+}
+
+// The instance lives as long as the process: drivers are not safe to shut down from static destructors.
+const vk::raii::Instance& create_instance(bool& debug_names) {
+  const vk::raii::Context context(open_loader());
+  std::vector<const char*> extensions;
+  const auto enable = [&, offered = context.enumerateInstanceExtensionProperties()](const char* name) {
+    const bool found = std::ranges::any_of(
+        offered, [&](const auto& extension) { return std::string_view(name) == extension.extensionName.data(); });
+    if (found) extensions.push_back(name);
+    return found;
+  };
+  const bool portability = enable(VK_KHR_PORTABILITY_ENUMERATION_EXTENSION_NAME);
+  debug_names = enable(VK_EXT_DEBUG_UTILS_EXTENSION_NAME);
+  const bool validate = environment_flag("TORCH_VK_VALIDATE");
+
+  const vk::ApplicationInfo application{.pEngineName = "torch-vk", .apiVersion = VK_API_VERSION_1_2};
+  const vk::InstanceCreateInfo info{
+      .flags = portability ? vk::InstanceCreateFlagBits::eEnumeratePortabilityKHR : vk::InstanceCreateFlags{},
+      .pApplicationInfo = &application,
+      .enabledLayerCount = validate ? 1U : 0U,
+      .ppEnabledLayerNames = &kValidationLayer,
+      .enabledExtensionCount = static_cast<uint32_t>(extensions.size()),
+      .ppEnabledExtensionNames = extensions.data(),
+  };
+  static const auto* const instance = new vk::raii::Instance(context, info);
+  if (validate) {
+    vk::DebugUtilsMessengerCreateInfoEXT messenger{.messageSeverity = vk::DebugUtilsMessageSeverityFlagBitsEXT::eError,
+                                                   .messageType = vk::DebugUtilsMessageTypeFlagBitsEXT::eValidation};
+    // The callback's type differs between versions of Vulkan-Hpp; the C structure's does not.
+    static_cast<VkDebugUtilsMessengerCreateInfoEXT&>(messenger).pfnUserCallback = collect_validation_error;
+    instance->createDebugUtilsMessengerEXT(messenger).release();
+  }
+  return *instance;
+}
+
+AdapterKind kind_of(vk::PhysicalDeviceType type) {
+  switch (type) {
+    case vk::PhysicalDeviceType::eDiscreteGpu:
+      return AdapterKind::discrete;
+    case vk::PhysicalDeviceType::eIntegratedGpu:
+      return AdapterKind::integrated;
+    case vk::PhysicalDeviceType::eCpu:
+      return AdapterKind::software;
+    default:
+      return AdapterKind::other;
+  }
+}
+
+Adapter describe(vk::raii::PhysicalDevice device, bool debug_names) {
+  const auto properties = device.getProperties();
+  Adapter adapter;
+  adapter.name = properties.deviceName.data();
+  adapter.vulkan_version = std::to_string(VK_API_VERSION_MAJOR(properties.apiVersion)) + "." +
+                           std::to_string(VK_API_VERSION_MINOR(properties.apiVersion)) + "." +
+                           std::to_string(VK_API_VERSION_PATCH(properties.apiVersion));
+  adapter.kind = kind_of(properties.deviceType);
+  const auto memory = device.getMemoryProperties();
+  for (const vk::MemoryHeap& heap : std::span(memory.memoryHeaps.data(), memory.memoryHeapCount)) {
+    if (heap.flags & vk::MemoryHeapFlagBits::eDeviceLocal) {
+      adapter.memory_bytes = std::max<size_t>(adapter.memory_bytes, heap.size);
+    }
+  }
+  if (properties.apiVersion >= VK_API_VERSION_1_2) {
+    const auto driver = device.getProperties2<vk::PhysicalDeviceProperties2, vk::PhysicalDeviceDriverProperties>()
+                            .get<vk::PhysicalDeviceDriverProperties>();
+    adapter.driver = std::string(driver.driverName.data()) + " " + driver.driverInfo.data();
+  }
+  adapter.missing_features = missing_features(device);
+  if (adapter.missing_features.empty()) adapter.capabilities = query_capabilities(device);
+  adapter.handle = std::make_shared<Adapter::Handle>(Adapter::Handle{std::move(device), debug_names});
+  return adapter;
+}
+
+Instance discover() {
+  Instance found;
+  try {
+    bool debug_names = false;
+    for (auto& device : create_instance(debug_names).enumeratePhysicalDevices()) {
+      found.adapters.push_back(describe(std::move(device), debug_names));
+    }
+    std::ranges::stable_sort(found.adapters, {}, &Adapter::kind);
+  } catch (const vk::LayerNotPresentError&) {
+    found = {{}, "TORCH_VK_VALIDATE is set, but the Vulkan validation layer is not installed"};
+  } catch (const vk::SystemError& error) {
+    found = {{}, std::string("no Vulkan driver could be started (") + error.what() + ")"};
+  } catch (const Error& error) {
+    found = {{}, error.what()};
+  }
+  return found;
+}
+
+}  // namespace
+
+const Instance& instance() {
+  static const auto* const found = new Instance(discover());
+  return *found;
+}
+
+void throw_validation_errors() {
+  const std::scoped_lock lock(validation_mutex);
+  if (!validation_errors.empty())
+    throw Error("The Vulkan validation layer says:" + std::exchange(validation_errors, {}));
+}
+
+}  // namespace torch_vk::runtime

@@ -1,0 +1,70 @@
+#include "runtime/pipeline.h"
+
+#include "runtime/compiler.h"
+#include "runtime/disk_cache.h"
+#include "runtime/error.h"
+#include "runtime/handles.h"
+
+namespace torch_vk::runtime {
+namespace {
+
+// A mismatch means that a launcher's structure and its shader's have drifted apart.
+std::vector<uint32_t> compile_checked(const std::string& name, const std::string& source, size_t argument_bytes,
+                                      const Capabilities& capabilities) {
+  Shader shader = compile(name, source, capabilities);
+  const auto words = [](size_t bytes) { return (bytes + 7) / 8; };
+  if (words(shader.push_constant_bytes) != words(sizeof(LaunchHeader) + argument_bytes)) {
+    throw Error("Kernel " + name + " declares " + std::to_string(shader.push_constant_bytes - sizeof(LaunchHeader)) +
+                " bytes of arguments, but its launcher passes " + std::to_string(argument_bytes));
+  }
+  return std::move(shader.spirv);
+}
+
+vk::raii::Pipeline create_pipeline(const Device& device, const std::vector<uint32_t>& spirv, uint32_t threads,
+                                   const vk::raii::PipelineCache& cache) {
+  const Device::Handles& handles = device.handles();
+  const vk::raii::ShaderModule module(handles.device,
+                                      {.codeSize = spirv.size() * sizeof(uint32_t), .pCode = spirv.data()});
+  vk::PipelineShaderStageCreateInfo stage{
+      .stage = vk::ShaderStageFlagBits::eCompute, .module = *module, .pName = "main"};
+  const uint32_t subgroup_size = device.capabilities().subgroup_size;
+  const vk::PipelineShaderStageRequiredSubgroupSizeCreateInfoEXT fixed{.requiredSubgroupSize = subgroup_size};
+  if (subgroup_size != 0 && threads % subgroup_size == 0) {
+    stage.pNext = &fixed;
+    stage.flags = vk::PipelineShaderStageCreateFlagBits::eRequireFullSubgroupsEXT;
+  }
+  return {handles.device, cache, vk::ComputePipelineCreateInfo{.stage = stage, .layout = *handles.layout}};
+}
+
+}  // namespace
+
+Pipeline::Pipeline(Device& device, std::string name, const std::string& source, uint32_t threads, size_t argument_bytes)
+    : name_(std::move(name)) {
+  static const DiskCache disk(DiskCache::default_folder());
+  const Adapter& adapter = device.adapter();
+  const std::string key = adapter.name + "\n" + adapter.driver + "\n" + compiler_version() + "\n" +
+                          std::to_string(argument_bytes) + "\n" + source;
+  std::optional<CachedKernel> stored = disk.load(key);
+  const bool hit = stored.has_value();
+  CachedKernel kernel =
+      hit ? std::move(*stored) : CachedKernel{compile_checked(name_, source, argument_bytes, adapter.capabilities), {}};
+
+  const vk::raii::Device& logical = device.handles().device;
+  const vk::raii::PipelineCache cache(
+      logical, {.initialDataSize = kernel.pipeline_cache.size(), .pInitialData = kernel.pipeline_cache.data()});
+  handle_ = std::make_unique<Handle>(Handle{create_pipeline(device, kernel.spirv, threads, cache)});
+  if (!hit) {
+    kernel.pipeline_cache = cache.getData();
+    disk.store(key, kernel);
+  }
+  if (adapter.handle->debug_names) {
+    logical.setDebugUtilsObjectNameEXT(
+        {.objectType = vk::ObjectType::ePipeline,
+         .objectHandle = reinterpret_cast<uint64_t>(static_cast<VkPipeline>(*handle_->pipeline)),
+         .pObjectName = name_.c_str()});
+  }
+}
+
+Pipeline::~Pipeline() = default;
+
+}  // namespace torch_vk::runtime

@@ -1,0 +1,159 @@
+#include "runtime/stream.h"
+
+#include <chrono>
+#include <cstring>
+
+#include "runtime/batch.h"
+#include "runtime/error.h"
+
+namespace torch_vk::runtime {
+namespace {
+
+using namespace std::chrono_literals;
+
+// A submission costs the host as much as several dispatches, so an idle device gets work only once this much is ready.
+constexpr size_t kWorthwhileCommands = 32;
+constexpr size_t kWorthwhileBytes = size_t{32} << 20;
+// Desktop drivers kill a submission that runs for seconds.
+constexpr size_t kMaxCommands = 512;
+constexpr size_t kMaxBytes = size_t{4} << 30;
+// How far the host may run ahead, which bounds the memory held by command buffers.
+constexpr Ticket kMaxBatchesInFlight = 32;
+// Sleeping in the driver wakes late, so a wait polls first, at the price of a busy core.
+constexpr auto kSpinTime = 2ms;
+constexpr std::chrono::nanoseconds kWaitSlice = 50ms;
+
+std::function<void()>& interrupt_poll() {
+  static std::function<void()> poll = [] {};
+  return poll;
+}
+
+}  // namespace
+
+void set_interrupt_poll(std::function<void()> poll) { interrupt_poll() = std::move(poll); }
+
+struct Stream::Semaphore {
+  vk::raii::Semaphore handle;
+};
+
+Stream::Stream(Device& device, Queue& queue)
+    : device_(device), queue_(queue), error_record_(device.host_memory().allocate(sizeof(ErrorRecord), nullptr)) {
+  const vk::SemaphoreTypeCreateInfo timeline{.semaphoreType = vk::SemaphoreType::eTimeline};
+  semaphore_ = std::make_unique<Semaphore>(Semaphore{device.handles().device.createSemaphore({.pNext = &timeline})});
+  std::memset(error_record_->mapped(), 0, sizeof(ErrorRecord));
+}
+
+Stream::~Stream() = default;
+
+template <class Record>
+void Stream::record(std::span<const Access> accesses, Record record_command) {
+  if (const Ticket submitted = submitted_.load(); submitted > kMaxBatchesInFlight) {
+    const Ticket oldest = submitted - kMaxBatchesInFlight;
+    if (!reached(oldest)) wait(oldest);
+  }
+  const std::scoped_lock lock(mutex_);
+  Batch& batch = open_batch();
+  if (hazards_.add(accesses)) batch.barrier();
+  record_command(batch);
+  ++open_commands_;
+  for (const Access& access : accesses) open_bytes_ += access.end - access.begin;
+  if (should_submit()) submit_locked();
+}
+
+void Stream::dispatch(const Dispatch& dispatch) {
+  std::array<std::byte, 256> push_constants;
+  const size_t size = sizeof(LaunchHeader) + dispatch.arguments.size();
+  if (size > device_.capabilities().push_constant_bytes) {
+    throw Error("The arguments of " + dispatch.pipeline.name() + " do not fit the push constants");
+  }
+  std::ranges::copy(dispatch.arguments, push_constants.begin() + sizeof(LaunchHeader));
+  record(dispatch.accesses, [&](Batch& batch) {
+    for (Allocation& table : dispatch.tables) batch.keep(std::move(table));
+    batch.dispatch(dispatch.pipeline, dispatch.groups, std::span(push_constants).first(size));
+  });
+}
+
+void Stream::copy(Address target, Address source, size_t size) {
+  const std::array<Access, 2> accesses{{{.begin = source, .end = source + size, .writes = false},
+                                        {.begin = target, .end = target + size, .writes = true}}};
+  record(accesses, [&](Batch& batch) { batch.copy(target, source, size); });
+}
+
+void Stream::wait_for(Stream& other, Ticket ticket) {
+  if (&other == this || other.reached(ticket)) return;
+  // The two may share a queue, where a wait submitted before its signal would never end.
+  if (ticket > other.submitted_.load()) other.submit();
+  const std::scoped_lock lock(mutex_);
+  if (open_commands_ > 0) submit_locked();
+  open_batch().wait_for(*other.semaphore_->handle, ticket);
+}
+
+Batch& Stream::open_batch() {
+  if (open_) return *open_;
+  std::unique_ptr<Batch> batch;
+  if (!submitted_batches_.empty() && reached(submitted_batches_.front()->ticket())) {
+    batch = std::move(submitted_batches_.front());
+    submitted_batches_.pop_front();
+  } else {
+    batch = std::make_unique<Batch>(device_);
+  }
+  batch->begin(submitted_.load() + 1);
+  open_ = std::move(batch);
+  recorded_.store(open_->ticket(), std::memory_order_release);
+  return *open_;
+}
+
+bool Stream::should_submit() {
+  if (open_commands_ >= kMaxCommands || open_bytes_ >= kMaxBytes) return true;
+  if (open_commands_ % kWorthwhileCommands != 0 && open_bytes_ < kWorthwhileBytes) return false;
+  // With only the last batch left to run, the device would soon idle.
+  const Ticket submitted = submitted_.load();
+  return submitted == 0 || reached(submitted - 1);
+}
+
+void Stream::submit() {
+  const std::scoped_lock lock(mutex_);
+  submit_locked();
+}
+
+void Stream::submit_locked() {
+  if (!open_) return;
+  open_->submit(queue_, *semaphore_->handle);
+  submitted_.store(open_->ticket());
+  submitted_batches_.push_back(std::move(open_));
+  open_commands_ = open_bytes_ = 0;
+}
+
+bool Stream::reached(Ticket ticket) {
+  if (ticket <= completed_.load(std::memory_order_acquire)) return true;
+  if (ticket > submitted_.load()) return false;
+  const Ticket completed = semaphore_->handle.getCounterValue();
+  completed_.store(completed, std::memory_order_release);
+  return ticket <= completed;
+}
+
+void Stream::wait(Ticket ticket) {
+  if (ticket > submitted_.load()) submit();
+  // A software driver needs the core that polling would take.
+  if (device_.adapter().kind != AdapterKind::software) {
+    const auto end = std::chrono::steady_clock::now() + kSpinTime;
+    while (!reached(ticket) && std::chrono::steady_clock::now() < end) {
+    }
+  }
+  const vk::SemaphoreWaitInfo info{.semaphoreCount = 1, .pSemaphores = &*semaphore_->handle, .pValues = &ticket};
+  while (!reached(ticket)) {
+    if (device_.handles().device.waitSemaphores(info, kWaitSlice.count()) == vk::Result::eTimeout) interrupt_poll()();
+  }
+  throw_validation_errors();
+}
+
+std::optional<ErrorRecord> Stream::take_error() {
+  auto* record = reinterpret_cast<ErrorRecord*>(error_record_->mapped());
+  if (std::atomic_ref(record->raised).load(std::memory_order_acquire) == 0) return std::nullopt;
+  synchronize();  // The kernel that raised it may still be writing the details.
+  const std::scoped_lock lock(mutex_);
+  if (record->raised == 0) return std::nullopt;
+  return std::exchange(*record, {});
+}
+
+}  // namespace torch_vk::runtime

@@ -1,0 +1,95 @@
+#include "runtime/transfer.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "runtime/buffer.h"
+#include "runtime/counters.h"
+
+namespace torch_vk::runtime {
+namespace {
+
+// The host copies one piece while the device copies another. Larger pieces take fewer submissions and overlap less.
+constexpr size_t kPieceBytes = size_t{8} << 20;
+
+// The device's address for `pointer` if that is pinned, or zero. The memory is then kept until the stream is done.
+Address use_pinned(Stream& stream, const void* pointer) {
+  Block* block = stream.device().host_memory().find_mapped(pointer);
+  if (block == nullptr) return 0;
+  block->allocator().record_use(*block, stream);
+  return block->address() + (static_cast<const std::byte*>(pointer) - block->mapped());
+}
+
+Allocation staging(Stream& stream, size_t size) {
+  Allocation block = stream.device().host_memory().allocate(size, nullptr);
+  block->allocator().record_use(*block, stream);
+  return block;
+}
+
+void upload_staged(Stream& stream, Address target, const std::byte* source, size_t size) {
+  Ticket previous = 0;
+  for (size_t offset = 0; offset < size; offset += kPieceBytes) {
+    const size_t bytes = std::min(kPieceBytes, size - offset);
+    const Allocation piece = staging(stream, bytes);
+    std::memcpy(piece->mapped(), source + offset, bytes);
+    stream.copy(target + offset, piece->address(), bytes);
+    if (size <= kPieceBytes) break;
+    // Bounds the staging memory of a large tensor to two pieces.
+    stream.submit();
+    stream.wait(std::exchange(previous, stream.ticket()));
+  }
+}
+
+void download_staged(Stream& stream, std::byte* target, Address source, size_t size) {
+  struct Piece {
+    Allocation memory;
+    Ticket ticket = 0;
+  };
+  const auto piece_bytes = [&](size_t offset) { return std::min(kPieceBytes, size - offset); };
+  const auto request = [&](size_t offset) {
+    if (offset >= size) return Piece{};
+    Allocation memory = staging(stream, piece_bytes(offset));
+    stream.copy(memory->address(), source + offset, piece_bytes(offset));
+    stream.submit();
+    return Piece{.memory = std::move(memory), .ticket = stream.ticket()};
+  };
+  Piece next = request(0);
+  for (size_t offset = 0; offset < size; offset += kPieceBytes) {
+    const Piece piece = std::exchange(next, request(offset + kPieceBytes));
+    stream.wait(piece.ticket);
+    std::memcpy(target + offset, piece.memory->mapped(), piece_bytes(offset));
+  }
+}
+
+}  // namespace
+
+void upload(Stream& stream, Address target, const void* source, size_t size, bool non_blocking) {
+  if (size == 0) return;
+  counters.bytes_to_device.add(size);
+  Device& device = stream.device();
+  if (device.capabilities().unified_memory && stream.reached(stream.ticket())) {
+    std::memcpy(device.buffers().locate(target).mapped, source, size);
+  } else if (const Address pinned = use_pinned(stream, source)) {
+    stream.copy(target, pinned, size);
+    non_blocking ? stream.submit() : stream.synchronize();
+  } else {
+    upload_staged(stream, target, static_cast<const std::byte*>(source), size);
+  }
+}
+
+void download(Stream& stream, void* target, Address source, size_t size, bool non_blocking) {
+  if (size == 0) return;
+  counters.bytes_to_host.add(size);
+  Device& device = stream.device();
+  if (const Address pinned = use_pinned(stream, target)) {
+    stream.copy(pinned, source, size);
+    non_blocking ? stream.submit() : stream.synchronize();
+  } else if (device.capabilities().unified_memory) {
+    stream.synchronize();
+    std::memcpy(target, device.buffers().locate(source).mapped, size);
+  } else {
+    download_staged(stream, static_cast<std::byte*>(target), source, size);
+  }
+}
+
+}  // namespace torch_vk::runtime

@@ -1,0 +1,36 @@
+# Everything that `make` needs beyond Python 3, make and a C++ compiler.
+name: torch-vk
+channels:
+  - conda-forge
+dependencies:
+  - python=3.12
+  - pytorch-cpu=2.13
+  - torchvision
+  # Build
+  - pip
+  - scikit-build-core
+  - cmake
+  - ninja
+  - ccache
+  - glslang
+  - libvulkan-headers
+  # Run; lavapipe is the driver for machines with no GPU
+  - libvulkan-loader
+  - mesa-lavapipe
+  # The demo's photographs and progress bar
+  - scikit-image
+  - tqdm
+  # Test
+  - pytest
+  - pytest-xdist
+  - hypothesis
+  - gtest
+  - vulkan-validation-layers
+  # Lint
+  - clang-format=22
+  - clang-tools=22
+  - clang-22
+  - ruff
+  - mypy
+  - pip:
+      - expecttest
