@@ -1,0 +1,11 @@
+// What differs between the PyTorch versions that we build against.
+#pragma once
+
+// Named tensors left in 2.13, and with them the last parameter of `set_output_*`.
+#if __has_include(<ATen/core/Dimname.h>)
+#define TORCH_VK_NAMES_PARAMETER , [[maybe_unused]] at::DimnameList names
+#define TORCH_VK_NAMES_ARGUMENT , names
+#else
+#define TORCH_VK_NAMES_PARAMETER
+#define TORCH_VK_NAMES_ARGUMENT
+#endif

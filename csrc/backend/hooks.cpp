@@ -1,0 +1,35 @@
+// The hooks through which ATen's device-independent code reaches this backend.
+#include <ATen/detail/PrivateUse1HooksInterface.h>
+
+#include "backend/allocator.h"
+#include "backend/device.h"
+#include "backend/generator.h"
+#include "backend/pointer.h"
+
+namespace torch_vk {
+namespace {
+
+struct Hooks final : at::PrivateUse1HooksInterface {
+  bool isBuilt() const override { return true; }
+  bool isAvailable() const override { return device_count() > 0; }
+  bool hasPrimaryContext(c10::DeviceIndex device) const override { return device_if_open(device) != nullptr; }
+  c10::DeviceIndex deviceCount() const override { return device_count(); }
+  at::Device getDeviceFromPtr(void* data) const override { return {kVk, device_index_of(data)}; }
+
+  const at::Generator& getDefaultGenerator(c10::DeviceIndex device) const override { return default_generator(device); }
+  at::Generator getNewGenerator(c10::DeviceIndex device) const override { return make_generator(device); }
+
+  bool isPinnedPtr(const void* data) const override { return is_pinned(data); }
+  at::Allocator* getPinnedMemoryAllocator() const override { return &pinned_allocator(); }
+  void resizePrivateUse1Bytes(const c10::Storage& storage, size_t bytes) const override {
+    resize_storage(*storage.unsafeGetStorageImpl(), bytes);
+  }
+};
+
+[[maybe_unused]] const bool registered = [] {
+  at::RegisterPrivateUse1HooksInterface(new Hooks);
+  return true;
+}();
+
+}  // namespace
+}  // namespace torch_vk

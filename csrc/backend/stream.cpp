@@ -1,0 +1,63 @@
+#include "backend/stream.h"
+
+#include <c10/util/Exception.h>
+
+#include "backend/device.h"
+
+namespace torch_vk {
+namespace {
+
+// A stream's id is its index in the runtime's device.
+thread_local std::array<c10::StreamId, kMaxDevices> current_ids{};
+
+c10::Stream make_stream(c10::DeviceIndex device, c10::StreamId id) {
+  return c10::Stream(c10::Stream::UNSAFE, c10::Device(kVk, device), id);
+}
+
+}  // namespace
+
+c10::Stream default_stream(c10::DeviceIndex device) { return make_stream(resolve_device(device), 0); }
+
+c10::Stream current_stream(c10::DeviceIndex device) {
+  device = resolve_device(device);
+  return make_stream(device, current_ids[device]);
+}
+
+void set_current_stream(c10::Stream stream) { current_ids[resolve_device(stream.device_index())] = stream.id(); }
+
+c10::Stream stream_from_pool(c10::DeviceIndex device) {
+  static std::array<std::atomic<size_t>, kMaxDevices> handed_out{};
+  device = resolve_device(device);
+  return make_stream(device, static_cast<c10::StreamId>(1 + handed_out[device]++ % (runtime::Device::kStreams - 1)));
+}
+
+runtime::Stream& runtime_stream(c10::Stream stream) {
+  TORCH_CHECK(stream.device_type() == kVk, "Expected a \"vk\" stream, but got one on ", stream.device());
+  return open_device(stream.device_index()).stream(stream.id());
+}
+
+runtime::Stream& current_runtime_stream(c10::DeviceIndex device) {
+  if (device < 0) device = current_device();
+  runtime::Device& opened = open_device(device);
+  return opened.stream(current_ids[device]);
+}
+
+void raise_kernel_errors(runtime::Stream& stream) {
+  if (const auto error = stream.take_error()) {
+    TORCH_CHECK_INDEX(false, error->operator_name, ": index ", error->index, " is out of bounds for size ", error->size,
+                      ". The operator ran asynchronously, so the call that failed may be an earlier one.");
+  }
+}
+
+void synchronize(runtime::Stream& stream) {
+  stream.synchronize();
+  raise_kernel_errors(stream);
+}
+
+void synchronize_device(c10::DeviceIndex device) {
+  runtime::Device& opened = open_device(device);
+  opened.synchronize();
+  opened.for_each_stream(raise_kernel_errors);
+}
+
+}  // namespace torch_vk

@@ -1,0 +1,46 @@
+#include "backend/tensor.h"
+
+#include <ATen/EmptyTensor.h>
+#include <c10/core/DeviceGuard.h>
+
+#include "backend/allocator.h"
+#include "backend/device.h"
+
+namespace torch_vk {
+namespace {
+
+constexpr c10::DispatchKeySet kKeys(c10::DispatchKey::PrivateUse1);
+
+// The allocator serves the current device.
+c10::OptionalDeviceGuard switch_to(c10::Device device) {
+  TORCH_INTERNAL_ASSERT(device.type() == kVk, "Expected a \"vk\" device, but got ", device);
+  const bool other = device.has_index() && device.index() != current_device();
+  return c10::OptionalDeviceGuard(other ? std::optional(device) : std::nullopt);
+}
+
+}  // namespace
+
+at::Tensor empty(c10::IntArrayRef sizes, const at::TensorOptions& options) {
+  const auto guard = switch_to(options.device());
+  return at::detail::empty_generic(sizes, &device_allocator(), kKeys, options.dtype().toScalarType(),
+                                   options.memory_format_opt());
+}
+
+at::Tensor empty_strided(c10::IntArrayRef sizes, c10::IntArrayRef strides, const at::TensorOptions& options) {
+  const auto guard = switch_to(options.device());
+  return at::detail::empty_strided_generic(sizes, strides, &device_allocator(), kKeys, options.dtype().toScalarType());
+}
+
+void resize(c10::TensorImpl& tensor, c10::IntArrayRef sizes, at::OptionalIntArrayRef strides) {
+  if (tensor.sizes() == sizes && (!strides || tensor.strides() == *strides)) return;
+  at::detail::check_size_nonnegative(sizes);
+  const size_t itemsize = tensor.dtype().itemsize();
+  const size_t bytes = strides ? at::detail::computeStorageNbytes(sizes, *strides, itemsize, tensor.storage_offset())
+                               : at::detail::computeStorageNbytesContiguous(sizes, itemsize, tensor.storage_offset());
+  // The storage grows first, so that running out of memory leaves the tensor as it was.
+  c10::StorageImpl& storage = *tensor.unsafe_storage().unsafeGetStorageImpl();
+  if (c10::multiply_integers(sizes) > 0 && bytes > storage.nbytes()) resize_storage(storage, bytes);
+  strides ? tensor.set_sizes_and_strides(sizes, *strides) : tensor.set_sizes_contiguous(sizes);
+}
+
+}  // namespace torch_vk
