@@ -1,0 +1,34 @@
+// Checks indices that come from tensors. The host raises IndexError at the next synchronization.
+#ifndef BOUNDS_GLSL
+#define BOUNDS_GLSL
+
+// Made by `Launch::bounds`.
+struct Bounds {
+  uint64_t error_record;
+  uint64_t operator_name;
+};
+
+layout(buffer_reference, std430, buffer_reference_align = 8) buffer ErrorRecord {
+  uint raised;
+  uint unused;
+  uint64_t operator_name;
+  int64_t index;
+  int64_t size;
+};
+
+void report_index(Bounds bounds, int64_t index, int64_t size) {
+  ErrorRecord record = ErrorRecord(bounds.error_record);
+  if (atomicExchange(record.raised, 1u) != 0) return;
+  record.operator_name = bounds.operator_name;
+  record.index = index;
+  record.size = size;
+}
+
+// Whether `index` lies in [0, size). If not, the caller must touch no memory through it.
+bool in_bounds(Bounds bounds, int64_t index, int64_t size) {
+  if (uint64_t(index) < uint64_t(size)) return true;
+  report_index(bounds, index, size);
+  return false;
+}
+
+#endif

@@ -1,0 +1,3 @@
+from tests.support import op_db_test
+
+test_op_db = op_db_test("add", "mul")

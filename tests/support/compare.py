@@ -1,0 +1,100 @@
+"""Runs a function on the CPU and on the device, and compares the results and the gradients."""
+
+import contextlib
+
+import torch
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+WIDER = {torch.float16: torch.float32, torch.bfloat16: torch.float32, torch.complex32: torch.complex64}
+
+# A sum taken in another order differs by a share of its terms, however small the sum itself is.
+# This is that share, of the largest result. Everything else has torch.testing's tolerances.
+SUM_ERROR = {torch.float16: 1e-3, torch.bfloat16: 8e-3, torch.float32: 1e-5, torch.float64: 1e-12}
+
+
+def noise(*shape, dtype=torch.float32):
+    """Random values of any dtype, on the CPU."""
+    if dtype.is_floating_point or dtype.is_complex:
+        return torch.randn(shape, dtype=WIDER.get(dtype, dtype)).to(dtype)
+    return torch.randint(-9 if dtype.is_signed else 0, 2 if dtype == torch.bool else 10, shape).to(dtype)
+
+
+def to_device(tensor, device="vk"):
+    """A copy with the same strides, storage offset and lazy bits, which `Tensor.to` would not keep."""
+    storage = torch.empty(0, dtype=torch.uint8).set_(tensor.untyped_storage()).to(device, copy=True)
+    moved = torch.empty(0, dtype=tensor.dtype, device=device)
+    moved.set_(storage.untyped_storage(), tensor.storage_offset(), tensor.shape, tensor.stride())
+    moved = moved.conj() if tensor.is_conj() else moved
+    return (moved._neg_view() if tensor.is_neg() else moved).detach().requires_grad_(tensor.requires_grad)
+
+
+@contextlib.contextmanager
+def counting():
+    """Yields a dictionary that, after the block, holds what the block added to `torch.vk.stats()`."""
+    added, before = {}, torch.vk.stats()
+    yield added
+    added.update({name: count - before[name] for name, count in torch.vk.stats().items()})
+
+
+def assert_close(actual, expected, *, exact=False, sums=False):
+    """Compares one result from the device with the CPU's."""
+    if not isinstance(expected, torch.Tensor):
+        return torch.testing.assert_close(actual, expected, equal_nan=True)
+    actual, expected, tolerance = actual.detach().cpu(), expected.detach(), {}
+    if exact:
+        tolerance = {"rtol": 0, "atol": 0}
+    elif sums and expected.numel() and (share := SUM_ERROR.get(expected.dtype.to_real())):
+        magnitudes = expected.to(WIDER.get(expected.dtype, expected.dtype)).abs().nan_to_num(0, 0, 0)
+        tolerance = {"rtol": share, "atol": share * max(magnitudes.max().item(), 1.0)}
+    return torch.testing.assert_close(actual, expected, equal_nan=True, **tolerance)
+
+
+def _run(function, args, kwargs, prepare, rounded_like=None):
+    """The results, then the gradients of every argument that requires one."""
+    args, kwargs = tree_map_only(torch.Tensor, prepare, (args, kwargs))
+    leaves = [t for t in tree_leaves((args, kwargs)) if isinstance(t, torch.Tensor) and t.requires_grad]
+    results = tree_leaves(function(*args, **kwargs))
+    outputs = [t for t in results if isinstance(t, torch.Tensor) and t.requires_grad]
+    if leaves and outputs:
+        with torch.random.fork_rng([]):
+            torch.default_generator.manual_seed(1)
+            # Exact in every dtype, so that a run in float32 gets the same ones.
+            upstream = [noise(*t.shape, dtype=torch.cfloat if t.is_complex() else torch.float) for t in outputs]
+        upstream = [(g * 16).view(-1).view(torch.float).round().div(16).view(g.dtype).view(g.shape) for g in upstream]
+        upstream = [torch.empty_like(t).copy_(g) for g, t in zip(upstream, outputs, strict=True)]
+        results += torch.autograd.grad(outputs, leaves, upstream, allow_unused=True)
+    if rounded_like is None:
+        return results
+    return [a.to(b.dtype) if isinstance(b, torch.Tensor) else a for a, b in zip(results, rounded_like, strict=True)]
+
+
+def _widen(tensor):
+    return tensor.detach().to(WIDER.get(tensor.dtype, tensor.dtype), copy=True).requires_grad_(tensor.requires_grad)
+
+
+def assert_matches_cpu(function, *args, exact=False, sums=False, **kwargs):
+    """Calls `function` with the CPU tensors in the arguments, and again with their copies on the device.
+
+    Arguments that require gradients have those compared too. For half types, the CPU's float32
+    answer, rounded, is right as well. `exact` allows no difference; `sums` allows for another
+    order of summation.
+    """
+    expected = _run(function, args, kwargs, lambda t: to_device(t, "cpu"))
+    with counting() as counts:
+        actual = _run(function, args, kwargs, to_device)
+    assert counts["fallbacks"] == 0
+    has_halves = any(isinstance(t, torch.Tensor) and t.dtype in WIDER for t in tree_leaves((args, kwargs)))
+    wider = None
+    for index, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):
+        if isinstance(theirs, torch.Tensor):
+            assert (ours.device.type, ours.dtype) == ("vk", theirs.dtype)
+        elif theirs is None:
+            assert ours is None
+            continue
+        try:
+            assert_close(ours, theirs, exact=exact, sums=sums)
+        except AssertionError:
+            if not has_halves:
+                raise
+            wider = wider or _run(function, args, kwargs, _widen, rounded_like=expected)
+            assert_close(ours, wider[index], exact=exact, sums=sums)
