@@ -26,7 +26,7 @@ target_include_directories(runtime PUBLIC csrc)
 target_include_directories(runtime SYSTEM PRIVATE ${VULKAN_INCLUDE_DIR})
 target_link_libraries(runtime PRIVATE glslang::glslang glslang::SPIRV glslang::glslang-default-resource-limits
                                       Threads::Threads ${CMAKE_DL_LIBS})
-target_precompile_headers(runtime PRIVATE csrc/runtime/vulkan.h)
+target_precompile_headers(runtime PRIVATE <runtime/vulkan.h>)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS csrc/backend/*.cpp csrc/kernels/*.cpp csrc/ops/*.cpp)
 embed_shaders(embedded_shaders "${PROJECT_SOURCE_DIR}/csrc/kernels")
