@@ -14,6 +14,8 @@ dependencies:
   - ccache
   - glslang
   - libvulkan-headers
+  - auditwheel
+  - patchelf
   # Run; lavapipe is the driver for machines with no GPU
   - libvulkan-loader
   - mesa-lavapipe
@@ -26,6 +28,11 @@ dependencies:
   - hypothesis
   - gtest
   - vulkan-validation-layers
+  # Models that the tests and examples run
+  - accelerate
+  - safetensors
+  - timm
+  - transformers
   # Lint
   - clang-format=22
   - clang-tools=22
@@ -33,4 +40,9 @@ dependencies:
   - ruff
   - mypy
   - pip:
+      - diffusers
       - expecttest
+      - onnx
+      - onnxruntime
+      - onnxscript
+      - peft
