@@ -37,7 +37,11 @@ target_precompile_headers(torch_vk PRIVATE <ATen/core/Tensor.h> <ATen/TensorIter
                           <ATen/native/Resize.h> <torch/library.h>)
 set_source_files_properties(${embedded_shaders} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 
+# The name says which PyTorch the library fits, so that Python can tell before it loads it.
+set_target_properties(torch_vk PROPERTIES SUFFIX "-torch${TORCH_VERSION}.so")
+
 if(SKBUILD)
+  set_target_properties(torch_vk PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
   install(TARGETS torch_vk LIBRARY DESTINATION torch_vk)
 else()
   set_target_properties(torch_vk PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${PROJECT_SOURCE_DIR}/src/torch_vk")

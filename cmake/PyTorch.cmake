@@ -1,4 +1,4 @@
-# Defines the target `pytorch`: the headers of a PyTorch, and its c10 and torch_cpu libraries.
+# Defines TORCH_VERSION and the target `pytorch`: the headers of a PyTorch, and its c10 and torch_cpu libraries.
 # They are found by path, because find_package(Torch) demands the CUDA toolkit when PyTorch is a CUDA build.
 
 set(TORCH_VK_TORCH_DIR "" CACHE PATH "The `torch` package to build against; by default the one that Python finds")
@@ -13,6 +13,13 @@ if(NOT torch_dir)
     message(FATAL_ERROR "${Python_EXECUTABLE} has no PyTorch. Install it first, and give pip --no-build-isolation.")
   endif()
 endif()
+
+file(STRINGS "${torch_dir}/version.py" version_line REGEX "^__version__ = ")
+string(REGEX MATCH "[0-9]+\\.[0-9]+" TORCH_VERSION "${version_line}")
+if(TORCH_VERSION VERSION_LESS 2.11)
+  message(FATAL_ERROR "torch-vk needs PyTorch 2.11 or newer, but ${torch_dir} is ${TORCH_VERSION}.")
+endif()
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${torch_dir}/version.py")
 
 # conda-forge keeps the headers in the environment's own include folder.
 find_path(TORCH_INCLUDE_DIR ATen/ATen.h PATHS "${torch_dir}/include" "${torch_dir}/../../../../include"

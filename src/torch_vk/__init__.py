@@ -4,7 +4,24 @@ from pathlib import Path
 
 import torch
 
-torch.ops.load_library(Path(__file__).with_name("libtorch_vk.so"))  # type: ignore[no-untyped-call]
+
+def _library_path() -> Path:
+    """The library for this PyTorch. One built for another could crash the process as it loads."""
+    folder = Path(__file__).parent
+    built = {path.stem.removeprefix("libtorch_vk-torch"): path for path in folder.glob("libtorch_vk-torch*.so")}
+    running = ".".join(torch.__version__.split(".")[:2])
+    if not built:
+        raise ImportError(f"torch-vk's library is missing from {folder}. In a checkout, run `make` to build it.")
+    if running not in built:
+        raise ImportError(
+            f"torch-vk was built for PyTorch {' and '.join(sorted(built))}, but this is PyTorch {torch.__version__}. "
+            f"Install a torch-vk wheel for PyTorch {running}, or build from source with "
+            "`pip install --no-build-isolation`."
+        )
+    return built[running]
+
+
+torch.ops.load_library(_library_path())  # type: ignore[no-untyped-call]
 
 from torch_vk import _register  # noqa: E402
 
