@@ -55,6 +55,8 @@ void synchronize(runtime::Stream& stream) {
 }
 
 void synchronize_device(c10::DeviceIndex device) {
+  // A CPU program gets here too, at the end of a profile, and must open no device.
+  if (device_if_open(device < 0 ? current_device() : resolve_device(device)) == nullptr) return;
   runtime::Device& opened = open_device(device);
   opened.synchronize();
   opened.for_each_stream(raise_kernel_errors);
