@@ -2,7 +2,9 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/library.h>
 
+#include "backend/allocator.h"
 #include "backend/device.h"
+#include "backend/fallback.h"
 #include "backend/generator.h"
 #include "backend/stream.h"
 #include "runtime/counters.h"
@@ -28,6 +30,25 @@ c10::Dict<std::string, int64_t> stats() {
   return values;
 }
 
+// Calls, nanoseconds and bytes copied, by operator.
+c10::Dict<std::string, c10::List<int64_t>> fallback_stats() {
+  c10::Dict<std::string, c10::List<int64_t>> values;
+  for (const auto& [name, cost] : fallback_costs()) {
+    values.insert(name, c10::List<int64_t>({cost.calls, cost.nanoseconds, cost.bytes_copied}));
+  }
+  return values;
+}
+
+// Gives the current device's seed to every other. Counting the devices would start the drivers.
+void share_seed() {
+  const uint64_t seed = default_generator(current_device()).current_seed();
+  for (c10::DeviceIndex index = 0; index < kMaxDevices; ++index) {
+    at::Generator generator = default_generator(index);
+    const std::scoped_lock lock(generator.mutex());
+    generator.set_current_seed(seed);
+  }
+}
+
 // Python implements this operator as an empty function. Entering the interpreter runs its signal
 // handlers, and PyTorch carries a KeyboardInterrupt back out through the wait.
 void poll_interrupt() {
@@ -43,19 +64,41 @@ void finish() {
   }
 }
 
+// These are no tensor operations, so dispatch modes and tracers must not see them.
+void hide_from_modes(torch::Library& library, const char* name) {
+  using c10::DispatchKey;
+  for (const DispatchKey key : {DispatchKey::Python, DispatchKey::PythonTLSSnapshot, DispatchKey::PreDispatch}) {
+    library.impl(name, torch::dispatch(key, torch::CppFunction::makeFallthrough()));
+  }
+}
+
 }  // namespace
 
 TORCH_LIBRARY(torch_vk, m) {
-  runtime::set_interrupt_poll(poll_interrupt);
+  const auto def = [&](const char* name, auto function) {
+    m.def(name, function);
+    hide_from_modes(m, name);
+  };
   m.def("poll_interrupt() -> ()");
-  m.def("device_count", [] { return int64_t{device_count()}; });
-  m.def("current_device", [] { return int64_t{current_device()}; });
-  m.def("synchronize", [](int64_t device) { synchronize_device(to_index(device)); });
-  m.def("default_generator", [](int64_t device) { return std::optional(default_generator(to_index(device))); });
-  m.def("has_float64", [] { return open_device(current_device()).capabilities().float64; });
-  m.def("in_bad_fork", in_bad_fork);
-  m.def("stats", stats);
-  m.def("finish", finish);
+  hide_from_modes(m, "poll_interrupt");
+  runtime::set_interrupt_poll(poll_interrupt);
+
+  def("device_count", [] { return int64_t{device_count()}; });
+  def("current_device", [] { return int64_t{current_device()}; });
+  def("is_initialized", [] { return device_allocator().initialized() && !in_bad_fork(); });
+  def("in_bad_fork", in_bad_fork);
+  def("synchronize", [](int64_t device) { synchronize_device(to_index(device)); });
+  def("has_float64", [] { return open_device(current_device()).capabilities().float64; });
+  def("stats", stats);
+  def("finish", finish);
+
+  def("default_generator", [](int64_t device) { return std::optional(default_generator(to_index(device))); });
+  def("share_seed", share_seed);
+
+  def("fallback_enabled", fallback_enabled);
+  def("set_fallback_enabled", set_fallback_enabled);
+  def("fallback_stats", fallback_stats);
+  def("reset_fallback_stats", reset_fallback_costs);
 }
 
 }  // namespace torch_vk

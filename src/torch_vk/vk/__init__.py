@@ -1,33 +1,73 @@
-"""`torch.vk`: the counterpart of `torch.cuda` for Vulkan devices."""
+"""`torch.vk`: the counterpart of `torch.cuda` for Vulkan devices. docs/api.md is the reference."""
 
-import torch
+from torch_vk.vk._device import (
+    current_device,
+    device,
+    device_count,
+    get_amp_supported_dtype,
+    is_available,
+    is_bf16_supported,
+    is_initialized,
+    set_device,
+    stats,
+    synchronize,
+)
+from torch_vk.vk._utils import native as _native
+from torch_vk.vk.fallback import (
+    FallbackStats,
+    fallback_report,
+    fallback_stats,
+    is_fallback_enabled,
+    reset_fallback_stats,
+    set_fallback_enabled,
+)
+from torch_vk.vk.random import (
+    get_rng_state,
+    get_rng_state_all,
+    initial_seed,
+    manual_seed,
+    manual_seed_all,
+    seed,
+    seed_all,
+    set_rng_state,
+    set_rng_state_all,
+)
 
-_ops = torch.ops.torch_vk
-
-
-def device_count() -> int:
-    return int(_ops.device_count())
-
-
-def is_available() -> bool:
-    return device_count() > 0
-
-
-def current_device() -> int:
-    return int(_ops.current_device())
-
-
-def synchronize() -> None:
-    _ops.synchronize(-1)
-
-
-def manual_seed_all(seed: int) -> None:
-    _ops.default_generator(0).manual_seed(seed)
-
-
-def stats() -> dict[str, int]:
-    return dict(_ops.stats())
+__all__ = [
+    "FallbackStats",
+    "current_device",
+    "device",
+    "device_count",
+    "fallback_report",
+    "fallback_stats",
+    "get_amp_supported_dtype",
+    "get_rng_state",
+    "get_rng_state_all",
+    "initial_seed",
+    "is_available",
+    "is_bf16_supported",
+    "is_fallback_enabled",
+    "is_initialized",
+    "manual_seed",
+    "manual_seed_all",
+    "reset_fallback_stats",
+    "seed",
+    "seed_all",
+    "set_device",
+    "set_fallback_enabled",
+    "set_rng_state",
+    "set_rng_state_all",
+    "stats",
+    "synchronize",
+]
 
 
 def _is_in_bad_fork() -> bool:
-    return bool(_ops.in_bad_fork())
+    return bool(_native.in_bad_fork())
+
+
+def __getattr__(name: str) -> bool:
+    # Activation checkpointing restores a device's generator only if this attribute is true.
+    if name == "_initialized":
+        return is_initialized()
+    raise AttributeError(f"module 'torch.vk' has no attribute {name!r}")
