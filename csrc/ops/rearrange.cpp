@@ -1,0 +1,26 @@
+// Operators that only move elements: joining, rolling, flipping and shuffling.
+#include <ATen/ops/cat_meta.h>
+#include <ATen/ops/roll_native.h>
+
+#include "kernels/concatenate.h"
+#include "ops/structured.h"
+
+namespace torch_vk {
+namespace {
+
+using at::Tensor;
+
+void cat(const at::meta::structured_cat::meta_return_ty& checked, const at::ITensorListRef& tensors, int64_t /*dim*/,
+         const Tensor& out) {
+  for (const Tensor& tensor : tensors) check_same_device("cat", {&out, &tensor});
+  kernels::concatenate(out, tensors, checked.dim);
+}
+
+}  // namespace
+
+TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
+  structured<at::meta::structured_cat>(m, "cat", "cat.out", cat);
+  m.impl("roll", at::native::roll);
+}
+
+}  // namespace torch_vk
