@@ -1,0 +1,77 @@
+# Every target does its own set-up, all inside build/. docs/development.md describes them.
+
+TORCH ?= 2.13.0
+WORKERS ?= 2
+CASES ?= launch|model/mlp
+
+ENV := $(CURDIR)/build/env
+PYTHON := $(ENV)/bin/python
+PYTEST := TORCH_VK_VALIDATE=1 OMP_NUM_THREADS=1 $(PYTHON) -m pytest
+CPP_FILES = $(shell find csrc tests -name '*.cpp' -o -name '*.h' -o -name '*.glsl')
+
+HOST_PYTHON := $(shell command -v python3)
+export PATH := $(ENV)/bin:$(PATH)
+export PYTHONNOUSERSITE := 1
+export PIP_ROOT_USER_ACTION := ignore
+export CMAKE_CXX_COMPILER_LAUNCHER := ccache
+# ccache needs these to work with precompiled headers, and without a second pass of the preprocessor.
+export CCACHE_SLOPPINESS := pch_defines,time_macros,include_file_mtime,include_file_ctime
+export CCACHE_DEPEND := 1
+
+.PHONY: build demo test test-full test-runtime test-models benchmark wheel lint format clean
+.NOTPARALLEL:
+
+build: build/dev/build.ninja $(ENV)/.installed
+	$(ENV)/bin/cmake --build build/dev --target torch_vk
+
+demo: build
+	$(PYTHON) examples/super_resolution.py --output build/super_resolution.png $(ARGS)
+
+test: build test-runtime
+	$(PYTEST) -n $(WORKERS) $(ARGS)
+	TORCH_VK_DISABLE=all $(PYTEST) -n $(WORKERS) tests/kernels tests/ops $(ARGS)
+
+test-full: build test-runtime
+	$(PYTEST) -n $(WORKERS) --full $(ARGS)
+
+test-runtime: build/dev/build.ninja
+	$(ENV)/bin/cmake --build build/dev --target runtime_tests
+	TORCH_VK_VALIDATE=1 build/dev/tests/runtime/runtime_tests --gtest_brief
+
+test-models: build
+	$(PYTHON) -m pytest -m pretrained $(ARGS)
+
+benchmark: build
+	$(PYTHON) benchmarks/speed.py '$(CASES)' --peer cpu $(ARGS)
+
+wheel: $(ENV)/.created
+	$(PYTHON) scripts/build_wheel.py $(TORCH)
+
+lint: $(ENV)/.created
+	@$(ENV)/bin/clang-format --dry-run --Werror $(CPP_FILES)
+	$(ENV)/bin/ruff format --check
+	$(ENV)/bin/ruff check
+	$(ENV)/bin/mypy
+	scripts/tidy.sh
+
+format: $(ENV)/.created
+	@$(ENV)/bin/clang-format -i $(CPP_FILES)
+	$(ENV)/bin/ruff check --fix-only
+	$(ENV)/bin/ruff format
+
+clean:
+	rm -rf build/dev build/tidy build/wheel-* dist src/torch_vk/*.so
+
+$(ENV)/.created: environment.yml
+	$(or $(HOST_PYTHON),python3) scripts/create_environment.py $< $(ENV)
+	touch $@
+
+# Points the environment at src/, where the build puts the library, and registers the autoload entry point.
+$(ENV)/.installed: pyproject.toml $(ENV)/.created
+	$(PYTHON) -m pip install --quiet --no-build-isolation --no-deps --editable . \
+	  --config-settings wheel.cmake=false --config-settings editable.mode=inplace
+	touch $@
+
+build/dev/build.ninja: $(ENV)/.created
+	$(ENV)/bin/cmake -S . -B build/dev -G Ninja -DCMAKE_BUILD_TYPE=Release -DPython_EXECUTABLE=$(PYTHON)
+	touch $@
