@@ -1,0 +1,101 @@
+// The kernel cache on disk: whatever happens to its files, the answer is the stored kernel or a miss.
+#include "runtime/disk_cache.h"
+
+#include <gtest/gtest.h>
+#include <unistd.h>
+
+#include <fstream>
+#include <sstream>
+
+namespace torch_vk::runtime {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string read_file(const fs::path& path) {
+  std::ostringstream contents;
+  contents << std::ifstream(path, std::ios::binary).rdbuf();
+  return contents.str();
+}
+
+void write_file(const fs::path& path, const std::string& contents) {
+  std::ofstream(path, std::ios::binary) << contents;
+}
+
+struct DiskCacheTest : testing::Test {
+  void TearDown() override { fs::remove_all(folder); }
+
+  fs::path store_entry() const {
+    cache.store("key", kernel);
+    return fs::directory_iterator(folder)->path();
+  }
+
+  bool holds_kernel(const std::string& key) const {
+    const std::optional<CachedKernel> found = cache.load(key);
+    return found && found->spirv == kernel.spirv && found->pipeline_cache == kernel.pipeline_cache;
+  }
+
+  const fs::path folder = fs::path(testing::TempDir()) / ("torch-vk-test-" + std::to_string(getpid()));
+  const DiskCache cache{folder};
+  const CachedKernel kernel{.spirv = {0x07230203, 0, 0xffffffff}, .pipeline_cache = {1, 0, 2, 3, 255}};
+};
+
+TEST_F(DiskCacheTest, ReturnsWhatWasStoredUnderTheSameKeyOnly) {
+  EXPECT_FALSE(cache.load("key"));
+  store_entry();
+  EXPECT_TRUE(holds_kernel("key"));
+  EXPECT_FALSE(cache.load("other"));
+  EXPECT_EQ(std::distance(fs::directory_iterator(folder), {}), 1);
+}
+
+TEST_F(DiskCacheTest, MissesOnAnEntryCutAtAnyLength) {
+  const fs::path entry = store_entry();
+  for (auto size = fs::file_size(entry); size-- > 0;) {
+    fs::resize_file(entry, size);
+    ASSERT_FALSE(cache.load("key")) << "cut to " << size;
+  }
+}
+
+TEST_F(DiskCacheTest, MissesOnAnEntryWithAnyBitFlipped) {
+  const fs::path entry = store_entry();
+  const std::string intact = read_file(entry);
+  for (size_t bit = 0; bit < 8 * intact.size(); ++bit) {
+    std::string damaged = intact;
+    damaged[bit / 8] ^= static_cast<char>(1 << bit % 8);
+    write_file(entry, damaged);
+    ASSERT_FALSE(cache.load("key")) << "bit " << bit;
+  }
+}
+
+TEST_F(DiskCacheTest, MissesOnAnotherKeysEntryUnderTheSameName) {
+  cache.store("yek", kernel);
+  const std::string foreign = read_file(fs::directory_iterator(folder)->path());
+  fs::remove_all(folder);
+  write_file(store_entry(), foreign);
+  EXPECT_FALSE(cache.load("key"));
+}
+
+TEST_F(DiskCacheTest, ReplacesADamagedEntry) {
+  write_file(store_entry(), "rubbish");
+  store_entry();
+  EXPECT_TRUE(holds_kernel("key"));
+}
+
+TEST_F(DiskCacheTest, StillReadsFromAReadOnlyFolder) {
+  store_entry();
+  fs::permissions(folder, fs::perms::owner_read | fs::perms::owner_exec);
+  EXPECT_NO_THROW(cache.store("other", kernel));
+  EXPECT_TRUE(holds_kernel("key"));
+  fs::permissions(folder, fs::perms::owner_all);
+}
+
+// Unlike permissions, this stops root too.
+TEST_F(DiskCacheTest, MissesWhereItsFolderCannotBeMade) {
+  write_file(folder, "a file in the way");
+  EXPECT_NO_THROW(cache.store("key", kernel));
+  EXPECT_FALSE(cache.load("key"));
+  EXPECT_EQ(read_file(folder), "a file in the way");
+}
+
+}  // namespace
+}  // namespace torch_vk::runtime
