@@ -1,5 +1,6 @@
 """The "vk" device for PyTorch, on Vulkan compute. Importing this package registers it as `torch.vk`."""
 
+import warnings
 from pathlib import Path
 
 import torch
@@ -26,3 +27,11 @@ torch.ops.load_library(_library_path())  # type: ignore[no-untyped-call]
 from torch_vk import _register  # noqa: E402
 
 _register.register()
+
+if torch.ops.torch_vk.autograd_has_started():
+    warnings.warn(
+        'torch_vk was imported after this process\'s first backward(), so backward() can fail on "vk". '
+        "Import it earlier.",
+        RuntimeWarning,
+        stacklevel=2,
+    )
