@@ -36,6 +36,7 @@ target_compile_definitions(torch_vk PRIVATE AT_PER_OPERATOR_HEADERS TORCH_ASSERT
 target_precompile_headers(torch_vk PRIVATE <ATen/core/Tensor.h> <ATen/TensorIterator.h> <ATen/TensorUtils.h>
                           <ATen/native/Resize.h> <torch/library.h>)
 set_source_files_properties(${embedded_shaders} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+set_source_files_properties(csrc/backend/profiler.cpp PROPERTIES COMPILE_OPTIONS "-isystem${torch_dir}/include/kineto")
 
 # The name says which PyTorch the library fits, so that Python can tell before it loads it.
 set_target_properties(torch_vk PROPERTIES SUFFIX "-torch${TORCH_VERSION}.so")

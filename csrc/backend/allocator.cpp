@@ -7,15 +7,13 @@
 #include "backend/device.h"
 #include "backend/pointer.h"
 #include "backend/stream.h"
+#include "backend/trace.h"
 #include "runtime/error.h"
 
 namespace torch_vk {
 namespace {
 
 using runtime::Block;
-
-// A DataPtr's context is its block.
-void free_block(void* block) { runtime::FreeBlock()(static_cast<Block*>(block)); }
 
 Block* allocate_block(runtime::Allocator& allocator, size_t size, runtime::Stream* stream, const char* what) {
   try {
@@ -31,9 +29,33 @@ c10::CachingAllocator::Stat to_stat(const runtime::Usage& usage) {
 
 template <class Visit>
 void for_each_open_device(Visit visit) {
+  if (in_bad_fork()) return;
   for (c10::DeviceIndex index = 0; index < kMaxDevices; ++index) {
     if (runtime::Device* device = device_if_open(index)) visit(*device);
   }
+}
+
+// For `torch.profiler.profile(profile_memory=True)`. A negative size is a free.
+void report_to_profiler(runtime::Allocator& allocator, Address address, int64_t size) {
+  for_each_open_device([&](runtime::Device& device) {
+    if (&device.memory() != &allocator) return;
+    const runtime::MemoryStats stats = allocator.stats();
+    const c10::DeviceIndex index = index_of(device);
+    c10::reportMemoryUsageToProfiler(pointer_to(address, index), size, stats.allocated_bytes.current,
+                                     stats.reserved_bytes.current, c10::Device(kVk, index));
+  });
+}
+
+// A DataPtr's context is its block.
+void free_block(void* context) {
+  // Another thread may have held the allocator's lock at the fork.
+  if (in_bad_fork()) return;
+  auto* block = static_cast<Block*>(context);
+  runtime::Allocator& allocator = block->allocator();
+  const Address address = block->address();
+  const auto size = static_cast<int64_t>(block->size());
+  runtime::FreeBlock()(block);
+  if (is_tracing()) report_to_profiler(allocator, address, -size);
 }
 
 struct DeviceAllocator final : c10::DeviceAllocator {
@@ -42,6 +64,7 @@ struct DeviceAllocator final : c10::DeviceAllocator {
     runtime::Stream& stream = current_runtime_stream(device.index());
     if (size == 0) return {nullptr, device};
     Block* block = allocate_block(stream.device().memory(), size, &stream, "memory");
+    if (is_tracing()) report_to_profiler(block->allocator(), block->address(), static_cast<int64_t>(block->size()));
     return {pointer_to(block->address(), device.index()), block, free_block, device};
   }
 
@@ -50,8 +73,8 @@ struct DeviceAllocator final : c10::DeviceAllocator {
   }
 
   void recordStream(const c10::DataPtr& data, c10::Stream stream) override {
-    if (auto* block = data.cast_context<Block>(free_block))
-      block->allocator().record_use(*block, runtime_stream(stream));
+    auto* block = data.cast_context<Block>(free_block);
+    if (block != nullptr) block->allocator().record_use(*block, runtime_stream(stream));
   }
 
   bool initialized() override {
@@ -77,6 +100,11 @@ struct DeviceAllocator final : c10::DeviceAllocator {
     stats.num_device_alloc = ours.segments.added;
     stats.num_device_free = ours.segments.removed;
     return stats;
+  }
+
+  std::pair<size_t, size_t> getMemoryInfo(c10::DeviceIndex device) override {
+    runtime::Device& opened = open_device(device);
+    return {opened.free_memory(), opened.adapter().memory_bytes};
   }
 
   void resetAccumulatedStats(c10::DeviceIndex device) override {

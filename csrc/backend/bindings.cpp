@@ -8,6 +8,7 @@
 #include "backend/generator.h"
 #include "backend/stream.h"
 #include "runtime/counters.h"
+#include "runtime/disk_cache.h"
 
 namespace torch_vk {
 namespace {
@@ -28,6 +29,47 @@ c10::Dict<std::string, int64_t> stats() {
   values.insert("bytes_to_device", counters.bytes_to_device.value());
   values.insert("bytes_to_host", counters.bytes_to_host.value());
   return values;
+}
+
+// The loader's version, why no device is usable, and the loader's errors.
+std::tuple<std::string, std::string, std::vector<std::string>> describe_loader() {
+  const runtime::Instance& instance = runtime::instance();
+  return {instance.loader_version, device_count() == 0 ? why_no_device() : "", instance.loader_errors};
+}
+
+// Texts, numbers and missing features, the first two by their names in `DeviceProperties`.
+std::tuple<c10::Dict<std::string, std::string>, c10::Dict<std::string, int64_t>, std::vector<std::string>>
+describe_adapter(int64_t index) {
+  constexpr std::array kKinds{"discrete", "integrated", "other", "software"};
+  const runtime::Adapter& adapter = runtime::instance().adapters.at(index);
+  const Capabilities& capabilities = adapter.capabilities;
+  c10::Dict<std::string, std::string> texts;
+  texts.insert("name", adapter.name);
+  texts.insert("kind", kKinds.at(static_cast<size_t>(adapter.kind)));
+  texts.insert("driver", adapter.driver);
+  texts.insert("vulkan_version", adapter.vulkan_version);
+  c10::Dict<std::string, int64_t> numbers;
+  const auto add = [&](const char* name, auto number) { numbers.insert(name, static_cast<int64_t>(number)); };
+  add("vendor_id", adapter.vendor_id);
+  add("total_memory", adapter.memory_bytes);
+  add("largest_allocation", capabilities.largest_allocation);
+  add("multi_processor_count", capabilities.compute_units);
+  add("subgroup_size", capabilities.subgroup_size);
+  add("max_threads_per_group", capabilities.max_threads);
+  add("shared_memory_per_group", capabilities.shared_memory_bytes);
+  add("has_float64", capabilities.float64);
+  add("has_float16", capabilities.float16);
+  add("has_float16_matrices", bool(capabilities.float16_matrix));
+  add("has_bfloat16_matrices", bool(capabilities.bfloat16_matrix));
+  add("has_float_atomics", capabilities.float_atomics);
+  add("has_int64_atomics", capabilities.int64_atomics);
+  add("has_unified_memory", capabilities.unified_memory);
+  return {texts, numbers, adapter.missing_features};
+}
+
+// The adapter's number, as TORCH_VK_VISIBLE_DEVICES counts.
+int64_t adapter_of(int64_t device) {
+  return visible_adapters()[resolve_device(to_index(device))] - runtime::instance().adapters.data();
 }
 
 // Calls, nanoseconds and bytes copied, by operator.
@@ -85,12 +127,22 @@ TORCH_LIBRARY(torch_vk, m) {
 
   def("device_count", [] { return int64_t{device_count()}; });
   def("current_device", [] { return int64_t{current_device()}; });
-  def("is_initialized", [] { return device_allocator().initialized() && !in_bad_fork(); });
+  def("is_initialized", [] { return device_allocator().initialized(); });
   def("in_bad_fork", in_bad_fork);
   def("synchronize", [](int64_t device) { synchronize_device(to_index(device)); });
   def("has_float64", [] { return open_device(current_device()).capabilities().float64; });
   def("stats", stats);
   def("finish", finish);
+
+  def("describe_loader", describe_loader);
+  def("describe_adapter", describe_adapter);
+  def("adapter_count", [] { return int64_t{std::ssize(runtime::instance().adapters)}; });
+  def("adapter_of", adapter_of);
+  def("cache_folder", [] { return runtime::DiskCache::default_folder().string(); });
+
+  def("set_memory_limit", [](int64_t device, int64_t bytes) {
+    open_device(to_index(device)).memory().set_limit(static_cast<size_t>(bytes));
+  });
 
   def("default_generator", [](int64_t device) { return std::optional(default_generator(to_index(device))); });
   def("share_seed", share_seed);

@@ -4,6 +4,7 @@
 #include <c10/util/StringUtil.h>
 #include <pthread.h>
 
+#include <algorithm>
 #include <charconv>
 
 #include "runtime/environment.h"
@@ -75,6 +76,8 @@ const std::vector<const Adapter*>& visible_adapters() noexcept { return selectio
 
 c10::DeviceIndex device_count() noexcept { return static_cast<c10::DeviceIndex>(visible_adapters().size()); }
 
+const std::string& why_no_device() { return selection().problem; }
+
 c10::DeviceIndex current_device() { return current; }
 
 void set_current_device(c10::DeviceIndex index) { current = resolve_device(index); }
@@ -105,6 +108,11 @@ runtime::Device& open_device(c10::DeviceIndex index) {
     open_devices[index] = new runtime::Device(adapter);
   }
   return *open_devices[index];
+}
+
+c10::DeviceIndex index_of(const runtime::Device& device) {
+  return static_cast<c10::DeviceIndex>(std::find(open_devices.begin(), open_devices.end(), &device) -
+                                       open_devices.begin());
 }
 
 runtime::Device* device_if_open(c10::DeviceIndex index) {

@@ -17,6 +17,8 @@ using runtime::Capabilities;
 // Starts the drivers, but opens no device. Empty, and never an error, where Vulkan is unusable.
 const std::vector<const runtime::Adapter*>& visible_adapters() noexcept;
 c10::DeviceIndex device_count() noexcept;
+// Meaningful only where the count is zero.
+const std::string& why_no_device();
 
 c10::DeviceIndex current_device();
 void set_current_device(c10::DeviceIndex index);
@@ -25,6 +27,7 @@ c10::DeviceIndex resolve_device(c10::DeviceIndex index);
 
 // Opens the device at its first use. It then stays open until the process ends.
 runtime::Device& open_device(c10::DeviceIndex index);
+c10::DeviceIndex index_of(const runtime::Device& device);
 // Null if the device has not been opened.
 runtime::Device* device_if_open(c10::DeviceIndex index);
 

@@ -3,19 +3,26 @@
 
 #include "backend/allocator.h"
 #include "backend/device.h"
+#include "backend/event.h"
 #include "backend/stream.h"
 
 namespace torch_vk {
 namespace {
 
-struct Event {
-  runtime::Stream* stream;
-  runtime::Ticket ticket;
-};
-
 struct Guard final : c10::impl::DeviceGuardImplInterface {
   c10::DeviceType type() const override { return kVk; }
   c10::DeviceIndex deviceCount() const noexcept override { return device_count(); }
+  c10::DeviceCapability getDeviceCapability(c10::Device device) const override {
+    c10::DeviceCapability supported;
+    uint64_t& bits = supported.capability_data.capability_bits;
+    bits = 0;
+    const auto add = [&](auto... dtypes) { ((bits |= uint64_t{1} << static_cast<int>(dtypes)), ...); };
+    add(c10::kBool, c10::kByte, c10::kChar, c10::kShort, c10::kInt, c10::kLong, c10::kUInt16, c10::kUInt32,
+        c10::kUInt64, c10::kHalf, c10::kBFloat16, c10::kFloat, c10::kComplexHalf, c10::kComplexFloat);
+    if (visible_adapters()[resolve_device(device.index())]->capabilities.float64)
+      add(c10::kDouble, c10::kComplexDouble);
+    return supported;
+  }
 
   c10::Device getDevice() const override { return {kVk, current_device()}; }
   void setDevice(c10::Device device) const override { set_current_device(device.index()); }
@@ -53,30 +60,26 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
     device_allocator().recordStream(data, stream);
   }
 
-  void record(void** event, const c10::Stream& stream, c10::DeviceIndex /*device*/,
-              c10::EventFlag /*flag*/) const override {
-    runtime::Stream& recorded = runtime_stream(stream);
-    recorded.submit();
-    if (*event == nullptr) *event = new Event;
-    *static_cast<Event*>(*event) = {.stream = &recorded, .ticket = recorded.ticket()};
+  // An event is null until it is first recorded.
+  void record(void** event, const c10::Stream& stream, c10::DeviceIndex device, c10::EventFlag flag) const override {
+    TORCH_CHECK(device < 0 || device == stream.device_index(), "An event of vk:", +device,
+                " cannot be recorded on a stream of ", stream.device());
+    auto* recorded = new Event(runtime_stream(stream), /*timed=*/flag == c10::EventFlag::BACKEND_DEFAULT);
+    destroyEvent(std::exchange(*event, recorded), device);
   }
   void block(void* event, const c10::Stream& stream) const override {
-    if (const auto* awaited = static_cast<Event*>(event)) {
-      runtime_stream(stream).wait_for(*awaited->stream, awaited->ticket);
-    }
+    if (event != nullptr) static_cast<Event*>(event)->block(runtime_stream(stream));
   }
-  bool queryEvent(void* event) const override {
-    const auto* queried = static_cast<Event*>(event);
-    return queried == nullptr || queried->stream->reached(queried->ticket);
-  }
+  bool queryEvent(void* event) const override { return event == nullptr || static_cast<Event*>(event)->reached(); }
   void synchronizeEvent(void* event) const override {
-    if (const auto* awaited = static_cast<Event*>(event)) {
-      awaited->stream->wait(awaited->ticket);
-      raise_kernel_errors(*awaited->stream);
-    }
+    if (event != nullptr) static_cast<Event*>(event)->synchronize();
+  }
+  double elapsedTime(void* start, void* end, c10::DeviceIndex /*device*/) const override {
+    TORCH_CHECK_VALUE(start != nullptr && end != nullptr, "elapsed_time needs two events that have been recorded");
+    return static_cast<Event*>(start)->milliseconds_until(*static_cast<Event*>(end));
   }
   void destroyEvent(void* event, c10::DeviceIndex /*device*/) const noexcept override {
-    delete static_cast<Event*>(event);
+    if (!in_bad_fork()) delete static_cast<Event*>(event);
   }
 };
 

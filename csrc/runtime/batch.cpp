@@ -30,6 +30,7 @@ void Batch::begin(Ticket ticket) {
   ticket_ = ticket;
   bound_ = nullptr;
   kept_.clear();
+  query_pages_.clear();
   awaited_semaphores_.clear();
   awaited_tickets_.clear();
 }
@@ -37,7 +38,6 @@ void Batch::begin(Ticket ticket) {
 void Batch::barrier() {
   const vk::MemoryBarrier barrier{.srcAccessMask = kWrites, .dstAccessMask = kReads | kWrites};
   commands_.pipelineBarrier(kStages, kStages, {}, barrier, {}, {});
-  counters.barriers.add();
 }
 
 void Batch::dispatch(const Pipeline& pipeline, const std::array<uint32_t, 3>& groups,
@@ -66,6 +66,16 @@ void Batch::copy(Address target, Address source, size_t size) {
   const BufferOffset to = device_.buffers().locate(target);
   commands_.copyBuffer(from.buffer, to.buffer,
                        vk::BufferCopy{.srcOffset = from.offset, .dstOffset = to.offset, .size = size});
+}
+
+Timestamp Batch::timestamp(std::shared_ptr<QueryPage>& page) {
+  if (!page || page->used == QueryPage::kSize) {
+    page = std::make_shared<QueryPage>(device_.handles());
+    commands_.resetQueryPool(*page->pool, 0, QueryPage::kSize);
+  }
+  if (query_pages_.empty() || query_pages_.back() != page) query_pages_.push_back(page);
+  commands_.writeTimestamp(Stage::eBottomOfPipe, *page->pool, page->used);
+  return {.page = page, .index = page->used++};
 }
 
 void Batch::wait_for(vk::Semaphore semaphore, Ticket ticket) {

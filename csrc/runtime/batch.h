@@ -5,6 +5,7 @@
 
 #include "runtime/allocator.h"
 #include "runtime/handles.h"
+#include "runtime/timestamp.h"
 
 namespace torch_vk::runtime {
 
@@ -18,6 +19,8 @@ class Batch {
   // `push_constants` opens with a LaunchHeader, which this fills in.
   void dispatch(const Pipeline& pipeline, const std::array<uint32_t, 3>& groups, std::span<std::byte> push_constants);
   void copy(Address target, Address source, size_t size);
+  // Takes the next query of `page`, or starts a new page there.
+  Timestamp timestamp(std::shared_ptr<QueryPage>& page);
   void keep(Allocation allocation) { kept_.push_back(std::move(allocation)); }
   // Nothing in this batch, or after it on the queue, starts before `semaphore` reaches `ticket`.
   void wait_for(vk::Semaphore semaphore, Ticket ticket);
@@ -33,6 +36,7 @@ class Batch {
   Ticket ticket_ = 0;
   const Pipeline* bound_ = nullptr;
   std::vector<Allocation> kept_;
+  std::vector<std::shared_ptr<QueryPage>> query_pages_;
   std::vector<vk::Semaphore> awaited_semaphores_;
   std::vector<Ticket> awaited_tickets_;
 };

@@ -31,7 +31,12 @@ Allocator::Source source(Buffers& buffers, MemoryKind kind) {
 }  // namespace
 
 Device::Handles::Handles(const Adapter& adapter)
-    : physical(adapter.handle->device), queue_family(choose_queue_family(physical)), device(nullptr), layout(nullptr) {
+    : physical(adapter.handle->device),
+      queue_family(choose_queue_family(physical)),
+      timestamp_bits(physical.getQueueFamilyProperties()[queue_family].timestampValidBits),
+      nanoseconds_per_tick(physical.getProperties().limits.timestampPeriod),
+      device(nullptr),
+      layout(nullptr) {
   const uint32_t count = std::min(kMaxQueues, physical.getQueueFamilyProperties()[queue_family].queueCount);
   const std::vector<float> priorities(count, 1.0F);
   device =
@@ -65,9 +70,23 @@ Stream& Device::stream(size_t index) {
   if (slot.load() == nullptr) {
     // The default stream keeps its queue to itself where there are others.
     const size_t others = handles_->queues.size() - 1;
-    slot = new Stream(*this, handles_->queues[index == 0 || others == 0 ? 0 : 1 + (index - 1) % others]);
+    slot = new Stream(*this, index, handles_->queues[index == 0 || others == 0 ? 0 : 1 + (index - 1) % others]);
   }
   return *slot.load();
+}
+
+size_t Device::free_memory() {
+  const size_t total = adapter_.memory_bytes;
+  const auto unused = [](size_t limit, size_t used) { return limit - std::min(limit, used); };
+  if (!has_extension(handles_->physical, VK_EXT_MEMORY_BUDGET_EXTENSION_NAME)) {
+    return unused(total, memory_.stats().reserved_bytes.current);
+  }
+  const auto properties =
+      handles_->physical
+          .getMemoryProperties2<vk::PhysicalDeviceMemoryProperties2, vk::PhysicalDeviceMemoryBudgetPropertiesEXT>();
+  const auto& budget = properties.get<vk::PhysicalDeviceMemoryBudgetPropertiesEXT>();
+  const uint32_t heap = adapter_.handle->main_heap;
+  return unused(std::min<size_t>(total, budget.heapBudget[heap]), budget.heapUsage[heap]);
 }
 
 void Device::synchronize() {

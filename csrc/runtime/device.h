@@ -38,6 +38,8 @@ class Device {
     }
   }
 
+  // The bytes that the driver would still give us. Where it does not say, other processes are not counted.
+  size_t free_memory();
   Allocator& memory() { return memory_; }
   // Pinned memory, which transfers also stage through.
   Allocator& host_memory() { return host_memory_; }

@@ -26,6 +26,28 @@ VKAPI_ATTR VkBool32 VKAPI_CALL collect_validation_error(VkDebugUtilsMessageSever
   return VK_FALSE;
 }
 
+VKAPI_ATTR VkBool32 VKAPI_CALL collect_loader_error(VkDebugUtilsMessageSeverityFlagBitsEXT /*severity*/,
+                                                    VkDebugUtilsMessageTypeFlagsEXT /*type*/,
+                                                    const VkDebugUtilsMessengerCallbackDataEXT* data, void* user) {
+  auto& errors = *static_cast<std::vector<std::string>*>(user);
+  if (std::ranges::find(errors, data->pMessage) == errors.end()) errors.emplace_back(data->pMessage);
+  return VK_FALSE;
+}
+
+vk::DebugUtilsMessengerCreateInfoEXT error_messenger(vk::DebugUtilsMessageTypeFlagsEXT type,
+                                                     PFN_vkDebugUtilsMessengerCallbackEXT callback, void* user) {
+  vk::DebugUtilsMessengerCreateInfoEXT messenger{
+      .messageSeverity = vk::DebugUtilsMessageSeverityFlagBitsEXT::eError, .messageType = type, .pUserData = user};
+  // The callback's type differs between versions of Vulkan-Hpp; the C structure's does not.
+  static_cast<VkDebugUtilsMessengerCreateInfoEXT&>(messenger).pfnUserCallback = callback;
+  return messenger;
+}
+
+std::string version_text(uint32_t version) {
+  return std::to_string(VK_API_VERSION_MAJOR(version)) + "." + std::to_string(VK_API_VERSION_MINOR(version)) + "." +
+         std::to_string(VK_API_VERSION_PATCH(version));
+}
+
 PFN_vkGetInstanceProcAddr open_loader() {
   for (const char* name : {"libvulkan.so.1", "libvulkan.1.dylib", "libMoltenVK.dylib"}) {
     if (void* library = dlopen(name, RTLD_NOW | RTLD_LOCAL)) {
@@ -38,8 +60,10 @@ PFN_vkGetInstanceProcAddr open_loader() {
 }
 
 // The instance lives as long as the process: drivers are not safe to shut down from static destructors.
-const vk::raii::Instance& create_instance(bool& debug_names) {
+const vk::raii::Instance& create_instance(Instance& found, bool& debug_names) {
   const vk::raii::Context context(open_loader());
+  const bool has_version = context.getDispatcher()->vkEnumerateInstanceVersion != nullptr;
+  found.loader_version = version_text(has_version ? context.enumerateInstanceVersion() : VK_API_VERSION_1_0);
   std::vector<const char*> extensions;
   const auto enable = [&, offered = context.enumerateInstanceExtensionProperties()](const char* name) {
     const bool found = std::ranges::any_of(
@@ -52,7 +76,10 @@ const vk::raii::Instance& create_instance(bool& debug_names) {
   const bool validate = environment_flag("TORCH_VK_VALIDATE");
 
   const vk::ApplicationInfo application{.pEngineName = "torch-vk", .apiVersion = VK_API_VERSION_1_2};
+  using Messages = vk::DebugUtilsMessageTypeFlagBitsEXT;
+  const auto loader_messenger = error_messenger(Messages::eGeneral, collect_loader_error, &found.loader_errors);
   const vk::InstanceCreateInfo info{
+      .pNext = debug_names ? &loader_messenger : nullptr,
       .flags = portability ? vk::InstanceCreateFlagBits::eEnumeratePortabilityKHR : vk::InstanceCreateFlags{},
       .pApplicationInfo = &application,
       .enabledLayerCount = validate ? 1U : 0U,
@@ -62,11 +89,8 @@ const vk::raii::Instance& create_instance(bool& debug_names) {
   };
   static const auto* const instance = new vk::raii::Instance(context, info);
   if (validate) {
-    vk::DebugUtilsMessengerCreateInfoEXT messenger{.messageSeverity = vk::DebugUtilsMessageSeverityFlagBitsEXT::eError,
-                                                   .messageType = vk::DebugUtilsMessageTypeFlagBitsEXT::eValidation};
-    // The callback's type differs between versions of Vulkan-Hpp; the C structure's does not.
-    static_cast<VkDebugUtilsMessengerCreateInfoEXT&>(messenger).pfnUserCallback = collect_validation_error;
-    instance->createDebugUtilsMessengerEXT(messenger).release();
+    instance->createDebugUtilsMessengerEXT(error_messenger(Messages::eValidation, collect_validation_error, nullptr))
+        .release();
   }
   return *instance;
 }
@@ -88,15 +112,16 @@ Adapter describe(vk::raii::PhysicalDevice device, bool debug_names) {
   const auto properties = device.getProperties();
   Adapter adapter;
   adapter.name = properties.deviceName.data();
-  adapter.vulkan_version = std::to_string(VK_API_VERSION_MAJOR(properties.apiVersion)) + "." +
-                           std::to_string(VK_API_VERSION_MINOR(properties.apiVersion)) + "." +
-                           std::to_string(VK_API_VERSION_PATCH(properties.apiVersion));
+  adapter.vulkan_version = version_text(properties.apiVersion);
+  adapter.vendor_id = properties.vendorID;
   adapter.kind = kind_of(properties.deviceType);
   const auto memory = device.getMemoryProperties();
-  for (const vk::MemoryHeap& heap : std::span(memory.memoryHeaps.data(), memory.memoryHeapCount)) {
-    if (heap.flags & vk::MemoryHeapFlagBits::eDeviceLocal) {
-      adapter.memory_bytes = std::max<size_t>(adapter.memory_bytes, heap.size);
-    }
+  uint32_t main_heap = 0;
+  for (uint32_t index = 0; index < memory.memoryHeapCount; ++index) {
+    const vk::MemoryHeap& heap = memory.memoryHeaps[index];
+    if (!(heap.flags & vk::MemoryHeapFlagBits::eDeviceLocal) || heap.size <= adapter.memory_bytes) continue;
+    adapter.memory_bytes = heap.size;
+    main_heap = index;
   }
   if (properties.apiVersion >= VK_API_VERSION_1_2) {
     const auto driver = device.getProperties2<vk::PhysicalDeviceProperties2, vk::PhysicalDeviceDriverProperties>()
@@ -105,24 +130,27 @@ Adapter describe(vk::raii::PhysicalDevice device, bool debug_names) {
   }
   adapter.missing_features = missing_features(device);
   if (adapter.missing_features.empty()) adapter.capabilities = query_capabilities(device);
-  adapter.handle = std::make_shared<Adapter::Handle>(Adapter::Handle{std::move(device), debug_names});
+  adapter.handle = std::make_shared<Adapter::Handle>(Adapter::Handle{std::move(device), debug_names, main_heap});
   return adapter;
 }
 
-Instance discover() {
-  Instance found;
+// The loader keeps a pointer into the result, which therefore never moves.
+const Instance* discover() {
+  auto* found = new Instance;
   try {
     bool debug_names = false;
-    for (auto& device : create_instance(debug_names).enumeratePhysicalDevices()) {
-      found.adapters.push_back(describe(std::move(device), debug_names));
+    std::vector<Adapter> adapters;
+    for (auto& device : create_instance(*found, debug_names).enumeratePhysicalDevices()) {
+      adapters.push_back(describe(std::move(device), debug_names));
     }
-    std::ranges::stable_sort(found.adapters, {}, &Adapter::kind);
+    std::ranges::stable_sort(adapters, {}, &Adapter::kind);
+    found->adapters = std::move(adapters);
   } catch (const vk::LayerNotPresentError&) {
-    found = {{}, "TORCH_VK_VALIDATE is set, but the Vulkan validation layer is not installed"};
+    found->problem = "TORCH_VK_VALIDATE is set, but the Vulkan validation layer is not installed";
   } catch (const vk::SystemError& error) {
-    found = {{}, std::string("no Vulkan driver could be started (") + error.what() + ")"};
+    found->problem = std::string("no Vulkan driver could be started (") + error.what() + ")";
   } catch (const Error& error) {
-    found = {{}, error.what()};
+    found->problem = error.what();
   }
   return found;
 }
@@ -130,7 +158,7 @@ Instance discover() {
 }  // namespace
 
 const Instance& instance() {
-  static const auto* const found = new Instance(discover());
+  static const auto* const found = discover();
   return *found;
 }
 

@@ -20,6 +20,7 @@ struct Adapter {
   std::string name;
   std::string driver;
   std::string vulkan_version;
+  uint32_t vendor_id = 0;  // As on the PCI bus.
   AdapterKind kind = AdapterKind::other;
   size_t memory_bytes = 0;
   std::vector<std::string> missing_features;  // We can use the device only if this is empty.
@@ -28,8 +29,10 @@ struct Adapter {
 };
 
 struct Instance {
-  std::vector<Adapter> adapters;  // Every one, usable or not, the preferred first.
-  std::string problem;            // Why there is no adapter, where the loader or the set-up failed.
+  std::vector<Adapter> adapters;           // Every one, usable or not, the preferred first.
+  std::string problem;                     // Why there is no adapter, where the loader or the set-up failed.
+  std::string loader_version;              // Empty where there is no loader.
+  std::vector<std::string> loader_errors;  // Such as a driver that is installed, but failed to load.
 };
 
 // Starts the drivers at the first call. Never throws: a failure is in `problem`.

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "runtime/batch.h"
+#include "runtime/counters.h"
 #include "runtime/error.h"
 
 namespace torch_vk::runtime {
@@ -36,8 +37,11 @@ struct Stream::Semaphore {
   vk::raii::Semaphore handle;
 };
 
-Stream::Stream(Device& device, Queue& queue)
-    : device_(device), queue_(queue), error_record_(device.host_memory().allocate(sizeof(ErrorRecord), nullptr)) {
+Stream::Stream(Device& device, size_t index, Queue& queue)
+    : device_(device),
+      index_(index),
+      queue_(queue),
+      error_record_(device.host_memory().allocate(sizeof(ErrorRecord), nullptr)) {
   const vk::SemaphoreTypeCreateInfo timeline{.semaphoreType = vk::SemaphoreType::eTimeline};
   semaphore_ = std::make_unique<Semaphore>(Semaphore{device.handles().device.createSemaphore({.pNext = &timeline})});
   std::memset(error_record_->mapped(), 0, sizeof(ErrorRecord));
@@ -46,17 +50,29 @@ Stream::Stream(Device& device, Queue& queue)
 Stream::~Stream() = default;
 
 template <class Record>
-void Stream::record(std::span<const Access> accesses, Record record_command) {
+void Stream::record(const Command& command, std::span<const Access> accesses, Record record_command) {
   if (const Ticket submitted = submitted_.load(); submitted > kMaxBatchesInFlight) {
     const Ticket oldest = submitted - kMaxBatchesInFlight;
     if (!reached(oldest)) wait(oldest);
   }
   const std::scoped_lock lock(mutex_);
   Batch& batch = open_batch();
-  if (hazards_.add(accesses)) batch.barrier();
-  record_command(batch);
+  size_t bytes = 0;
+  for (const Access& access : accesses) bytes += access.end - access.begin;
+  const bool conflicts = hazards_.add(accesses);
+  if (conflicts) counters.barriers.add();
+  const CommandObserver observer = command_observer.load(std::memory_order_relaxed);
+  if (observer != nullptr && device_.handles().timestamp_bits != 0) [[unlikely]] {
+    batch.barrier();
+    Timestamp start = batch.timestamp(query_page_);
+    record_command(batch);
+    observer({command, bytes, this, std::move(start), batch.timestamp(query_page_)});
+  } else {
+    if (conflicts) batch.barrier();
+    record_command(batch);
+  }
   ++open_commands_;
-  for (const Access& access : accesses) open_bytes_ += access.end - access.begin;
+  open_bytes_ += bytes;
   if (should_submit()) submit_locked();
 }
 
@@ -67,16 +83,27 @@ void Stream::dispatch(const Dispatch& dispatch) {
     throw Error("The arguments of " + dispatch.pipeline.name() + " do not fit the push constants");
   }
   std::ranges::copy(dispatch.arguments, push_constants.begin() + sizeof(LaunchHeader));
-  record(dispatch.accesses, [&](Batch& batch) {
+  record({CommandKind::kernel, dispatch.pipeline.name(), dispatch.groups}, dispatch.accesses, [&](Batch& batch) {
     for (Allocation& table : dispatch.tables) batch.keep(std::move(table));
     batch.dispatch(dispatch.pipeline, dispatch.groups, std::span(push_constants).first(size));
   });
 }
 
-void Stream::copy(Address target, Address source, size_t size) {
+void Stream::copy(Address target, Address source, size_t size, CommandKind kind) {
   const std::array<Access, 2> accesses{{{.begin = source, .end = source + size, .writes = false},
                                         {.begin = target, .end = target + size, .writes = true}}};
-  record(accesses, [&](Batch& batch) { batch.copy(target, source, size); });
+  record({.kind = kind}, accesses, [&](Batch& batch) { batch.copy(target, source, size); });
+}
+
+Timestamp Stream::timestamp() {
+  if (device_.handles().timestamp_bits == 0) throw Error(device_.adapter().name + " has no clock to time events with");
+  const std::scoped_lock lock(mutex_);
+  Batch& batch = open_batch();
+  Timestamp timestamp = batch.timestamp(query_page_);
+  batch.barrier();
+  hazards_.clear();
+  ++open_commands_;
+  return timestamp;
 }
 
 void Stream::wait_for(Stream& other, Ticket ticket) {

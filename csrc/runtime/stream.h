@@ -13,6 +13,7 @@
 #include "runtime/allocator.h"
 #include "runtime/hazards.h"
 #include "runtime/timeline.h"
+#include "runtime/timestamp.h"
 
 namespace torch_vk::runtime {
 
@@ -44,14 +45,17 @@ void set_interrupt_poll(std::function<void()> poll);
 // Every method may be called from any thread.
 class Stream final : public Timeline {
  public:
-  Stream(Device& device, Queue& queue);
+  Stream(Device& device, size_t index, Queue& queue);
   ~Stream() override;
 
   Device& device() const { return device_; }
+  size_t index() const { return index_; }
 
   void dispatch(const Dispatch& dispatch);
   // Either side may be device or pinned memory.
-  void copy(Address target, Address source, size_t size);
+  void copy(Address target, Address source, size_t size, CommandKind kind = CommandKind::copy);
+  // Reads the clock after all earlier work and before any later. Throws where the device has no clock.
+  Timestamp timestamp();
   // Later work on this stream starts only after `other` reaches `ticket`. The host does not wait.
   void wait_for(Stream& other, Ticket ticket);
   // Hands all recorded work to the device.
@@ -70,12 +74,13 @@ class Stream final : public Timeline {
   struct Semaphore;
 
   template <class Record>
-  void record(std::span<const Access> accesses, Record record_command);
+  void record(const Command& command, std::span<const Access> accesses, Record record_command);
   Batch& open_batch();
   bool should_submit();
   void submit_locked();
 
   Device& device_;
+  size_t index_;
   Queue& queue_;
   std::unique_ptr<Semaphore> semaphore_;
   Allocation error_record_;
@@ -87,6 +92,7 @@ class Stream final : public Timeline {
 
   std::mutex mutex_;
   Hazards hazards_;
+  std::shared_ptr<QueryPage> query_page_;
   std::unique_ptr<Batch> open_;
   size_t open_commands_ = 0;
   size_t open_bytes_ = 0;

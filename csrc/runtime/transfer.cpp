@@ -32,7 +32,7 @@ void upload_staged(Stream& stream, Address target, const std::byte* source, size
     const size_t bytes = std::min(kPieceBytes, size - offset);
     const Allocation piece = staging(stream, bytes);
     std::memcpy(piece->mapped(), source + offset, bytes);
-    stream.copy(target + offset, piece->address(), bytes);
+    stream.copy(target + offset, piece->address(), bytes, CommandKind::upload);
     if (size <= kPieceBytes) break;
     // Bounds the staging memory of a large tensor to two pieces.
     stream.submit();
@@ -49,7 +49,7 @@ void download_staged(Stream& stream, std::byte* target, Address source, size_t s
   const auto request = [&](size_t offset) {
     if (offset >= size) return Piece{};
     Allocation memory = staging(stream, piece_bytes(offset));
-    stream.copy(memory->address(), source + offset, piece_bytes(offset));
+    stream.copy(memory->address(), source + offset, piece_bytes(offset), CommandKind::download);
     stream.submit();
     return Piece{.memory = std::move(memory), .ticket = stream.ticket()};
   };
@@ -70,7 +70,7 @@ void upload(Stream& stream, Address target, const void* source, size_t size, boo
   if (device.capabilities().unified_memory && stream.reached(stream.ticket())) {
     std::memcpy(device.buffers().locate(target).mapped, source, size);
   } else if (const Address pinned = use_pinned(stream, source)) {
-    stream.copy(target, pinned, size);
+    stream.copy(target, pinned, size, CommandKind::upload);
     non_blocking ? stream.submit() : stream.synchronize();
   } else {
     upload_staged(stream, target, static_cast<const std::byte*>(source), size);
@@ -82,7 +82,7 @@ void download(Stream& stream, void* target, Address source, size_t size, bool no
   counters.bytes_to_host.add(size);
   Device& device = stream.device();
   if (const Address pinned = use_pinned(stream, target)) {
-    stream.copy(pinned, source, size);
+    stream.copy(pinned, source, size, CommandKind::download);
     non_blocking ? stream.submit() : stream.synchronize();
   } else if (device.capabilities().unified_memory) {
     stream.synchronize();
