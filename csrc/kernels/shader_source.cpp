@@ -92,6 +92,7 @@ std::string shader_source(const ShaderTemplate& shader, const Variant& variant, 
 
   SourceWriter source;
   define_capabilities(source, adapter.capabilities, variant.threads);
+  source.define("SOFTWARE_DRIVER", adapter.kind == runtime::AdapterKind::software);
   source.define("USES_FLOAT64", float64);
   source.define("USES_FLOAT16", dtypes.contains(c10::kHalf) || dtypes.contains(c10::kComplexHalf));
   source.define("USES_COMPLEX", std::ranges::any_of(dtypes, c10::isComplexType));

@@ -6,6 +6,7 @@
 #extension GL_EXT_shader_explicit_arithmetic_types_int64 : require
 #extension GL_KHR_memory_scope_semantics : require
 #if SUBGROUP_SIZE
+#extension GL_EXT_shader_subgroup_extended_types_int64 : require
 #extension GL_KHR_shader_subgroup_arithmetic : require
 #extension GL_KHR_shader_subgroup_ballot : require
 #extension GL_KHR_shader_subgroup_shuffle : require
@@ -17,6 +18,12 @@
 #endif
 
 #define UNROLL [[unroll]]
+// For a long loop that indexes no array: unrolled, it takes a software driver seconds to compile and runs no faster.
+#if SOFTWARE_DRIVER
+#define UNROLL_ON_GPU [[dont_unroll]]
+#else
+#define UNROLL_ON_GPU [[unroll]]
+#endif
 
 layout(local_size_x = THREADS) in;
 

@@ -1,0 +1,16 @@
+// Enables cooperative matrices, and names the type of their elements for the dtype parameter `Data`.
+#pragma use_vulkan_memory_model
+#extension GL_KHR_cooperative_matrix : require
+
+#if DataType == BFLOAT16
+#extension GL_EXT_bfloat16 : require
+#define MatrixElement bfloat16_t
+#else
+#define MatrixElement float16_t
+#endif
+
+#define MatrixA coopmat<MatrixElement, gl_ScopeSubgroup, MATRIX_M, MATRIX_K, gl_MatrixUseA>
+#define MatrixB coopmat<MatrixElement, gl_ScopeSubgroup, MATRIX_K, MATRIX_N, gl_MatrixUseB>
+#define MatrixSum coopmat<float, gl_ScopeSubgroup, MATRIX_M, MATRIX_N, gl_MatrixUseAccumulator>
+#define ROW_MAJOR gl_CooperativeMatrixLayoutRowMajor
+#define COLUMN_MAJOR gl_CooperativeMatrixLayoutColumnMajor

@@ -1,0 +1,52 @@
+// out = alpha * a @ b^T + beta * addend, on the tiled product. ADDEND says whether there is one, and how it is read.
+#include "product/interface.glsl"
+
+#define NONE 0
+#define IN_RUNS 1
+
+struct Matrix {
+  Data data;
+  uint64_t batch_stride;
+  uint row_stride, column_stride;
+};
+
+struct Arguments {
+  ProductArguments product;
+  Matrix a, b, result, addend;
+  ScalarBits alpha, beta;
+};
+KERNEL_ARGUMENTS(Arguments);
+
+Data element(Matrix matrix, uint batch, uint row, uint column) {
+  return advance(advance(matrix.data, batch * matrix.batch_stride),
+                 Offset(row) * matrix.row_stride + Offset(column) * matrix.column_stride);
+}
+
+Run run_of(Matrix matrix, uint rows, uint batch, uint row, uint k, const int along_k) {
+  const Data first = element(matrix, batch, row, k);
+  if (along_k != 0) return Run(first, matrix.column_stride, row < rows ? int(args.product.k - k) : 0);
+  return Run(first, matrix.row_stride, k < args.product.k ? int(rows - row) : 0);
+}
+
+#if ENGINE != SUM_SPLITS
+Run run_of_a(uint batch, uint m, uint k) { return run_of(args.a, args.product.m, batch, m, k, A_ALONG_K); }
+Run run_of_b(uint batch, uint n, uint k) { return run_of(args.b, args.product.n, batch, n, k, B_ALONG_K); }
+#endif
+
+void write_output(uint batch, uint m, uint n, SumValue sums[OUTPUT_WIDTH]) {
+  SumValue addends[OUTPUT_WIDTH];
+#if ADDEND == IN_RUNS
+  load(element(args.addend, batch, m, n), 0, addends);
+#elif ADDEND != NONE
+  UNROLL for (uint j = 0; j < OUTPUT_WIDTH; ++j)
+    addends[j] = load(element(args.addend, batch, m, n + j), 0);
+#endif
+  UNROLL for (uint j = 0; j < OUTPUT_WIDTH; ++j) {
+    SumValue x = mul(scalar(Data, args.alpha), sums[j]);
+    if (ADDEND != NONE) x = add(x, mul(scalar(Data, args.beta), ADDEND_CONJUGATE != 0 ? conj(addends[j]) : addends[j]));
+    sums[j] = OUT_CONJUGATE != 0 ? conj(x) : x;
+  }
+  store(element(args.result, batch, m, n), 0, sums);
+}
+
+#include "product/product.glsl"

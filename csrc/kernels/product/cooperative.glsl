@@ -1,0 +1,87 @@
+// The engine for half types on matrix units: a subgroup sums PART_M x PART_N outputs in float32 cooperative matrices.
+// Runs go to shared memory as they are, and the matrix loads transpose where they must.
+#include "lib/cooperative.glsl"
+
+// In runs. One run of padding a line keeps the lines of a matrix in different banks.
+const uint A_PITCH = (A_ALONG_K != 0 ? TILE_K : TILE_M) / RUN + 1;
+const uint B_PITCH = (B_ALONG_K != 0 ? TILE_K : TILE_N) / RUN + 1;
+const uint A_SIZE = (A_ALONG_K != 0 ? TILE_M : TILE_K) * A_PITCH;
+const uint B_SIZE = (B_ALONG_K != 0 ? TILE_N : TILE_K) * B_PITCH;
+
+// At the end, each subgroup passes its sums through the same memory, one row of matrices at a time.
+const uint SUMS_PITCH = PART_N / 4 + 1;
+const uint SUMS_SIZE = MATRIX_M * SUMS_PITCH;
+
+shared uvec4 tiles[max(STAGES * (A_SIZE + B_SIZE), THREADS / SUBGROUP_SIZE * SUMS_SIZE)];
+
+uint a_index(uint stage, uvec2 position) {
+  const uvec2 at = A_ALONG_K != 0 ? position : position.yx;
+  return stage * (A_SIZE + B_SIZE) + at.x * A_PITCH + at.y / RUN;
+}
+
+uint b_index(uint stage, uvec2 position) {
+  const uvec2 at = B_ALONG_K != 0 ? position : position.yx;
+  return stage * (A_SIZE + B_SIZE) + A_SIZE + at.x * B_PITCH + at.y / RUN;
+}
+
+void stage_a(uint stage, uvec2 position, uvec4 run) { tiles[a_index(stage, position)] = run; }
+void stage_b(uint stage, uvec2 position, uvec4 run) { tiles[b_index(stage, position)] = run; }
+
+const uint ROWS = PART_M / MATRIX_M;
+const uint COLUMNS = PART_N / MATRIX_N;
+MatrixSum sums[ROWS][COLUMNS];
+
+uvec2 part_corner() {
+  return uvec2(gl_SubgroupID / (TILE_N / PART_N) * PART_M, gl_SubgroupID % (TILE_N / PART_N) * PART_N);
+}
+
+void clear_sums() {
+  UNROLL for (uint i = 0; i < ROWS * COLUMNS; ++i)
+    sums[i / COLUMNS][i % COLUMNS] = MatrixSum(0.0);
+}
+
+void multiply(uint stage) {
+  const uint first_a = a_index(stage, uvec2(part_corner().x, 0));
+  const uint first_b = b_index(stage, uvec2(part_corner().y, 0)) - A_SIZE;
+  UNROLL_ON_GPU for (uint k = 0; k < TILE_K; k += MATRIX_K) {
+    MatrixA a[ROWS];
+    UNROLL for (uint i = 0; i < ROWS; ++i) {
+      coopMatLoad(a[i], tiles, first_a + a_index(0, uvec2(i * MATRIX_M, k)), A_PITCH,
+                  A_ALONG_K != 0 ? ROW_MAJOR : COLUMN_MAJOR);
+    }
+    UNROLL for (uint j = 0; j < COLUMNS; ++j) {
+      MatrixB b;
+      coopMatLoad(b, tiles, first_b + b_index(0, uvec2(j * MATRIX_N, k)), B_PITCH,
+                  B_ALONG_K != 0 ? COLUMN_MAJOR : ROW_MAJOR);
+      UNROLL for (uint i = 0; i < ROWS; ++i)
+        sums[i][j] = coopMatMulAdd(a[i], b, sums[i][j]);
+    }
+  }
+}
+
+// Which thread holds which element of a matrix is the driver's secret, hence the way through shared memory.
+void emit_sums(uvec2 corner) {
+  const uint first = gl_SubgroupID * SUMS_SIZE;
+  corner += part_corner();
+  barrier();
+  UNROLL for (uint i = 0; i < ROWS; ++i) {
+    subgroupBarrier();
+    UNROLL for (uint j = 0; j < COLUMNS; ++j) {
+      coopMatStore(sums[i][j], tiles, first + j * MATRIX_N / 4, SUMS_PITCH, ROW_MAJOR);
+    }
+    subgroupBarrier();
+    for (uint index = 0; index < MATRIX_M * PART_N / OUTPUT_WIDTH; index += SUBGROUP_SIZE) {
+      const uint element = (index + gl_SubgroupInvocationID) * OUTPUT_WIDTH;
+      const uint row = element / PART_N, column = element % PART_N;
+      if (MATRIX_M * PART_N / OUTPUT_WIDTH % SUBGROUP_SIZE != 0 && row >= MATRIX_M) break;
+      const uint at = first + row * SUMS_PITCH + column / 4;
+#if OUTPUT_WIDTH == 1
+      const float run[1] = {uintBitsToFloat(tiles[at][column % 4])};
+#else
+      const vec4 low = uintBitsToFloat(tiles[at]), high = uintBitsToFloat(tiles[at + 1]);
+      const float run[8] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
+#endif
+      emit(corner.x + i * MATRIX_M + row, corner.y + column, run);
+    }
+  }
+}

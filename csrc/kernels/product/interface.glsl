@@ -1,0 +1,32 @@
+// What a kernel built on the tiled product includes first. It then declares its arguments, with a
+// ProductArguments named `product` among them, defines the functions below, and includes product.glsl.
+//
+//   Run run_of_a(uint batch, uint m, uint k)   the elements from (m, k) on, along the axis that A_ALONG_K names
+//   Run run_of_b(uint batch, uint n, uint k)
+//   void write_output(uint batch, uint m, uint n, SumValue sums[OUTPUT_WIDTH])   always called within bounds
+
+#define REGISTERS 0
+#define COOPERATIVE 1
+#define MATVEC 2
+#define SUM_SPLITS 3
+
+#if LARGE
+#define Offset uint64_t
+#else
+#define Offset uint
+#endif
+
+struct ProductArguments {
+  Sum partial_sums;
+  uint batches, m, n, k;
+  uint splits, k_per_split;
+  uint lanes;
+  uint unused;
+};
+
+// Up to RUN elements of an operand. Those past `count`, which may be negative or larger than RUN, read as zero.
+struct Run {
+  Data first;
+  uint step;
+  int count;
+};

@@ -1,0 +1,34 @@
+// The engine for at most TILE_M rows, whose time goes into reading b once. `lanes` consecutive threads own
+// PART_N columns of the output, and stride along the inner dimension, along which both operands run.
+#include "lib/group.glsl"
+
+DEFINE_GROUP_REDUCE(sum_lanes, SumValue, add)
+
+void main() {
+  const uint lanes = args.product.lanes;
+  const uint lane = thread_id() & (lanes - 1);
+  const uint first_n = (group_id().x * (THREADS >> findMSB(lanes)) + (thread_id() >> findMSB(lanes))) * PART_N;
+
+  SumValue sums[TILE_M][PART_N];
+  UNROLL for (uint i = 0; i < TILE_M * PART_N; ++i)
+    sums[i / PART_N][i % PART_N] = convert(Sum, 0);
+  const uint end = end_k();
+  for (uint k = first_k() + lane * RUN; k < end; k += lanes * RUN) {
+    uvec4 b[PART_N];
+    UNROLL for (uint n = 0; n < PART_N; ++n)
+      b[n] = load_b(first_n + n, k);
+    UNROLL for (uint m = 0; m < TILE_M; ++m) {
+      const uvec4 a = load_a(m, k);
+      UNROLL for (uint j = 0; j < RUN; ++j) {
+        UNROLL for (uint n = 0; n < PART_N; ++n) {
+          sums[m][n] = multiply_add(element_of(a, j, A_CONJUGATE), element_of(b[n], j, B_CONJUGATE), sums[m][n]);
+        }
+      }
+    }
+  }
+
+  UNROLL for (uint i = 0; i < TILE_M * PART_N; ++i) {
+    const SumValue total = sum_lanes(sums[i / PART_N][i % PART_N], lanes);
+    if (lane == 0) emit(i / PART_N, first_n + i % PART_N, SumValue[1](total));
+  }
+}

@@ -1,0 +1,87 @@
+// out(m, n) = the sum over k of a(m, k) * b(n, k), for the operands that the including kernel describes; see
+// interface.glsl. The grid is (tiles, splits, batches). With SPLIT, each group sums k_per_split of the inner dimension
+// into `partial_sums`, and a second pass, the engine SUM_SPLITS, adds those in a fixed order.
+
+#define WHOLE 0
+#define RAGGED 1
+#define SCATTERED 2
+
+Sum partial_sum(uint split, uint m, uint n) {
+  const uint64_t row = (uint64_t(split) * args.product.batches + group_id().z) * args.product.m + m;
+  return advance(args.product.partial_sums, row * (ceil_div(args.product.n, 8) * 8) + n);
+}
+
+#if ENGINE == SUM_SPLITS
+
+// A thread owns one output.
+void main() {
+  const uint index = group_id().x * THREADS + thread_id();
+  const uint m = index / args.product.n, n = index % args.product.n;
+  if (m >= args.product.m) return;
+  const uint IN_FLIGHT = 8;
+  SumValue total = convert(Sum, 0);
+  for (uint first = 0; first < args.product.splits; first += IN_FLIGHT) {
+    SumValue terms[IN_FLIGHT];
+    UNROLL for (uint i = 0; i < IN_FLIGHT; ++i) {
+      terms[i] = first + i < args.product.splits ? load(partial_sum(first + i, m, n), 0) : convert(Sum, 0);
+    }
+    UNROLL for (uint i = 0; i < IN_FLIGHT; ++i)
+      total = add(total, terms[i]);
+  }
+  write_output(group_id().z, m, n, SumValue[1](total));
+}
+
+#else
+
+// The run's bits as they lie in memory, so that nothing waits for the load until they are used.
+uvec4 load_run(Run run, const int runs) {
+  uvec4 bits = uvec4(0);
+  if (runs != SCATTERED && run.count >= (runs == WHOLE ? 1 : RUN)) {
+    bits = load_bits(run.first.address, RUN * DataSize);
+  } else if (runs != WHOLE) {
+    UNROLL for (int j = 0; j < RUN; ++j) {
+      if (j >= run.count) continue;
+      const uvec4 element = load_bits(advance(run.first, Offset(j) * run.step).address, DataSize);
+      UNROLL for (int word = 0; word < max(DataSize / 4, 1); ++word) {
+        bits[j * DataSize / 4 + word] |= element[word] << j * DataSize % 4 * 8;
+      }
+    }
+  }
+  return bits;
+}
+
+uvec4 load_a(uint m, uint k) { return load_run(run_of_a(group_id().z, m, k), A_RUNS); }
+uvec4 load_b(uint n, uint k) { return load_run(run_of_b(group_id().z, n, k), B_RUNS); }
+
+SumValue element_of(uvec4 run, uint j, const int conjugate) {
+  const SumValue x = unpack(Data(0ul), run, j);
+  return conjugate != 0 ? conj(x) : x;
+}
+
+SumValue multiply_add(SumValue a, SumValue b, SumValue sum) {
+#if SumKind == KIND_FLOAT
+  return fma(a, b, sum);
+#else
+  return add(mul(a, b), sum);
+#endif
+}
+
+void emit(uint m, uint n, SumValue sums[OUTPUT_WIDTH]) {
+  if (m >= args.product.m || n >= args.product.n) return;
+#if SPLIT
+  store(partial_sum(group_id().y, m, n), 0, sums);
+#else
+  write_output(group_id().z, m, n, sums);
+#endif
+}
+
+uint first_k() { return SPLIT != 0 ? group_id().y * args.product.k_per_split : 0; }
+uint end_k() { return SPLIT != 0 ? min(first_k() + args.product.k_per_split, args.product.k) : args.product.k; }
+
+#if ENGINE == MATVEC
+#include "product/matvec.glsl"
+#else
+#include "product/tiled.glsl"
+#endif
+
+#endif

@@ -1,0 +1,68 @@
+// A group owns a TILE_M x TILE_N tile of the output, and walks the inner dimension in steps of TILE_K. While it
+// multiplies one step's operands from shared memory, the next step's are on their way into registers.
+// An engine defines stage_a, stage_b, clear_sums, multiply and emit_sums.
+
+// Where run `index` of an operand's tile starts, as (m or n, k). Consecutive runs are adjacent in memory.
+uvec2 run_position(uint index, const uint tile, const int along_k) {
+  const uint per_line = (along_k != 0 ? TILE_K : tile) / RUN;
+  const uvec2 position = uvec2(index / per_line, index % per_line * RUN);
+  return along_k != 0 ? position : position.yx;
+}
+
+#if ENGINE == COOPERATIVE
+#include "product/cooperative.glsl"
+#else
+#include "product/registers.glsl"
+#endif
+
+const uint A_TILE_RUNS = TILE_M * TILE_K / RUN;
+const uint B_TILE_RUNS = TILE_N * TILE_K / RUN;
+uvec4 next_a[(A_TILE_RUNS + THREADS - 1) / THREADS];
+uvec4 next_b[(B_TILE_RUNS + THREADS - 1) / THREADS];
+
+// Runs `statement` for each of this thread's runs, the i-th being at `position`. Adding a constant to the first
+// run's position, where that is right, lets the compiler share the index arithmetic.
+#define FOR_EACH_RUN(RUNS, TILE, ALONG_K, statement)                                                                 \
+  UNROLL for (uint i = 0; i * THREADS < RUNS; ++i) {                                                                 \
+    const uvec2 position = THREADS % ((ALONG_K != 0 ? TILE_K : TILE) / RUN) == 0                                     \
+                               ? run_position(thread_id(), TILE, ALONG_K) + run_position(i * THREADS, TILE, ALONG_K) \
+                               : run_position(thread_id() + i * THREADS, TILE, ALONG_K);                             \
+    if ((i + 1) * THREADS <= RUNS || thread_id() + i * THREADS < RUNS) statement;                                    \
+  }
+
+void fetch(uvec2 corner, uint k) {
+  FOR_EACH_RUN(A_TILE_RUNS, TILE_M, A_ALONG_K, next_a[i] = load_a(corner.x + position.x, k + position.y));
+  FOR_EACH_RUN(B_TILE_RUNS, TILE_N, B_ALONG_K, next_b[i] = load_b(corner.y + position.x, k + position.y));
+}
+
+void stage_fetched(uint stage) {
+  FOR_EACH_RUN(A_TILE_RUNS, TILE_M, A_ALONG_K, stage_a(stage, position, next_a[i]));
+  FOR_EACH_RUN(B_TILE_RUNS, TILE_N, B_ALONG_K, stage_b(stage, position, next_b[i]));
+}
+
+// Tiles go down bands of a few rows, so that the groups running at one time share their operands in the cache.
+uvec2 tile_corner() {
+  const uint BAND = 16;
+  const uint rows = ceil_div(args.product.m, TILE_M), columns = ceil_div(args.product.n, TILE_N);
+  const uint first_row = group_id().x / (BAND * columns) * BAND;
+  const uint index = group_id().x - first_row * columns;
+  const uint height = min(BAND, rows - first_row);
+  return uvec2((first_row + index % height) * TILE_M, index / height * TILE_N);
+}
+
+void main() {
+  const uvec2 corner = tile_corner();
+  const uint end = end_k();
+  clear_sums();
+  fetch(corner, first_k());
+  uint stage = 0;
+  for (uint k = first_k(); k < end; k += TILE_K) {
+    if (STAGES == 1) barrier();
+    stage_fetched(stage);
+    barrier();
+    if (k + TILE_K < end) fetch(corner, k + TILE_K);
+    multiply(stage);
+    stage ^= STAGES - 1;
+  }
+  emit_sums(corner);
+}

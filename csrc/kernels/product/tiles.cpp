@@ -1,0 +1,140 @@
+#include "kernels/product/tiles.h"
+
+#include <bit>
+#include <cmath>
+
+namespace torch_vk::kernels {
+namespace {
+
+// In each table the first tile fits any device, and serves the products too small to be worth another compile.
+constexpr Tile kRegisterTiles[] = {
+    {.m = 32, .n = 32, .k = 32, .part_m = 4, .part_n = 4, .stages = 1, .speed = 0.45},
+    {.m = 64, .n = 64, .k = 16, .part_m = 8, .part_n = 4, .stages = 1, .speed = 0.75},
+    {.m = 128, .n = 128, .k = 16, .part_m = 8, .part_n = 8, .stages = 2, .speed = 1.0},
+    {.m = 4, .n = 256, .k = 8, .part_m = 4, .part_n = 4, .stages = 1, .speed = 0.1},
+};
+// For values of 8 and 16 bytes.
+constexpr Tile kWideTiles[] = {
+    {.m = 32, .n = 32, .k = 8, .part_m = 4, .part_n = 4, .stages = 1, .speed = 0.7},
+    {.m = 64, .n = 64, .k = 8, .part_m = 4, .part_n = 4, .stages = 1, .speed = 1.0},
+};
+// For 16 x 16 matrices; smaller ones shrink the tile.
+constexpr Tile kCooperativeTiles[] = {
+    {.m = 64, .n = 64, .k = 32, .part_m = 32, .part_n = 32, .stages = 1, .speed = 0.6},
+    {.m = 128, .n = 128, .k = 64, .part_m = 64, .part_n = 64, .stages = 1, .speed = 1.0},
+    {.m = 128, .n = 64, .k = 64, .part_m = 64, .part_n = 32, .stages = 1, .speed = 0.8},
+    {.m = 64, .n = 128, .k = 64, .part_m = 32, .part_n = 64, .stages = 1, .speed = 0.8},
+    {.m = 128, .n = 32, .k = 64, .part_m = 32, .part_n = 32, .stages = 1, .speed = 0.5},
+    {.m = 32, .n = 128, .k = 64, .part_m = 32, .part_n = 32, .stages = 1, .speed = 0.5},
+    {.m = 16, .n = 64, .k = 128, .part_m = 16, .part_n = 16, .stages = 1, .speed = 0.28},
+};
+
+constexpr int64_t kMatvecRows = 4;
+constexpr int kMatvecColumns = 4;
+// Multiplications below which a product's time is all latency, for each compute unit.
+constexpr int64_t kSmallProduct = 1 << 18;
+// No thread loops longer than this: rounding errors grow with a sum's length, and old lavapipe ends long loops.
+constexpr int64_t kLongestSplit = 1 << 16;
+
+// Costs are in the time that one compute unit takes for one multiplication with the engine's best tile.
+struct Costs {
+  double dispatch;     // The second pass of a split product.
+  double partial_sum;  // Writing one, and reading it back.
+  int64_t tile_k;      // A group's start and end, as a length of the inner dimension.
+};
+constexpr Costs kRegisterCosts{.dispatch = 6e5, .partial_sum = 50, .tile_k = 32};
+constexpr Costs kCooperativeCosts{.dispatch = 5e6, .partial_sum = 400, .tile_k = 128};
+// A compute unit needs this many threads to hide the latency of their loads.
+constexpr double kThreadsToFillUnit = 256;
+
+Tiling tiling_for(Engine engine, Tile tile, const Capabilities& capabilities, runtime::MatrixShape shape) {
+  const uint32_t parts = tile.m / tile.part_m * (tile.n / tile.part_n);
+  if (engine == Engine::registers) return {.engine = engine, .tile = tile, .threads = parts};
+  for (int* size : {&tile.m, &tile.part_m}) *size = *size * static_cast<int>(shape.m) / 16;
+  for (int* size : {&tile.n, &tile.part_n}) *size = *size * static_cast<int>(shape.n) / 16;
+  tile.k = tile.k * static_cast<int>(shape.k) / 16;
+  return {.engine = engine, .tile = tile, .threads = parts * capabilities.subgroup_size};
+}
+
+// An upper bound, with the padding that the shaders add to each row.
+size_t shared_bytes(const Tiling& tiling, c10::ScalarType dtype) {
+  const Tile& tile = tiling.tile;
+  if (tiling.engine == Engine::registers) return value_size(dtype) * tile.stages * tile.k * (tile.m + tile.n + 8);
+  const auto operand = [&](int size) { return size_t{2} * (size * tile.k + 8 * std::max(size, tile.k)); };
+  return tile.stages * (operand(tile.m) + operand(tile.n));
+}
+
+double estimate_time(const Tiling& tiling, const Product& product, const Capabilities& capabilities) {
+  const Costs& costs = tiling.engine == Engine::cooperative ? kCooperativeCosts : kRegisterCosts;
+  const Tile& tile = tiling.tile;
+  const int64_t groups = product.batches * ceil_div(product.m, tile.m) * ceil_div(product.n, tile.n) * tiling.splits;
+  const auto groups_per_unit = static_cast<double>(ceil_div(groups, capabilities.compute_units));
+  const double speed = tile.speed * std::sqrt(std::min(1.0, groups_per_unit * tiling.threads / kThreadsToFillUnit));
+  const int64_t k = round_up(ceil_div(product.k, tiling.splits), tile.k) + costs.tile_k;
+  const double time = groups_per_unit * tile.m * tile.n * static_cast<double>(k) / speed;
+  if (tiling.splits == 1) return time;
+  const auto partial_sums = static_cast<double>(tiling.splits * product.batches * product.m * product.n);
+  return time + costs.dispatch + costs.partial_sum * partial_sums / capabilities.compute_units;
+}
+
+Tiling choose_matvec(const Capabilities& capabilities, const Product& product) {
+  const uint32_t threads = std::min(capabilities.max_threads, 256U);
+  const int64_t runs = ceil_div(product.k, run_length(product.dtype));
+  const int64_t outputs = product.batches * ceil_div(product.n, kMatvecColumns);
+  // Sharing an output among more threads fills the device, and costs a longer reduction.
+  const int64_t wanted_threads = int64_t{capabilities.compute_units} * 1024;
+  const int64_t lanes = std::min({std::max<int64_t>(32, ceil_div(wanted_threads, outputs)), runs, int64_t{threads}});
+  Tiling tiling{.engine = Engine::matvec, .threads = threads, .lanes = std::bit_ceil<uint32_t>(lanes)};
+  tiling.tile = {.m = product.m == 1 ? 1 : static_cast<int>(kMatvecRows),
+                 .n = static_cast<int>(threads / tiling.lanes) * kMatvecColumns,
+                 .k = static_cast<int>(tiling.lanes * run_length(product.dtype)),
+                 .part_n = kMatvecColumns};
+  // The second dispatch pays only if it spares each thread this many steps.
+  constexpr int64_t kStepsPerSplit = 16;
+  const int64_t steps = ceil_div(product.k, tiling.tile.k);
+  const int64_t to_fill = std::min(wanted_threads / (outputs * tiling.lanes), steps / kStepsPerSplit);
+  tiling.splits = std::max({int64_t{1}, to_fill, steps / (kLongestSplit / 8)});
+  return tiling;
+}
+
+}  // namespace
+
+runtime::MatrixShape matrix_shape(const Capabilities& capabilities, c10::ScalarType dtype) {
+  if (dtype == c10::kHalf) return capabilities.float16_matrix;
+  return dtype == c10::kBFloat16 ? capabilities.bfloat16_matrix : runtime::MatrixShape{};
+}
+
+Tiling choose_tiling(const Capabilities& capabilities, const Product& product) {
+  if (product.m <= kMatvecRows && product.k > 0 && product.a.along_k && product.b.along_k) {
+    return choose_matvec(capabilities, product);
+  }
+  const runtime::MatrixShape shape = matrix_shape(capabilities, product.dtype);
+  const Engine engine = shape ? Engine::cooperative : Engine::registers;
+  std::span<const Tile> tiles = kRegisterTiles;
+  if (value_size(product.dtype) > 4) tiles = kWideTiles;
+  if (shape) tiles = kCooperativeTiles;
+  const double multiplications = static_cast<double>(product.batches * product.m * product.n) * product.k;
+  if (multiplications < static_cast<double>(kSmallProduct * capabilities.compute_units)) tiles = tiles.first(1);
+
+  Tiling best{};
+  double best_time = std::numeric_limits<double>::infinity();
+  for (const Tile& tile : tiles) {
+    Tiling tiling = tiling_for(engine, tile, capabilities, shape);
+    const bool fits = tiling.threads <= capabilities.max_threads &&
+                      shared_bytes(tiling, product.dtype) <= capabilities.shared_memory_bytes;
+    if (!fits && &tile != tiles.data()) continue;
+    // Tries no split, then those that give each compute unit one, two and four groups.
+    const int64_t groups = product.batches * ceil_div(product.m, tiling.tile.m) * ceil_div(product.n, tiling.tile.n);
+    for (const int64_t groups_per_unit : {0, 1, 2, 4}) {
+      const int64_t to_fill = std::min(groups_per_unit * capabilities.compute_units / groups, product.k / 128);
+      tiling.splits = std::max({int64_t{1}, to_fill, ceil_div(product.k, kLongestSplit)});
+      if (const double time = estimate_time(tiling, product, capabilities); time < best_time) {
+        best_time = time;
+        best = tiling;
+      }
+    }
+  }
+  return best;
+}
+
+}  // namespace torch_vk::kernels

@@ -1,0 +1,83 @@
+// Matrix products. `linear` and `matmul` are ATen's compositions of these, so their gradients are too.
+#include "kernels/matmul.h"
+
+#include <ATen/ExpandUtils.h>
+#include <ATen/ops/addmm_meta.h>
+#include <ATen/ops/addmv_meta.h>
+#include <ATen/ops/baddbmm_meta.h>
+#include <ATen/ops/bmm_meta.h>
+#include <ATen/ops/mm_meta.h>
+
+#include "backend/tensor.h"
+#include "kernels/dtypes.h"
+#include "ops/structured.h"
+
+namespace torch_vk {
+namespace {
+
+using at::Scalar;
+using at::Tensor;
+using kernels::Matrices;
+
+void check_dtypes(const char* name, const Tensor& a, const Tensor& b) {
+  TORCH_CHECK(a.dtype() == b.dtype(), name, ": expected both operands to have the same dtype, but got ",
+              a.scalar_type(), " and ", b.scalar_type());
+  check_dtype(name, a.scalar_type(), kNumbers);
+}
+
+void check_addend(const char* name, const Tensor& addend, const Tensor& a, const Tensor& out) {
+  check_dtypes(name, addend, a);
+  TORCH_CHECK(at::is_expandable_to(addend.sizes(), out.sizes()), name, ": a bias of shape ", addend.sizes(),
+              " cannot be broadcast to the product's shape ", out.sizes());
+}
+
+void product(const char* name, const Tensor& a, const Tensor& b, const Tensor& out) {
+  check_dtypes(name, a, b);
+  kernels::matmul(Matrices(out), Matrices(a), Matrices(b));
+}
+
+void add_product(const char* name, const Tensor& addend, const Tensor& a, const Tensor& b, const Scalar& beta,
+                 const Scalar& alpha, const Tensor& out) {
+  check_dtypes(name, a, b);
+  check_addend(name, addend, a, out);
+  kernels::matmul(Matrices(out), Matrices(a), Matrices(b), {{Matrices(addend), alpha, beta}});
+}
+
+// Vectors are rows here, so this is out = vector @ matrix^T.
+void addmv(const Tensor& addend, const Tensor& matrix, const Tensor& vector, const Scalar& beta, const Scalar& alpha,
+           const Tensor& out) {
+  check_dtypes("addmv", matrix, vector);
+  check_addend("addmv", addend, matrix, out);
+  kernels::matmul(Matrices(out), Matrices(vector), Matrices(matrix).transposed(), {{Matrices(addend), alpha, beta}});
+}
+
+Tensor inner_product(const char* name, const Tensor& a, const Tensor& b, bool conjugate) {
+  check_same_device(name, {&a, &b});
+  TORCH_CHECK(a.dim() == 1 && b.dim() == 1, "1D tensors expected, but got ", a.dim(), "D and ", b.dim(), "D tensors");
+  check_dtypes(name, a, b);
+  TORCH_CHECK(a.numel() == b.numel(), name,
+              ": inconsistent tensor size, expected the same number of elements, but got ", a.numel(), " and ",
+              b.numel());
+  Tensor out = empty({}, a.options());
+  kernels::matmul(Matrices(out), conjugate ? Matrices(a).conjugated() : Matrices(a), Matrices(b).transposed());
+  return out;
+}
+
+Tensor dot(const Tensor& a, const Tensor& b) { return inner_product("dot", a, b, /*conjugate=*/false); }
+Tensor vdot(const Tensor& a, const Tensor& b) { return inner_product("vdot", a, b, /*conjugate=*/true); }
+
+}  // namespace
+
+TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
+  namespace meta = at::meta;
+  structured<meta::structured_mm>(m, "mm", "mm.out", [](const auto&... all) { product("mm", all...); });
+  structured<meta::structured_bmm>(m, "bmm", "bmm.out", [](const auto&... all) { product("bmm", all...); });
+  structured<meta::structured_addmm>(m, "addmm", "addmm.out", [](const auto&... all) { add_product("addmm", all...); });
+  structured<meta::structured_baddbmm>(m, "baddbmm", "baddbmm.out",
+                                       [](const auto&... all) { add_product("baddbmm", all...); });
+  structured<meta::structured_addmv>(m, "addmv", "addmv.out", addmv);
+  m.impl("dot", dot);
+  m.impl("vdot", vdot);
+}
+
+}  // namespace torch_vk
