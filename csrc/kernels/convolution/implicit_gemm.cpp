@@ -1,0 +1,97 @@
+#include "kernels/convolution/correlation.h"
+#include "kernels/product/product.h"
+
+namespace torch_vk::kernels {
+namespace {
+
+// Mirrors implicit_gemm.glsl.
+enum class Form : uint8_t { image_by_pixel, image_by_feature, filter };
+
+template <int kDims>
+struct Arguments {
+  ProductArguments product;
+  CorrelationArguments<kDims> correlation;
+  Divisor padded_channels;
+  uint32_t channels;
+};
+
+// How many of the operand's pixels, from the first on, lie one stride apart.
+int64_t evenly_spaced_pixels(const CorrelationOperand& image, int64_t batches) {
+  int64_t count = image.sizes[0];
+  for (size_t dim = 1; dim <= image.sizes.size(); ++dim) {
+    const bool batch = dim == image.sizes.size();
+    const int64_t size = batch ? batches : image.sizes[dim];
+    if (size > 1 && (batch ? image.outer_stride : image.strides[dim]) != count * image.strides[0]) break;
+    count *= size;
+  }
+  return count;
+}
+
+// Whether runs of pixels, in the order of their flat index, are contiguous and aligned.
+bool has_pixel_runs(const CorrelationOperand& image, int64_t run) {
+  const bool planes_are_dense = evenly_spaced_pixels(image, 1) == image.positions();
+  CorrelationOperand flat = image;
+  if (planes_are_dense) flat.strides[1] = flat.strides[2] = 0;
+  return (planes_are_dense ? image.positions() : image.sizes[0]) % run == 0 &&
+         has_aligned_runs(flat, flat.strides[0], run);
+}
+
+}  // namespace
+
+void correlate_as_product(const Correlation& correlation) {
+  static const Kernel kernel("convolution", "convolution/implicit_gemm.glsl");
+  const CorrelationOperand &source = correlation.source, &filter = correlation.filter, &image = correlation.image;
+  const c10::ScalarType dtype = source.tensor->scalar_type();
+  const int64_t run = run_length(dtype);
+  const int64_t pixels = correlation.batches * image.positions();
+  const int64_t padded_channels = round_up(correlation.channels, run);
+  const int64_t columns = filter.positions() * padded_channels;
+
+  const auto runs = [&](const CorrelationOperand& operand, const int64_t& stride, int64_t length) {
+    return !has_aligned_runs(operand, stride, run) ? Runs::scattered : length % run == 0 ? Runs::whole : Runs::ragged;
+  };
+  const Runs source_runs = runs(source, source.channel_stride, correlation.channels);
+  const Runs image_runs = runs(image, image.channel_stride, correlation.features);
+  const Runs filter_runs = runs(filter, filter.channel_stride, correlation.channels);
+  const ProductOperand filter_operand =
+      filter.outer_stride == 1
+          ? ProductOperand{.along_k = false, .runs = runs(filter, filter.outer_stride, correlation.features)}
+          : ProductOperand{.along_k = true, .runs = filter_runs};
+
+  Form form = Form::filter;
+  Product product{.dtype = dtype, .batches = correlation.groups, .large = is_large(correlation)};
+  if (correlation.result == Correlation::Result::filter) {
+    product.m = correlation.features, product.n = columns, product.k = pixels;
+    product.a = {.along_k = false, .runs = image_runs};
+    product.b = {.along_k = false, .runs = source_runs};
+    product.output_in_runs = filter_runs == Runs::whole;
+  } else if (image.channel_stride == 1) {
+    form = Form::image_by_pixel;
+    product.m = pixels, product.n = correlation.features, product.k = columns;
+    product.a = {.along_k = true, .runs = source_runs};
+    product.b = filter_operand;
+    product.output_in_runs = image_runs == Runs::whole;
+  } else {
+    form = Form::image_by_feature;
+    product.m = correlation.features, product.n = pixels, product.k = columns;
+    product.a = filter_operand;
+    product.b = {.along_k = true, .runs = source_runs};
+    product.output_in_runs = has_pixel_runs(image, run);
+  }
+
+  const c10::Device device = source.tensor->device();
+  const bool flat_image = evenly_spaced_pixels(image, correlation.batches) == pixels;
+  Launch launch(device);
+  plan_product(launch, device, product, [&](Variant& variant, Grid grid, const ProductArguments& shape) {
+    variant.defines.append({{"DIMS", correlation.dims}, {"FORM", form}, {"FLAT_IMAGE", flat_image}});
+    with_dims(correlation.dims, [&](auto dims) {
+      launch(kernel, variant, grid,
+             Arguments<dims()>{.product = shape,
+                               .correlation = {launch, correlation},
+                               .padded_channels = Divisor(padded_channels),
+                               .channels = to_uint(correlation.channels)});
+    });
+  });
+}
+
+}  // namespace torch_vk::kernels

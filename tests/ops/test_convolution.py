@@ -1,0 +1,101 @@
+import pytest
+import torch
+import torch.nn.functional as F
+
+from tests.support import assert_matches_cpu, noise, op_db_test
+
+F16, BF16, F32 = torch.float16, torch.bfloat16, torch.float32
+NCHW, NHWC = torch.contiguous_format, torch.channels_last
+
+test_op_db = op_db_test(
+    *(f"nn.functional.conv{kind}{dims}d" for kind in ("", "_transpose") for dims in (1, 2, 3)), sums=True
+)
+
+
+def operands(input_shape, weight_shape, features, dtype=F32, layout=NCHW):
+    tensors = [noise(*shape, dtype=dtype).contiguous(memory_format=layout) for shape in (input_shape, weight_shape)]
+    return [t.requires_grad_() for t in (*tensors, noise(features, dtype=dtype))]
+
+
+@pytest.mark.parametrize("layout", [NCHW, NHWC], ids=str)
+@pytest.mark.parametrize("dtype", [F32, F16, BF16], ids=str)
+@pytest.mark.parametrize(("channels", "features", "size"), [(16, 24, (8, 6)), (3, 10, (7, 9))], ids=str)
+def test_layouts_with_aligned_and_odd_channels(layout, dtype, channels, features, size):
+    arguments = operands((2, channels, *size), (features, channels, 3, 3), features, dtype, layout)
+    assert_matches_cpu(F.conv2d, *arguments, padding=1, sums=True)
+    assert F.conv2d(*(t.to("vk") for t in arguments)).is_contiguous(memory_format=layout)
+
+
+@pytest.mark.parametrize("dtype", [F32, F16], ids=str)
+@pytest.mark.parametrize("layout", [NCHW, NHWC], ids=str)
+def test_several_tiles_and_a_split_weight_gradient(dtype, layout):
+    arguments = operands((3, 40, 30, 28), (72, 40, 3, 3), 72, dtype, layout)
+    assert_matches_cpu(F.conv2d, *arguments, stride=2, padding=1, sums=True)
+
+
+@pytest.mark.parametrize("kernel", [1, 2, 3, 5])
+def test_every_phase_of_stride_and_dilation(kernel):
+    for stride, dilation, padding in (2, 1, 0), (3, 2, 2), (2, 2, 1), (4, 6, 7), ((1, 5), (2, 1), (0, 3)):
+        options = {"stride": stride, "dilation": dilation, "padding": padding, "sums": True}
+        assert_matches_cpu(F.conv2d, *operands((2, 4, 13, 14), (4, 4, kernel, kernel), 4, layout=NHWC), **options)
+
+
+@pytest.mark.parametrize("layout", [NCHW, NHWC], ids=str)
+def test_transposed_with_output_padding_and_groups(layout):
+    arguments = operands((2, 8, 5, 4), (8, 4, 3, 4), 8, layout=layout)
+    assert_matches_cpu(F.conv_transpose2d, *arguments, (3, 2), 1, (2, 1), 2, (1, 2), sums=True)
+
+
+@pytest.mark.parametrize(("channels", "features"), [(16, 32), (6, 10), (2, 6)])
+def test_groups(channels, features):
+    arguments = operands((2, channels, 6, 5), (features, channels // 2, 3, 2), features, F16, NHWC)
+    assert_matches_cpu(F.conv2d, *arguments, padding=1, groups=2, sums=True)
+
+
+@pytest.mark.parametrize("layout", [NCHW, NHWC], ids=str)
+@pytest.mark.parametrize(("dtype", "channels"), [(F32, 12), (BF16, 16), (F32, 5)], ids=str)
+def test_depthwise(layout, dtype, channels):
+    for kernel, stride in (3, 1), (5, 2), (1, 2):
+        arguments = operands((3, channels, 15, 11), (channels, 1, kernel, kernel), channels, dtype, layout)
+        assert_matches_cpu(F.conv2d, *arguments, stride, kernel // 2, groups=channels, sums=True)
+
+
+def test_depthwise_in_three_dimensions():
+    assert_matches_cpu(F.conv3d, *operands((2, 4, 5, 6, 7), (4, 1, 3, 2, 3), 4), (2, 1, 2), 1, groups=4, sums=True)
+
+
+def test_sliced_operands_beside_nans():
+    def convolve(x, weight, bias):
+        return F.conv2d(x[:, :5, 1:, ::2], weight[:, :5], bias[::2], padding=1)
+
+    x, weight, bias = (t.detach() for t in operands((2, 8, 7, 9), (4, 8, 3, 3), 8, layout=NHWC))
+    x[:, 5:] = weight[:, 5:] = torch.nan
+    assert_matches_cpu(convolve, x.requires_grad_(), weight.requires_grad_(), bias, sums=True)
+
+
+def test_more_than_65536_channels_or_positions():
+    assert_matches_cpu(F.conv1d, noise(1, 2, 4), noise(65600, 2, 2), noise(65600), sums=True)
+    assert_matches_cpu(F.conv1d, *operands((1, 2, 70001), (2, 2, 3), 2), sums=True)
+
+
+def test_empty_batch():
+    assert_matches_cpu(F.conv2d, *operands((0, 3, 5, 5), (4, 3, 3, 3), 4))
+
+
+def test_gradient_of_the_gradient():
+    def penalty(x, weight, bias):
+        (gradient,) = torch.autograd.grad(F.conv2d(x, weight, bias, 2, 1).square().sum(), x, create_graph=True)
+        return gradient
+
+    assert_matches_cpu(penalty, *operands((2, 3, 6, 6), (4, 3, 3, 3), 4), sums=True)
+
+
+@pytest.mark.parametrize(("input_device", "weight_device"), [("vk", "cpu"), ("cpu", "vk")])
+def test_operands_on_different_devices(input_device, weight_device):
+    with pytest.raises(RuntimeError, match=f"input is on {input_device}.* weight is on {weight_device}"):
+        F.conv2d(torch.ones(1, 2, 4, 4, device=input_device), torch.ones(3, 2, 1, 1, device=weight_device))
+
+
+def test_operands_of_different_dtypes():
+    with pytest.raises(RuntimeError, match=r"Float.*Half"):
+        F.conv2d(torch.ones(1, 2, 4, 4, device="vk"), torch.ones(3, 2, 1, 1, device="vk", dtype=F16))
