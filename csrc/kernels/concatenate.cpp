@@ -35,9 +35,7 @@ struct Box {
   Address source;
   uint32_t first_group;
   uint32_t count;
-  uint32_t rank;
-  std::array<Divisor, kRank - 1> sizes;
-  std::array<std::array<uint32_t, 2>, kRank> strides;
+  FixedLayout<kRank, 2> strides;
 };
 
 Part describe(const at::Tensor& target, const at::Tensor& source, c10::IntArrayRef order, int64_t target_offset) {
@@ -77,12 +75,10 @@ Box make_box(const Part& part, int64_t unit, Address target, Address source, int
   Box box{.target = target + part.target_offset,
           .source = source,
           .first_group = to_uint(first_group),
-          .count = to_uint(static_cast<int64_t>(part.source->nbytes()) / unit),
-          .rank = static_cast<uint32_t>(part.dimensions.size())};
-  for (size_t i = 0; i < box.rank; ++i) {
-    const Dimension& d = part.dimensions[i];
-    if (i + 1 < box.rank) box.sizes[i] = Divisor(i == 0 ? d.size / unit : d.size);
-    box.strides[i] = {i == 0 ? 1 : to_uint(d.target_stride / unit), i == 0 ? 1 : to_uint(d.source_stride / unit)};
+          .count = to_uint(static_cast<int64_t>(part.source->nbytes()) / unit)};
+  box.strides.add(part.dimensions[0].size / unit, {1, 1});
+  for (const Dimension& d : std::span(part.dimensions).subspan(1)) {
+    box.strides.add(d.size, {d.target_stride / unit, d.source_stride / unit});
   }
   return box;
 }

@@ -19,20 +19,6 @@ bool needs_conversion(const at::Tensor& target, const at::Tensor& source) {
          target.is_neg() != source.is_neg();
 }
 
-// An integer dtype of the same size. Moving bits keeps NaN payloads, needs no float64, and shares kernels.
-c10::ScalarType bits_dtype(c10::ScalarType dtype) {
-  switch (c10::elementSize(dtype)) {
-    case 1:
-      return at::kByte;
-    case 2:
-      return at::kShort;
-    case 4:
-      return at::kInt;
-    default:
-      return at::kLong;
-  }
-}
-
 // The same memory, without its lazy bits, as integers. Sixteen-byte elements gain a last dimension of two.
 at::Tensor as_bits(const at::Tensor& tensor) {
   const c10::ScalarType dtype = bits_dtype(tensor.scalar_type());

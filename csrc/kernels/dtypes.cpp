@@ -87,6 +87,19 @@ ScalarBits scalar_bits(const c10::Scalar& number, ScalarType dtype) {
   }
 }
 
+ScalarType bits_dtype(ScalarType dtype) {
+  switch (c10::elementSize(dtype)) {
+    case 1:
+      return c10::kByte;
+    case 2:
+      return c10::kShort;
+    case 4:
+      return c10::kInt;
+    default:
+      return c10::kLong;
+  }
+}
+
 size_t value_size(ScalarType dtype) {
   return std::max<size_t>(c10::elementSize(dtype), c10::isComplexType(dtype) ? 8 : 4);
 }

@@ -46,6 +46,10 @@ struct ScalarBits {
 // Throws if the number overflows the dtype. For a half type it keeps float32's range and precision.
 ScalarBits scalar_bits(const c10::Scalar& number, c10::ScalarType dtype);
 
+// An integer dtype of the same size, up to 8 bytes. Moving bits keeps NaN payloads, needs no float64, and shares
+// kernels.
+c10::ScalarType bits_dtype(c10::ScalarType dtype);
+
 // The size of a dtype's value type.
 size_t value_size(c10::ScalarType dtype);
 

@@ -5,20 +5,19 @@
 namespace torch_vk {
 namespace {
 
-// From the first element to the end of the last, gaps included.
-size_t extent_bytes(const at::TensorBase& tensor) {
-  if (tensor.is_non_overlapping_and_dense() || tensor.numel() == 0) return tensor.nbytes();
-  int64_t last = 0;
-  for (int64_t dim = 0; dim < tensor.dim(); ++dim) last += (tensor.size(dim) - 1) * tensor.stride(dim);
-  return (last + 1) * tensor.itemsize();
-}
-
 c10::DeviceIndex checked_index(c10::Device device) {
   TORCH_CHECK(device.type() == kVk, "Expected all tensors to be on the same device, but found vk and ", device);
   return device.index();
 }
 
 }  // namespace
+
+int64_t element_span(const at::TensorBase& tensor) {
+  if (tensor.is_non_overlapping_and_dense() || tensor.numel() == 0) return tensor.numel();
+  int64_t last = 0;
+  for (int64_t dim = 0; dim < tensor.dim(); ++dim) last += (tensor.size(dim) - 1) * tensor.stride(dim);
+  return last + 1;
+}
 
 Launch::Launch(c10::Device device) : device_(device), stream_(current_runtime_stream(checked_index(device))) {}
 
@@ -30,13 +29,13 @@ void Launch::check_device(const at::TensorBase& tensor) const {
 Address Launch::read(const at::TensorBase& tensor) {
   if (!tensor.defined()) return 0;
   check_device(tensor);
-  return read(tensor.const_data_ptr(), extent_bytes(tensor));
+  return read(tensor.const_data_ptr(), element_span(tensor) * tensor.itemsize());
 }
 
 Address Launch::write(const at::TensorBase& tensor) {
   if (!tensor.defined()) return 0;
   check_device(tensor);
-  return write(tensor.mutable_data_ptr(), extent_bytes(tensor));
+  return write(tensor.mutable_data_ptr(), element_span(tensor) * tensor.itemsize());
 }
 
 Address Launch::declare(const void* pointer, size_t bytes, bool writes) {

@@ -113,6 +113,9 @@ inline uint32_t to_uint(int64_t value) {
   return static_cast<uint32_t>(value);
 }
 
+// How many elements lie from the first to the last, gaps included.
+int64_t element_span(const at::TensorBase& tensor);
+
 // Whether `bytes` can be accessed at once from `pointer`.
 inline bool is_aligned(const void* pointer, size_t bytes) { return reinterpret_cast<uintptr_t>(pointer) % bytes == 0; }
 

@@ -44,4 +44,19 @@ void add_layout(ArgumentPack& arguments, c10::IntArrayRef sizes, int operands, S
   }
 }
 
+// What `DEFINE_LAYOUT(Name, kCapacity, kOperands)` declares, for a structure of arguments with a fixed shape.
+template <size_t kCapacity, size_t kOperands>
+struct FixedLayout {
+  // The innermost dimension comes first.
+  void add(int64_t size, const std::array<int64_t, kOperands>& operand_strides) {
+    TORCH_INTERNAL_ASSERT(rank < kCapacity);
+    if (rank + 1 < kCapacity) sizes[rank] = Divisor(size);
+    std::ranges::transform(operand_strides, strides[rank++].begin(), to_uint);
+  }
+
+  uint32_t rank = 0;
+  std::array<Divisor, std::max<size_t>(kCapacity - 1, 1)> sizes;
+  std::array<std::array<uint32_t, kOperands>, kCapacity> strides{};
+};
+
 }  // namespace torch_vk
