@@ -9,3 +9,10 @@
 #define TORCH_VK_NAMES_PARAMETER
 #define TORCH_VK_NAMES_ARGUMENT
 #endif
+
+// Lanczos resizing came after 2.11.
+#if __has_include(<ATen/ops/_upsample_lanczos2d_aa_meta.h>)
+#define TORCH_VK_HAS_LANCZOS 1
+#else
+#define TORCH_VK_HAS_LANCZOS 0
+#endif
