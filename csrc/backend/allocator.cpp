@@ -2,7 +2,6 @@
 
 #include <ATen/core/CachingHostAllocator.h>
 #include <c10/core/DeviceGuard.h>
-#include <c10/core/StorageImpl.h>
 
 #include "backend/device.h"
 #include "backend/pointer.h"

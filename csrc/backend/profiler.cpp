@@ -18,15 +18,21 @@ using libkineto::ActivityType;
 using libkineto::GenericTraceActivity;
 using runtime::CommandKind;
 
-// A CUDA build of PyTorch never asks Kineto for our activities; only the profiler's state shows the request.
-bool requested_by_state() {
-  using namespace torch::profiler::impl;
-  if (!profilerEnabled()) return false;
-  const ProfilerState state = getProfilerConfig().state;
-  return state == ProfilerState::KINETO_PRIVATEUSE1_FALLBACK || state == ProfilerState::KINETO_PRIVATEUSE1;
+// A template, because the second state came after PyTorch 2.11.
+template <class State>
+bool is_our_state(State state) {
+  if constexpr (requires { State::KINETO_PRIVATEUSE1; }) {
+    if (state == State::KINETO_PRIVATEUSE1) return true;
+  }
+  return state == State::KINETO_PRIVATEUSE1_FALLBACK;
 }
 
-// In that state PyTorch would put events around each operator. The session's times are finer, so it gets none.
+// A CUDA build of PyTorch never asks Kineto for our activities; only the profiler's state shows the request.
+bool requested_by_state() {
+  return torch::profiler::impl::profilerEnabled() && is_our_state(torch::profiler::impl::getProfilerConfig().state);
+}
+
+// The fallback state puts events around each operator. The session's times are finer, so it gets none.
 struct NoOperatorEvents final : torch::profiler::impl::ProfilerStubs {
   using Event = torch::profiler::impl::ProfilerVoidEventStub;
 
