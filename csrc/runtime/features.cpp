@@ -185,6 +185,12 @@ Capabilities query_capabilities(const vk::raii::PhysicalDevice& device) {
   };
   query_matrix_shapes(device, capabilities);
   hide_disabled(capabilities);
+  if (capabilities.subgroup_size != 0) {
+    // A pipeline that is pinned to a subgroup size may have only so many subgroups.
+    const auto sizes = properties_of<vk::PhysicalDeviceSubgroupSizeControlPropertiesEXT>(device);
+    const uint64_t pinned = uint64_t{capabilities.subgroup_size} * sizes.maxComputeWorkgroupSubgroups;
+    capabilities.max_threads = std::min<uint64_t>(capabilities.max_threads, pinned);
+  }
   if (capabilities.subgroup_size == 0 || !capabilities.float16) {
     capabilities.float16_matrix = capabilities.bfloat16_matrix = {};
   }
