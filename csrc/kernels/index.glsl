@@ -1,0 +1,103 @@
+// Moves units of UNIT bytes between `values` and the places in `table` that INDICES index tensors select.
+// A thread owns ITEMS units, THREADS apart. Strides are in bytes, and RANK is the capacity of the layout.
+#if HAS_FLOAT_ATOMICS
+#extension GL_EXT_shader_atomic_float : require
+#endif
+#include "lib/bounds.glsl"
+#include "lib/layout.glsl"
+
+// MODE is one of:
+#define GATHER 0
+#define SCATTER 1
+#define ADD_INTEGER 2
+#define ADD_FLOAT 3
+#define LOCATE 4  // Writes each offset in the table, in elements, to `values`; -1 for an index out of range.
+
+#define TABLE 0
+#define VALUES 1
+#define OPERANDS (2 + INDICES)
+DEFINE_LAYOUT(Layout, RANK, OPERANDS)
+
+struct IndexedDimension {
+  Index positions;
+  int64_t size;
+  uint64_t stride;
+};
+
+struct Arguments {
+  uint64_t table;
+  uint64_t values;
+  uint64_t first_offset;
+  Bounds bounds;
+  IndexedDimension indexed[INDICES];
+  uint wraps;
+  uint element_shift;
+  uint count;
+  Layout strides;
+};
+KERNEL_ARGUMENTS(Arguments);
+
+layout(buffer_reference, std430, buffer_reference_align = 4) buffer Float { float number; };
+
+void add_integer(uint64_t address, uvec4 bits) {
+  const uint before = atomicAdd(Bytes4(address).bits, bits.x);
+  // Each carry is seen by the one addition that causes it, so 64 bits need no 64-bit atomics.
+  const uint high = bits.y + uint(before + bits.x < before);
+  if (UNIT == 8 && high != 0) atomicAdd(Bytes4(address + 4).bits, high);
+}
+
+void main() {
+  const uint first = group_id().x * THREADS * ITEMS + thread_id();
+  if (first >= args.count) return;
+
+  // Each step is done for all items before the next, so that their loads overlap.
+  // Past the end, a thread reads the last unit again and drops it.
+  uint offsets[ITEMS][OPERANDS];
+  int64_t positions[ITEMS][INDICES];
+  UNROLL for (uint j = 0; j < ITEMS; ++j) {
+    locate(args.strides, min(first + j * THREADS, args.count - 1), offsets[j]);
+    UNROLL for (uint i = 0; i < INDICES; ++i) {
+      positions[j][i] = load(Index(args.indexed[i].positions.address + offsets[j][2 + i]), 0);
+    }
+  }
+
+  uint64_t places[ITEMS];
+  bool valid[ITEMS];
+  UNROLL for (uint j = 0; j < ITEMS; ++j) {
+    places[j] = args.first_offset + offsets[j][TABLE];
+    valid[j] = true;
+    UNROLL for (uint i = 0; i < INDICES; ++i) {
+      const int64_t size = args.indexed[i].size;
+      int64_t position = positions[j][i];
+      if (args.wraps != 0 && position < 0 && position >= -size) position += size;
+      if (!in_bounds(args.bounds, position, size)) valid[j] = false;
+      places[j] += uint64_t(position) * args.indexed[i].stride;
+    }
+  }
+
+  uvec4 units[ITEMS];
+  UNROLL for (uint j = 0; j < ITEMS; ++j) {
+#if MODE == GATHER
+    units[j] = uvec4(0);
+    if (valid[j]) units[j] = load_bits(args.table + places[j], UNIT);
+#elif MODE == LOCATE
+    units[j] = uvec4(unpackUint2x32(valid[j] ? places[j] >> args.element_shift : ~0ul), 0, 0);
+#else
+    units[j] = load_bits(args.values + offsets[j][VALUES], UNIT);
+#endif
+  }
+
+  UNROLL for (uint j = 0; j < ITEMS; ++j) {
+    if (first + j * THREADS < args.count) {
+#if MODE == GATHER || MODE == LOCATE
+      store_bits(args.values + offsets[j][VALUES], UNIT, units[j]);
+#elif MODE == SCATTER
+      if (valid[j]) store_bits(args.table + places[j], UNIT, units[j]);
+#elif MODE == ADD_INTEGER
+      if (valid[j]) add_integer(args.table + places[j], units[j]);
+#else
+      if (valid[j]) atomicAdd(Float(args.table + places[j]).number, uintBitsToFloat(units[j].x));
+#endif
+    }
+  }
+}

@@ -1,0 +1,125 @@
+// Combines each segment of entries that go to one place of the table. A thread owns WIDTH columns of one segment.
+//
+// So that a long segment is not one thread's work, CARRY passes come first. The pass of level L finds the total of
+// every aligned chunk of 2^(L * CHUNK_BITS) entries, as far as it continues a segment that began before the chunk.
+// That total takes the slot of the chunk's first part, which nobody else needs.
+#include "lib/layout.glsl"
+
+// COMBINE is one of:
+#define REPLACE 0
+#define SUM 1
+#define PRODUCT 2
+#define MEAN 3
+#define MAXIMUM 4
+#define MINIMUM 5
+
+#define T DataValue
+#define TABLE 0
+#define VALUES 1
+DEFINE_LAYOUT(EntryLayout, ENTRY_RANK, 1)
+DEFINE_LAYOUT(ColumnLayout, COLUMN_RANK, 2)
+
+struct Arguments {
+  Data table;
+  Data values;
+  Total totals;
+  Place places;
+  Order order;
+  uint entries;
+  uint levels;  // How many have their totals already.
+  uint include_self;
+  Divisor columns;  // In units of WIDTH.
+  EntryLayout entry_strides;
+  ColumnLayout column_strides;
+};
+KERNEL_ARGUMENTS(Arguments);
+
+T combine(T a, T b) {
+#if COMBINE == PRODUCT
+  return mul(a, b);
+#elif COMBINE == MAXIMUM || COMBINE == MINIMUM
+#if DataKind == KIND_FLOAT
+  if (isnan(a)) return a;
+#endif
+  return (COMBINE == MAXIMUM ? a >= b : a <= b) ? a : b;
+#elif COMBINE == REPLACE
+  return b;
+#else
+  return add(a, b);
+#endif
+}
+
+T mean(T sum, uint count) {
+#if DataKind == KIND_COMPLEX
+  return T(sum.re / count, sum.im / count);
+#elif DataKind == KIND_FLOAT
+  return sum / T(count);
+#else
+  const T wrapped = narrow(Data, sum);
+  return wrapped >= T(0) ? wrapped / T(count) : ~(~wrapped / T(count));  // Rounds down.
+#endif
+}
+
+// Doubles its step and then halves it, so that the usual short segment costs one or two loads.
+uint segment_end(uint start, uint limit, PlaceValue place) {
+  uint end = start + 1, step = 1;
+  for (; end + step <= limit && load(args.places, end + step - 1) == place; step *= 2) end += step;
+  for (step /= 2; step > 0; step /= 2) {
+    if (end + step <= limit && load(args.places, end + step - 1) == place) end += step;
+  }
+  return end;
+}
+
+uint column, column_offsets[2];
+
+uint64_t slot(uint entry) { return (uint64_t(entry >> CHUNK_BITS) * args.columns.value + column) * WIDTH; }
+
+// Reads the chunk of a level that starts at `entry`, and moves past it. A chunk of level zero is one entry.
+void take(inout uint entry, uint level, out T xs[WIDTH]) {
+  if (level == 0) {
+    uint offsets[1];
+    locate(args.entry_strides, uint(load(args.order, entry)), offsets);
+    load(args.values, offsets[0] + column_offsets[VALUES], xs);
+  } else {
+    load(args.totals, slot(entry), xs);
+  }
+  entry += 1u << level * CHUNK_BITS;
+}
+
+void main() {
+  const uint shift = CARRY != 0 ? (args.levels + 1) * CHUNK_BITS : 0;
+  uint start = group_id().x * THREADS + thread_id();
+  column = split(start, args.columns);
+  if (start > (args.entries - 1) >> shift) return;
+  start <<= shift;
+  const PlaceValue place = load(args.places, start);
+  const bool continues = start > 0 && load(args.places, start - 1) == place;
+  if (place < 0 || continues != (CARRY != 0)) return;
+
+  locate(args.column_strides, column, column_offsets);
+  const uint end = segment_end(start, CARRY != 0 ? min(start + (1u << shift), args.entries) : args.entries, place);
+  uint entry = COMBINE == REPLACE ? end - 1 : start;
+  T totals[WIDTH], xs[WIDTH];
+  take(entry, CARRY != 0 ? args.levels : 0, totals);
+  const Data target = advance(args.table, uint64_t(place) + column_offsets[TABLE]);
+  if (CARRY == 0 && args.include_self != 0) {
+    load(target, 0, xs);
+    UNROLL for (uint j = 0; j < WIDTH; ++j)
+      totals[j] = combine(xs[j], totals[j]);
+  }
+  while (entry < end) {
+    take(entry, min(uint(findLSB(entry)) / CHUNK_BITS, args.levels), xs);
+    UNROLL for (uint j = 0; j < WIDTH; ++j)
+      totals[j] = combine(totals[j], xs[j]);
+  }
+
+#if CARRY
+  store(args.totals, slot(start), totals);
+#else
+#if COMBINE == MEAN
+  UNROLL for (uint j = 0; j < WIDTH; ++j)
+    totals[j] = mean(totals[j], end - start + args.include_self);
+#endif
+  store(target, 0, totals);
+#endif
+}

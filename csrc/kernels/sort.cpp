@@ -1,0 +1,120 @@
+#include "kernels/sort.h"
+
+#include <ATen/TensorIterator.h>
+
+#include "backend/tensor.h"
+#include "kernels/launch.h"
+#include "kernels/layout.h"
+
+namespace torch_vk::kernels {
+namespace {
+
+// The shared memory that every device has.
+constexpr int64_t kTileBytes = 16 << 10;
+// Merging eight runs at once takes a third of the dispatches and over twice the searching, which pays below this.
+constexpr int64_t kFewItems = 1 << 19;
+
+// The sorted runs of each row after a pass. All but the last have the same length.
+struct Runs {
+  int64_t length;
+  int64_t items;
+
+  // After every `span` items have become one run, of which the first `wanted` are kept.
+  Runs joined(int64_t span, int64_t wanted) const {
+    const int64_t kept = std::min(span, wanted);
+    return {.length = kept, .items = items / span * kept + std::min(items % span, kept)};
+  }
+};
+
+uint64_t infinity_bits(c10::ScalarType dtype) {
+  switch (dtype) {
+    case at::kHalf:
+      return 0x7c00;
+    case at::kBFloat16:
+      return 0x7f80;
+    case at::kFloat:
+      return 0x7f800000;
+    case at::kDouble:
+      return uint64_t{0x7ff} << 52;
+    default:
+      return 0;
+  }
+}
+
+// The start of every row of the three tensors: values, indices, then source.
+at::TensorIterator iterate_rows(const at::Tensor& source, int64_t dim, const at::Tensor& values,
+                                const at::Tensor& indices) {
+  at::TensorIterator rows = at::TensorIteratorConfig()
+                                .check_all_same_dtype(false)
+                                .resize_outputs(false)
+                                .declare_static_shape(source.sizes(), dim)
+                                .add_output(values)
+                                .add_output(indices)
+                                .add_const_input(source)
+                                .build();
+  for (int operand = 0; operand < rows.ntensors(); ++operand) {
+    int64_t last = 0;
+    for (int axis = 0; axis < rows.ndim(); ++axis) last += (rows.shape()[axis] - 1) * rows.strides(operand)[axis];
+    to_uint(last / rows.element_size(operand));
+  }
+  return rows;
+}
+
+}  // namespace
+
+void sort(const at::Tensor& source, int64_t dim, bool descending, const at::Tensor& values, const at::Tensor& indices) {
+  static const Kernel kernel("sort", "sort.glsl");
+  check_dtype("sort", source.scalar_type(), kReals);
+  if (values.numel() == 0) return;
+  if (source.dim() == 0) return sort(source.unsqueeze(0), 0, descending, values.unsqueeze(0), indices.unsqueeze(0));
+  // The last pass reads the values from the source.
+  if (values.is_alias_of(source) || indices.is_alias_of(source)) {
+    return sort(source.clone(), dim, descending, values, indices);
+  }
+
+  const at::TensorIterator rows = iterate_rows(source, dim, values, indices);
+  const int64_t size = source.element_size();
+  const int64_t item_size = size == 8 ? 16 : 8;
+  const int64_t tile = kTileBytes / item_size;
+  Launch launch(source.device());
+  Runs runs{.length = 1, .items = source.size(dim)};
+  at::Tensor items;
+
+  for (bool last = false; !last;) {
+    const int64_t count = rows.numel() * runs.items;
+    const int ways = !items.defined() ? 1 : count < kFewItems ? 8 : 2;
+    const int64_t span = ways == 1 ? std::min<int64_t>(std::bit_ceil(to_uint(runs.items)), tile) : ways * runs.length;
+    const Runs next = runs.joined(span, values.size(dim));
+    last = span >= runs.items;
+    at::Tensor next_items = last ? at::Tensor() : empty({rows.numel(), next.items, item_size / 8}, indices.options());
+    const int64_t per_row = ways == 1 ? ceil_div(runs.items, span) : runs.items;
+
+    ArgumentPack arguments;
+    arguments.add(launch.read(source));
+    arguments.add(last ? launch.write(values) : 0);
+    arguments.add(last ? launch.write(indices) : 0);
+    arguments.add(launch.read(items));
+    arguments.add(launch.write(next_items));
+    arguments.add(source.is_signed() ? uint64_t{1} << (8 * size - 1) : 0);
+    arguments.add(infinity_bits(source.scalar_type()));
+    arguments.add(std::array{uint32_t{descending}, to_uint(rows.numel()), to_uint(runs.items), to_uint(next.items),
+                             to_uint(next.length)});
+    arguments.add(std::array{Divisor(ways == 1 ? span : runs.length), Divisor(per_row)});
+    arguments.add(std::array{to_uint(values.stride(dim)), to_uint(indices.stride(dim)), to_uint(source.stride(dim))});
+    add_layout(arguments, rows.shape(), rows.ntensors(),
+               [&](int operand, int axis) { return rows.strides(operand)[axis] / rows.element_size(operand); });
+
+    const uint32_t threads =
+        ways == 1 ? std::bit_floor(std::min(launch.capabilities().max_threads, 512U)) : launch.threads();
+    launch(
+        kernel,
+        {.threads = threads,
+         .defines =
+             {{"SIZE", size}, {"TILE", tile}, {"WAYS", ways}, {"LAST", last}, {"RANK", layout_capacity(rows.ndim())}}},
+        {ceil_div(to_uint(rows.numel() * per_row), ways == 1 ? tile / span : threads)}, arguments);
+    runs = next;
+    items = std::move(next_items);
+  }
+}
+
+}  // namespace torch_vk::kernels
