@@ -44,8 +44,10 @@ runtime::Stream& current_runtime_stream(c10::DeviceIndex device) {
 
 void raise_kernel_errors(runtime::Stream& stream) {
   if (const auto error = stream.take_error()) {
+    constexpr const char* kLate = ". The operator ran asynchronously, so the call that failed may be an earlier one.";
+    TORCH_CHECK(error->size >= 0, error->operator_name, kLate);
     TORCH_CHECK_INDEX(false, error->operator_name, ": index ", error->index, " is out of bounds for size ", error->size,
-                      ". The operator ran asynchronously, so the call that failed may be an earlier one.");
+                      kLate);
   }
 }
 

@@ -36,7 +36,7 @@ struct ErrorRecord {
   uint32_t unused;
   const char* operator_name;
   int64_t index;
-  int64_t size;
+  int64_t size;  // Negative for a failed assertion, whose message is in place of the name.
 };
 
 // Called now and then while the host waits; it may throw to end the wait. Set it before any device is opened.

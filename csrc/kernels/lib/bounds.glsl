@@ -24,6 +24,9 @@ void report_index(Bounds bounds, int64_t index, int64_t size) {
   record.size = size;
 }
 
+// For a check of another kind. The host raises RuntimeError, with the name that `bounds` holds as the message.
+void report_failure(Bounds bounds) { report_index(bounds, 0, -1); }
+
 // Whether `index` lies in [0, size). If not, the caller must touch no memory through it.
 bool in_bounds(Bounds bounds, int64_t index, int64_t size) {
   if (uint64_t(index) < uint64_t(size)) return true;

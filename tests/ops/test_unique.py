@@ -1,0 +1,25 @@
+import pytest
+import torch
+
+from tests.support import assert_matches_cpu, op_db_test
+
+test_op_db = op_db_test("unique_consecutive")
+
+EVERYTHING = {"return_inverse": True, "return_counts": True}
+
+
+@pytest.mark.parametrize("function", [torch.unique, torch.unique_consecutive])
+@pytest.mark.parametrize("dtype", [torch.bool, torch.int64, torch.float32])
+@pytest.mark.parametrize("shape", [(), (0,), (3, 1501)])
+def test_distinct_elements(function, dtype, shape):
+    assert_matches_cpu(function, torch.randint(40, shape).to(dtype), **EVERYTHING)
+
+
+@pytest.mark.parametrize("function", [torch.unique, torch.unique_consecutive])
+@pytest.mark.parametrize(("shape", "dim"), [((50,), 0), ((0, 3), 0), ((300, 7), 0), ((2, 200, 3), -2)])
+def test_distinct_slices_come_in_lexicographic_order(function, shape, dim):
+    assert_matches_cpu(function, torch.randint(-1, 1, shape).float(), dim=dim, **EVERYTHING)
+
+
+def test_every_nan_is_distinct():
+    assert_matches_cpu(torch.unique, torch.tensor([1.0, float("nan"), 1.0, float("nan")]), return_counts=True)
