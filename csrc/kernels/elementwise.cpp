@@ -35,8 +35,8 @@ std::string declare_apply(const std::string& code, const ElementwiseOptions& opt
 
   std::ostringstream text;
   text << "#include \"lib/math.glsl\"\n";
+  text << "#define T CommonValue\n#define number(x) convert(Common, x)\n#define INDEXED " << options.indexed << '\n';
   if (!options.library.empty()) text << "#include \"" << options.library << "\"\n";
-  text << "#define T CommonValue\n#define INDEXED " << options.indexed << '\n';
   text << "#define INPUTS " << options.inputs.size() << "\n#define OUTPUTS " << outputs.size() << '\n';
   define_for_each(text, "FOR_EACH_INPUT", options.inputs.size());
   define_for_each(text, "FOR_EACH_SCALAR", options.scalars.size());
@@ -114,10 +114,18 @@ size_t extent_bytes(const at::TensorIteratorBase& iter, int operand) {
 
 }  // namespace
 
-Elementwise::Elementwise(const std::string& name, const std::string& code, ElementwiseOptions options)
-    : options_(std::move(options)),
-      declarations_(declare_apply(code, options_)),
-      kernel_(name, "elementwise.glsl", declarations_) {}
+const Kernel& Elementwise::kernel() const {
+  std::call_once(declared_, [this] {
+    declarations_ = declare_apply(code_, options_);
+    kernel_.emplace(name_, "elementwise.glsl", declarations_);
+  });
+  return *kernel_;
+}
+
+const std::string& Elementwise::declarations() const {
+  kernel();
+  return declarations_;
+}
 
 void Elementwise::run(at::TensorIteratorBase& iter, c10::ArrayRef<c10::Scalar> scalars) const {
   TORCH_INTERNAL_ASSERT(std::cmp_equal(iter.ninputs(), options_.inputs.size()) &&
@@ -175,7 +183,7 @@ void Elementwise::launch(at::TensorIteratorBase& iter, c10::ScalarType common,
   arguments.add(to_uint(iter.numel()));
   add_layout(arguments, iter.shape(), operands,
              [&](int operand, int dim) { return iter.strides(operand)[dim] / iter.element_size(operand); });
-  launch(kernel_, variant, {ceil_div(iter.numel(), int64_t{variant.threads} * width)}, arguments);
+  launch(kernel(), variant, {ceil_div(iter.numel(), int64_t{variant.threads} * width)}, arguments);
 }
 
 }  // namespace torch_vk

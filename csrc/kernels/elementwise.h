@@ -3,6 +3,8 @@
 
 #include <ATen/TensorIterator.h>
 
+#include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -11,7 +13,7 @@
 
 namespace torch_vk {
 
-// In the expression, `T` is the value type of the common dtype, and lib/math.glsl is in scope.
+// In the expression, `T` is the value type of the common dtype, `number(x)` makes one, and lib/math.glsl is in scope.
 struct ElementwiseOptions {
   // Names for the iterator's inputs, each converted to T.
   std::vector<std::string> inputs;
@@ -27,7 +29,7 @@ struct ElementwiseOptions {
   bool exact_numbers = false;
   // `int64_t index` is the element's position. The iterator must have one dimension.
   bool indexed = false;
-  // One more file to include, for functions that most kernels do not need.
+  // One more file to include, for functions that most kernels do not need. It may use T.
   std::string library;
 };
 
@@ -36,7 +38,9 @@ class Elementwise {
   // How a vectorized variant reads an input. Mirrors elementwise.glsl.
   enum class Access : uint8_t { strided, vector, broadcast, constant };
 
-  Elementwise(const std::string& name, const std::string& code, ElementwiseOptions options);
+  // Cheap: no GLSL is put together before the first use.
+  Elementwise(std::string name, std::string code, ElementwiseOptions options)
+      : name_(std::move(name)), code_(std::move(code)), options_(std::move(options)) {}
 
   template <class... Scalars>
   void operator()(at::TensorIteratorBase& iter, const Scalars&... scalars) const {
@@ -44,18 +48,22 @@ class Elementwise {
   }
   void run(at::TensorIteratorBase& iter, c10::ArrayRef<c10::Scalar> scalars) const;
 
-  const std::string& name() const { return kernel_.name(); }
+  const std::string& name() const { return name_; }
   const ElementwiseOptions& options() const { return options_; }
   // GLSL that defines `apply(inputs..., scalars..., [index,] outputs...)` on values of the dtype parameters
   // Input0.., Common and Output0.., and the macros FOR_EACH_INPUT, FOR_EACH_SCALAR and FOR_EACH_OUTPUT.
-  const std::string& declarations() const { return declarations_; }
+  const std::string& declarations() const;
 
  private:
   void launch(at::TensorIteratorBase& iter, c10::ScalarType common, c10::ArrayRef<c10::Scalar> scalars) const;
+  const Kernel& kernel() const;
 
+  std::string name_;
+  std::string code_;
   ElementwiseOptions options_;
-  std::string declarations_;
-  Kernel kernel_;
+  mutable std::once_flag declared_;
+  mutable std::string declarations_;
+  mutable std::optional<Kernel> kernel_;
 };
 
 }  // namespace torch_vk
