@@ -1,6 +1,7 @@
 // A command buffer, and whatever must live until it has run.
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "runtime/allocator.h"

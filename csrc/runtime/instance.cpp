@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include <algorithm>
+#include <span>
 
 #include "runtime/environment.h"
 #include "runtime/error.h"
