@@ -5,7 +5,6 @@ set(TORCH_VK_TORCH_DIR "" CACHE PATH "The `torch` package to build against; by d
 
 set(torch_dir "${TORCH_VK_TORCH_DIR}")
 if(NOT torch_dir)
-  find_package(Python REQUIRED COMPONENTS Interpreter)
   execute_process(
     COMMAND "${Python_EXECUTABLE}" -c "import importlib.util as u; print(u.find_spec('torch').submodule_search_locations[0])"
     OUTPUT_VARIABLE torch_dir OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)

@@ -7,6 +7,7 @@ bin=$PWD/build/env/bin
 
 "$bin/cmake" -S . -B build/tidy -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Release -DPython_EXECUTABLE="$bin/python" \
   -DCMAKE_MAKE_PROGRAM="$bin/ninja" -DCMAKE_CXX_COMPILER="$bin/clang++-22" -DCMAKE_CXX_COMPILER_LAUNCHER=
-"$bin/ninja" -C build/tidy CMakeFiles/{runtime,torch_vk}.dir/cmake_pch.hxx.pch
+# Just these two commands: building their targets would compile the runtime first.
+(cd build/tidy && "$bin/ninja" -t commands -s CMakeFiles/{runtime,torch_vk}.dir/cmake_pch.hxx.pch | sh -e)
 "$bin/python" "$bin/run-clang-tidy" -clang-tidy-binary "$bin/clang-tidy" -p build/tidy -quiet -hide-progress \
-  -source-filter '.*/(csrc/\w+|tests/runtime)/[^/]*\.cpp' "$@"
+  -source-filter '(?!.*/build/tidy/)' "$@"

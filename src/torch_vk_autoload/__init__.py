@@ -24,7 +24,7 @@ def autoload() -> None:
 
 
 def _has_cuda_device() -> bool:
-    if not torch.backends.cuda.is_built() or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+    if not torch.cuda._is_compiled() or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
         return False
     # The driver's file settles it at no cost. NVIDIA's may appear only at first use, so then NVML is asked.
     if os.path.exists("/dev/kfd" if torch.version.hip else "/dev/nvidiactl"):

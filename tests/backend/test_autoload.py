@@ -88,7 +88,7 @@ def test_it_steps_aside_for_another_backend_and_warns_of_a_late_import(python, t
 def test_a_cuda_build_counts_as_an_accelerator_only_with_a_device(monkeypatch, visible, driver_file, count, expected):
     with monkeypatch.context() as patch:
         patch.setenv("CUDA_VISIBLE_DEVICES", visible)
-        patch.setattr(torch.backends.cuda, "is_built", lambda: True)
+        patch.setattr(torch.cuda, "_is_compiled", lambda: True)
         patch.setattr(torch.cuda, "device_count", lambda: count)
         patch.setattr(os.path, "exists", lambda _: driver_file)
         assert torch_vk_autoload._has_cuda_device() == expected
