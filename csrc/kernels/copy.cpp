@@ -9,6 +9,7 @@
 #include "backend/stream.h"
 #include "kernels/elementwise.h"
 #include "kernels/launch.h"
+#include "kernels/transpose.h"
 #include "runtime/transfer.h"
 
 namespace torch_vk::kernels {
@@ -55,7 +56,8 @@ void copy_within_device(const at::Tensor& target, const at::Tensor& source) {
                                                   {"copy_neg_conj", "neg(conj(x))", options}}};
   const bool converts = needs_conversion(target, source);
   at::TensorIterator iter = converts ? iterate(target, source) : iterate(as_bits(target), as_bits(source));
-  copies[(target.is_conj() != source.is_conj() ? 1 : 0) + (target.is_neg() != source.is_neg() ? 2 : 0)](iter);
+  const int signs = (target.is_conj() != source.is_conj() ? 1 : 0) + (target.is_neg() != source.is_neg() ? 2 : 0);
+  if (signs != 0 || !try_transpose(iter)) copies[signs](iter);
 }
 
 // Both tensors are the same dense run of bytes, one on the host and one on a device.
@@ -119,6 +121,9 @@ void copy_with_host(const at::Tensor& target, const at::Tensor& source, bool non
 }  // namespace
 
 void copy(const at::Tensor& target, const at::Tensor& source, bool non_blocking) {
+  if (source.is_complex() && !target.is_complex() && target.scalar_type() != at::kBool) {
+    TORCH_WARN_ONCE("Casting complex values to real discards the imaginary part");
+  }
   if (target.device() == source.device()) return copy_within_device(target, source);
   TORCH_CHECK(at::is_expandable_to(source.sizes(), target.sizes()), "copy_: the source's shape ", source.sizes(),
               " cannot be broadcast to the target's shape ", target.sizes());
