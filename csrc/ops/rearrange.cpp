@@ -1,8 +1,12 @@
 // Operators that only move elements: joining, rolling, flipping and shuffling.
+#include <ATen/native/IndexKernel.h>
 #include <ATen/ops/cat_meta.h>
+#include <ATen/ops/channel_shuffle_native.h>
+#include <ATen/ops/flip_native.h>
 #include <ATen/ops/roll_native.h>
 
 #include "kernels/concatenate.h"
+#include "kernels/flip.h"
 #include "ops/structured.h"
 
 namespace torch_vk {
@@ -16,10 +20,15 @@ void cat(const at::meta::structured_cat::meta_return_ty& checked, const at::ITen
   kernels::concatenate(out, tensors, checked.dim);
 }
 
+void flip(at::TensorIterator& iter, bool /*quantized*/) { kernels::flip(iter); }
+
 }  // namespace
 
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   structured<at::meta::structured_cat>(m, "cat", "cat.out", cat);
+  at::native::flip_stub.set_privateuse1_dispatch_ptr(flip);
+  m.impl("flip", at::native::flip);
+  m.impl("channel_shuffle", at::native::channel_shuffle);
   m.impl("roll", at::native::roll);
 }
 

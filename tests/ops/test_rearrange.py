@@ -3,7 +3,17 @@ import torch
 
 from tests.support import assert_matches_cpu, counting, noise, op_db_test
 
-test_op_db = op_db_test("cat", "stack", "roll", exact=True)
+test_op_db = op_db_test(
+    "cat",
+    "stack",
+    "roll",
+    "flip",
+    "rot90",
+    "nn.functional.channel_shuffle",
+    "nn.functional.pixel_shuffle",
+    "nn.functional.pixel_unshuffle",
+    exact=True,
+)
 
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.float16, torch.float32, torch.complex64])
@@ -48,3 +58,11 @@ def test_cat_joins_many_tensors_in_few_dispatches():
 def test_cat_names_both_devices():
     with pytest.raises(RuntimeError, match=r"cat: .*vk:0 and cpu"):
         torch.cat([noise(2).to("vk"), noise(2)])
+
+
+@pytest.mark.parametrize("dtype", [torch.bool, torch.float16, torch.complex64])
+@pytest.mark.parametrize("dims", [(0,), (-1,), (1, 2), (0, 2, 4)], ids=str)
+def test_flip_reverses_any_dimensions(dtype, dims):
+    x = noise(3, 5, 4, 7, 16, dtype=dtype)
+    for view in (x, x[1:, :, :, ::2, 1:], x.transpose(1, 4)):
+        assert_matches_cpu(torch.flip, view, dims, exact=True)
