@@ -8,7 +8,7 @@ namespace torch_vk::kernels {
 namespace {
 
 // Each is a variant to compile. A wider window would take too many registers.
-constexpr std::array kWindows{1, 2, 4, 6, 8};
+constexpr std::array kWindows{1, 2, 3, 4, 6, 8};
 // Longer sums are split, at the price of another pass.
 constexpr size_t kLongestSum = 1024;
 

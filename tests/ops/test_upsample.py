@@ -76,7 +76,9 @@ def test_nearest_follows_each_cpu_kernel_at_ties(mode, size, option):
 @pytest.mark.parametrize("mode", ["nearest", "bilinear"])
 @pytest.mark.parametrize("size", [(46, 52), (61, 68), (9, 11)], ids=str)
 def test_threads_walk_down_many_rows(dtype, layout, mode, size):
-    check(layout(noise(5, 40, 23, 26, dtype=dtype)), mode, size=size)
+    """They do so only once there is enough work to fill the device."""
+    batch = torch.vk.get_device_properties().multi_processor_count + 1
+    check(layout(noise(batch, 40, 23, 26, dtype=dtype)), mode, size=size)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64])
