@@ -2,12 +2,12 @@
 
 #include <ATen/WrapDimUtilsMulti.h>
 
-#include <bit>
 #include <sstream>
 
 #include "backend/tensor.h"
 #include "kernels/copy.h"
 #include "kernels/layout.h"
+#include "kernels/powers.h"
 #include "kernels/reduce_plan.h"
 
 namespace torch_vk {
@@ -32,6 +32,7 @@ std::string declare_operator(const ReduceOptions& options) {
   for (const std::string& name : options.parameters) text << ' ' << kTensorNames[tensor++] << ' ' << name << ';';
   for (const std::string& name : options.outputs) text << ' ' << kTensorNames[tensor++] << ' ' << name << ';';
   for (const std::string& name : options.scalars) text << " R " << name << ';';
+  for (const std::string& name : options.divisors) text << " Divisor " << name << ';';
   text << "\n#define STATE_MEMBERS";
   for (const std::string& member : options.state) text << ' ' << member << ';';
   text << "\n#define FOR_EACH_MEMBER(F)";
@@ -39,12 +40,14 @@ std::string declare_operator(const ReduceOptions& options) {
   text << "\n#include \"reduce_operator.glsl\"\n";
   if (!options.library.empty()) text << "#include \"" << options.library << "\"\n";
 
-  text << "State identity(uint position) { return State(" << options.identity << "); }\n";
+  std::string open = ") {\n";
+  for (const std::string& name : options.scalars) open += "const R " + name + " = args." + name + ";\n";
+  text << "State identity(uint position" << open << "return State(" << options.identity << ");\n}\n";
   text << "void accumulate(inout State s, ";
   for (const std::string& input : options.inputs) text << "T " << input << ", ";
-  text << "uint index) {\n" << options.step << "\n}\n";
-  text << "State combine(State s, State t) {\n" << options.combine << "\nreturn s;\n}\n";
-  text << "void finish(State s, uint position) {\n" << options.finish << "\n}\n";
+  text << "uint index" << open << options.step << "\n}\n";
+  text << "State combine(State s, State t" << open << options.combine << "\nreturn s;\n}\n";
+  text << "void finish(State s, uint position" << open << options.finish << "\n}\n";
   return text.str();
 }
 
@@ -62,18 +65,12 @@ void add_operands(Launch& launch, Variant& variant, ArgumentPack& arguments, con
   for (const double scalar : call.scalars) {
     real == at::kDouble ? arguments.add(scalar) : arguments.add(static_cast<float>(scalar));
   }
+  for (const int64_t divisor : call.divisors) arguments.add(Divisor(divisor));
 }
 
 void add_dims(ArgumentPack& arguments, const ReduceDims& dims, size_t first, size_t operands) {
   add_layout(arguments, c10::IntArrayRef(dims.sizes).slice(first), static_cast<int>(operands),
              [&](int operand, int dim) { return dims.strides[first + dim][operand]; });
-}
-
-// Offsets within an input are 32 bits wide.
-void check_extent(const at::Tensor& input) {
-  int64_t last = 0;
-  for (int64_t dim = 0; dim < input.dim(); ++dim) last += (input.size(dim) - 1) * input.stride(dim);
-  if (input.numel() > 0) to_uint(last);
 }
 
 bool is_packed(const at::Tensor& tensor) { return !tensor.defined() || tensor.is_contiguous(); }
@@ -94,13 +91,14 @@ Reduce::Reduce(const std::string& name, ReduceOptions options)
 void Reduce::operator()(const ReduceCall& call) const {
   TORCH_INTERNAL_ASSERT(
       call.inputs.size() == options_.inputs.size() && call.parameters.size() == options_.parameters.size() &&
-      call.outputs.size() == options_.outputs.size() && call.scalars.size() == options_.scalars.size());
+      call.outputs.size() == options_.outputs.size() && call.scalars.size() == options_.scalars.size() &&
+      call.divisors.size() == options_.divisors.size());
   check_dtype(kernel_.name(), call.dtype, options_.dtypes);
   if (std::ranges::all_of(call.parameters, is_packed) && std::ranges::all_of(call.outputs, is_packed)) {
     return launch(call);
   }
   const std::vector<at::Tensor> outputs = packed(call.outputs);
-  launch({call.inputs, call.dims, call.dtype, packed(call.parameters), outputs, call.scalars});
+  launch({call.inputs, call.dims, call.dtype, packed(call.parameters), outputs, call.scalars, call.divisors});
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (!is_packed(call.outputs[i])) kernels::copy(call.outputs[i], outputs[i]);
   }
@@ -132,7 +130,7 @@ void Reduce::launch(const ReduceCall& call) const {
   arguments.add(launch.write(partials));
   arguments.add(std::array{to_uint(results), to_uint(plan.slices), to_uint(plan.lanes)});
   for (size_t i = 0; i < call.inputs.size(); ++i) {
-    check_extent(call.inputs[i]);
+    to_uint(element_span(call.inputs[i]));  // Offsets within an input are 32 bits wide.
     variant.defines.emplace_back(kInputNames[i], call.inputs[i].scalar_type());
     variant.defines.emplace_back(kRepeatsNames[i], plan.width > 1 && plan.leading().strides[0][i] == 0);
     arguments.add(launch.read(call.inputs[i]));
@@ -145,7 +143,7 @@ void Reduce::launch(const ReduceCall& call) const {
   launch(kernel_, variant, {plan.groups, plan.slices}, arguments);
   if (plan.slices == 1) return;
 
-  const uint32_t lanes = threads / std::min(threads, std::bit_ceil(to_uint(ceil_div(plan.slices, kMergeBatch))));
+  const uint32_t lanes = threads / std::min(threads, to_uint(power_above(ceil_div(plan.slices, kMergeBatch))));
   Variant merge_variant{.threads = threads};
   ArgumentPack merge_arguments;
   add_operands(launch, merge_variant, merge_arguments, call, /*finishes=*/true);

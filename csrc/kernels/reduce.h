@@ -32,8 +32,11 @@ struct ReduceOptions {
   // with `get(name, fallback)`, which gives a T, and writes an output with `put(name, value)`.
   std::vector<std::string> parameters;
   std::vector<std::string> outputs = {"result"};
-  // Names for numbers, each an R that the code finds in `args`.
+  // Names for numbers, each an R.
   std::vector<std::string> scalars;
+  // Names for members of `args`, each a Divisor. With them, `get_at(name, index, fallback)` can read a parameter that
+  // has another number of elements.
+  std::vector<std::string> divisors;
   // The members of `State`, such as "T sum". None may be wider than T.
   std::vector<std::string> state;
 
@@ -61,6 +64,7 @@ struct ReduceCall {
   c10::ArrayRef<at::Tensor> parameters;
   c10::ArrayRef<at::Tensor> outputs;
   c10::ArrayRef<double> scalars;
+  c10::IntArrayRef divisors;
 };
 
 class Reduce {

@@ -6,12 +6,6 @@
 #define T CommonValue
 #define R RealValue
 
-#if CommonKind == KIND_COMPLEX
-T divided(T x, R by) { return T(x.re / by, x.im / by); }
-#elif CommonKind == KIND_FLOAT
-T divided(T x, R by) { return x / by; }
-#endif
-
 struct State {
   STATE_MEMBERS
 };
@@ -53,7 +47,8 @@ struct Arguments {
 };
 KERNEL_ARGUMENTS(Arguments);
 
-#define get(name, fallback) \
-  (args.name.address != 0 ? convert(Common, load(args.name, position)) : convert(Common, fallback))
+#define get_at(name, index, fallback) \
+  (args.name.address != 0 ? convert(Common, load(args.name, index)) : convert(Common, fallback))
+#define get(name, fallback) get_at(name, position, fallback)
 #define put(name, value) \
   if (args.name.address != 0) store(args.name, position, convert_value(args.name, value))

@@ -1,9 +1,9 @@
 #include "kernels/reduce_plan.h"
 
 #include <algorithm>
-#include <bit>
 
 #include "kernels/launch.h"
+#include "kernels/powers.h"
 
 namespace torch_vk {
 namespace {
@@ -14,15 +14,12 @@ constexpr int64_t kGoodSteps = 8;
 constexpr int64_t kQuickSteps = 16;
 // More would let rounding errors pile up in one thread's sum.
 constexpr int64_t kMostSteps = 256;
-// Enough to keep the memory busy, and to even out the groups' ends.
-constexpr int64_t kGroupsPerUnit = 8;
+// Enough to keep the memory busy, and few enough to run all at once, so that none is left to run alone.
+constexpr int64_t kGroupsPerUnit = 4;
 // Wider tiles of columns read longer runs of memory, but leave more partial results to merge.
 constexpr int64_t kTileColumns = 128;
 // Below this many elements, rows that need masks gain nothing from wide accesses.
-constexpr int64_t kShortestRaggedRow = 64;
-
-int64_t power_below(int64_t n) { return static_cast<int64_t>(std::bit_floor<uint64_t>(std::max<int64_t>(n, 1))); }
-int64_t power_above(int64_t n) { return static_cast<int64_t>(std::bit_ceil<uint64_t>(n)); }
+constexpr int64_t kShortestRaggedRow = 32;
 
 // The reduced or the kept dimensions, in the order of the first input's memory if `sorted`.
 ReduceDims gather_dims(const ReduceCall& call, bool reduced, bool sorted) {
@@ -124,8 +121,8 @@ void ReducePlan::choose_grid(int64_t threads, int64_t compute_units) {
 
   const int64_t steps = ceil_div(items, sharers);
   if (steps > kQuickSteps) {
-    const int64_t filling = std::min(compute_units * kGroupsPerUnit / groups, steps / kGoodSteps);
-    slices = std::max(filling, ceil_div(steps, kMostSteps));
+    const int64_t filling = std::clamp<int64_t>(compute_units * kGroupsPerUnit / groups, 1, steps / kGoodSteps);
+    slices = round_up(ceil_div(steps, kMostSteps), filling);
   }
   // A group then takes only rows that are misaligned alike.
   if (ragged && !inner) slices = round_up(slices, width);

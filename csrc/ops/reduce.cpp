@@ -26,8 +26,8 @@ void sum(const Tensor& self, OptionalIntArrayRef dims, bool /*keepdim*/, Optiona
 }
 
 void mean(const Tensor& self, OptionalIntArrayRef dims, bool /*keepdim*/, OptionalDtype /*dtype*/, const Tensor& out) {
-  static const Reduce kernel(
-      "mean", fold("0", "x", "add(a, b)", "divided(value, args.count)", {.scalars = {"count"}, .dtypes = kInexacts}));
+  static const Reduce kernel("mean", fold("0", "x", "add(a, b)", "div(value, convert(Common, count))",
+                                          {.scalars = {"count"}, .dtypes = kInexacts}));
   const DimMask mask = make_dim_mask(dims, self.dim());
   // As on the CPU, the elements are not rounded to a half type first.
   kernel({.inputs = self,

@@ -2,8 +2,10 @@
 #ifndef ORDER_GLSL
 #define ORDER_GLSL
 
+#include "lib/math.glsl"
+
 #if CommonKind == KIND_FLOAT
-#define HIGHEST CommonValue(uintBitsToFloat(0x7f800000u))
+#define HIGHEST CommonValue(INFINITY)
 #define LOWEST (-HIGHEST)
 #elif CommonKind == KIND_SIGNED
 #define HIGHEST CommonValue(~0ul >> (65 - 8 * CommonSize))
