@@ -1,0 +1,134 @@
+#include "kernels/rowwise.h"
+
+#include <ATen/OpMathType.h>
+
+#include "backend/tensor.h"
+#include "kernels/copy.h"
+#include "kernels/layout.h"
+#include "kernels/powers.h"
+
+namespace torch_vk {
+namespace {
+
+// Accesses that a thread holds between the reduction and the map. More would leave room for fewer threads.
+constexpr int64_t kHeld = 4;
+// What the largest groups can hold in each thread's registers, in elements.
+constexpr int64_t kMostHeldElements = 32;
+// Below this many elements, rows that need masks gain nothing from wide accesses.
+constexpr int64_t kShortestRaggedRow = 32;
+
+struct Arguments {
+  Address x, y, out, weight, bias, mean, rstd;
+  ScalarBits eps;
+  uint32_t rows, length, lanes;
+  Divisor inner;
+};
+
+// How threads divide the rows; see rowwise.glsl.
+struct Plan {
+  int64_t width = 1;
+  bool ragged = false;
+  int64_t threads = 0;
+  int64_t lanes = 0;
+  int64_t held = kHeld;
+  bool streams = false;
+};
+
+int64_t choose_width(const RowwiseCall& call) {
+  if (call.rows.inner > 1) return 1;
+  int64_t width = 8;
+  for (const at::Tensor* tensor : {&call.x, &call.y, &call.out, &call.weight, &call.bias}) {
+    if (tensor->defined() && !is_aligned(tensor->const_data_ptr(), 16)) return 1;
+  }
+  for (const at::Tensor* tensor : {&call.x, &call.y, &call.out}) {
+    if (tensor->defined()) width = std::min(width, 16 / tensor->element_size());
+  }
+  return call.rows.length % width == 0 || call.rows.length >= kShortestRaggedRow ? width : 1;
+}
+
+Plan make_plan(const RowwiseCall& call, int64_t held_inputs, const Launch& launch) {
+  const auto [outer, length, inner] = call.rows;
+  Plan plan{.width = choose_width(call), .threads = launch.threads()};
+  plan.ragged = length % plan.width != 0;
+  const int64_t vectors = ceil_div(length + (plan.ragged ? plan.width - 1 : 0), plan.width);
+  // More threads share a row if the device would otherwise idle.
+  const int64_t idle = power_below(launch.capabilities().compute_units * plan.threads * 2 / (outer * inner));
+  const int64_t wanted =
+      std::max(power_above(ceil_div(vectors, kHeld)), std::min({idle, plan.threads, power_above(vectors)}));
+  if (inner > 1) {
+    // Neighbouring threads have neighbouring rows, enough of them to read whole cache lines.
+    plan.lanes = std::min(wanted, plan.threads / std::min<int64_t>(power_above(inner), 32));
+    plan.held = 2 * kHeld;
+  } else {
+    const int64_t most = std::min<int64_t>(power_below(launch.capabilities().max_threads), 1024);
+    // Four lanes read whole cache sectors.
+    plan.lanes = std::min(std::max(wanted, std::min<int64_t>(4, power_below(vectors))), most);
+    plan.threads = std::max(plan.threads, plan.lanes);
+    if (plan.lanes == most) plan.held = std::min(2 * kHeld, kMostHeldElements / (plan.width * held_inputs));
+  }
+  plan.streams = vectors > plan.lanes * plan.held;
+  return plan;
+}
+
+}  // namespace
+
+Rowwise::Rowwise(const std::string& name, const std::string& file, const std::string& mode, bool reduces_y)
+    : kernel_(name, "rowwise.glsl",
+              "#define " + mode + "\n#include \"rowwise_operator.glsl\"\n#include \"" + file + '"'),
+      reduces_y_(reduces_y) {}
+
+void Rowwise::operator()(RowwiseCall call) const {
+  for (at::Tensor* tensor : {&call.x, &call.y, &call.weight, &call.bias}) {
+    if (!tensor->defined()) continue;
+    check_dtype(kernel_.name(), tensor->scalar_type(), kFloats);
+    if (!tensor->is_contiguous()) *tensor = tensor->contiguous();
+  }
+  if (call.out.numel() == 0) return;
+  if (call.out.is_contiguous()) return launch(call);
+  const at::Tensor out = std::exchange(call.out, empty(call.out.sizes(), call.out.options()));
+  launch(call);
+  kernels::copy(out, call.out);
+}
+
+void Rowwise::launch(const RowwiseCall& call) const {
+  Launch launch(call.x.device());
+  const Plan plan = make_plan(call, reduces_y_ ? 2 : 1, launch);
+  const c10::ScalarType real = at::toOpMathType(call.x.scalar_type());
+  const auto dtype = [&](const at::Tensor& tensor) { return tensor.defined() ? tensor.scalar_type() : real; };
+  const auto statistic = [&](const at::Tensor& tensor) {
+    return call.y.defined() ? launch.read(tensor) : launch.write(tensor);
+  };
+  const int64_t rows = call.rows.count();
+  launch(kernel_,
+         {.threads = to_uint(plan.threads),
+          .defines = {{"Common", real},
+                      {"X", dtype(call.x)},
+                      {"Y", dtype(call.y)},
+                      {"Out", dtype(call.out)},
+                      {"Weight", dtype(call.weight)},
+                      {"Bias", dtype(call.bias)},
+                      {"HAS_Y", call.y.defined()},
+                      {"HOLDS_Y", reduces_y_},
+                      {"HAS_WEIGHT", call.weight.defined()},
+                      {"HAS_BIAS", call.bias.defined()},
+                      {"STRIDED", call.rows.inner > 1},
+                      {"WIDTH", plan.width},
+                      {"RAGGED", plan.ragged},
+                      {"HELD", plan.held},
+                      {"STREAMS", plan.streams}}},
+         {ceil_div(rows, plan.threads / plan.lanes)},
+         Arguments{.x = launch.read(call.x),
+                   .y = launch.read(call.y),
+                   .out = launch.write(call.out),
+                   .weight = launch.read(call.weight),
+                   .bias = launch.read(call.bias),
+                   .mean = statistic(call.mean),
+                   .rstd = statistic(call.rstd),
+                   .eps = scalar_bits(call.eps, real),
+                   .rows = to_uint(rows),
+                   .length = to_uint(call.rows.length),
+                   .lanes = to_uint(plan.lanes),
+                   .inner = Divisor(call.rows.inner)});
+}
+
+}  // namespace torch_vk

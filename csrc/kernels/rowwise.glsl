@@ -1,0 +1,131 @@
+// Reduces each row and then maps it, with the functions that rowwise_operator.glsl lists.
+// `lanes` threads share a row. Each holds HELD accesses of WIDTH elements in registers, so that they are read once.
+//   STRIDED  a row's elements are `inner` apart, and neighbouring threads have neighbouring rows.
+//   RAGGED   rows begin or end within an access. The accesses stay aligned, and what lies outside is dropped.
+//   STREAMS  the row is longer than what is held. The rest is read twice, the second time mostly from the cache.
+DEFINE_GROUP_REDUCE(reduce_group, State, combine)
+
+// Accesses to each input that a thread has in flight, where they are not held.
+const uint BATCH = HELD >= 8 && HAS_Y == 0 ? 4 : 2;
+
+uint64_t origin;  // The offset of the row's first access.
+uint shift;       // How many of that access's elements lie before the row.
+uint vectors;     // The row's accesses.
+
+uint64_t offset_of(uint vector) {
+  return origin + (STRIDED != 0 ? uint64_t(vector) * args.inner.value : vector * WIDTH);
+}
+
+// One access to each input, still packed. Past the row's end it repeats the last.
+struct Item {
+  uvec4 x, y;
+};
+
+Item fetch(uint vector) {
+  const uint64_t offset = offset_of(min(vector, vectors - 1));
+  return Item(load_bits(advance(args.x, offset).address, WIDTH * XSize),
+              HAS_Y != 0 ? load_bits(advance(args.y, offset).address, WIDTH * YSize) : uvec4(0));
+}
+
+#define LOAD_COLUMNS(pointer, values)                                                                    \
+  if (RAGGED == 0) {                                                                                     \
+    load(pointer, min(first, args.columns - WIDTH), values);                                             \
+  } else {                                                                                               \
+    UNROLL for (uint j = 0; j < WIDTH; ++j) values[j] = load(pointer, min(first + j, args.columns - 1)); \
+  }
+
+// `first` is the first element's column. Before the row it wraps around.
+void expand(Item item, uint first, out Values values[WIDTH]) {
+  WeightValue weights[WIDTH];
+  BiasValue biases[WIDTH];
+  if (HAS_WEIGHT != 0) LOAD_COLUMNS(args.weight, weights);
+  if (HAS_BIAS != 0) LOAD_COLUMNS(args.bias, biases);
+  UNROLL for (uint j = 0; j < WIDTH; ++j) {
+    values[j] = Values(T(unpack(args.x, item.x, j)), T(unpack(args.y, item.y, j)),
+                       HAS_WEIGHT != 0 ? T(weights[j]) : T(1), HAS_BIAS != 0 ? T(biases[j]) : T(0));
+  }
+}
+
+void absorb(inout State s, Item item, uint vector) {
+  const uint first = vector * WIDTH - shift;
+  Values values[WIDTH];
+  expand(item, first, values);
+  if (RAGGED == 0 && STREAMS == 0 && vector >= vectors) return;
+  // Where items are not held, a branch around the whole access would invite the compiler to delay its load.
+  UNROLL for (uint j = 0; j < WIDTH; ++j) {
+    if ((RAGGED == 0 && STREAMS == 0) || first + j < args.columns) accumulate(s, values[j]);
+  }
+}
+
+void emit(State s, Item item, uint vector) {
+  const uint first = vector * WIDTH - shift;
+  Values values[WIDTH];
+  expand(item, first, values);
+  OutValue results[WIDTH];
+  UNROLL for (uint j = 0; j < WIDTH; ++j)
+    results[j] = OutValue(map(s, values[j]));
+  if (first <= args.columns - WIDTH) {
+    store(args.result, offset_of(vector), results);
+  } else if (RAGGED != 0) {
+    UNROLL for (uint j = 0; j < WIDTH; ++j) {
+      if (first + j < args.columns) store(args.result, offset_of(vector) + j, results[j]);
+    }
+  }
+}
+
+void main() {
+  const uint lanes = args.lanes;
+  const uint rows_per_group = THREADS >> findMSB(lanes);
+  const uint thread = thread_id();
+  const uint lane = STRIDED != 0 ? thread >> findMSB(rows_per_group) : thread & (lanes - 1);
+  const uint own_row =
+      group_id().x * rows_per_group + (STRIDED != 0 ? thread & (rows_per_group - 1) : thread >> findMSB(lanes));
+  const uint row = min(own_row, args.rows - 1);
+
+  uint outer = row;
+  const uint inner = STRIDED != 0 ? split(outer, args.inner) : 0;
+  origin = uint64_t(outer) * args.columns * (STRIDED != 0 ? args.inner.value : 1) + inner;
+  shift = RAGGED != 0 ? uint(origin) % WIDTH : 0;
+  origin -= shift;
+  vectors = ceil_div(shift + args.columns, WIDTH);
+
+  State s = identity(row);
+  Item held[HELD];
+  UNROLL for (uint i = 0; i < HELD; ++i)
+    held[i] = fetch(lane + i * lanes);
+  UNROLL for (uint i = 0; i < HELD; ++i)
+    absorb(s, held[i], lane + i * lanes);
+#if STREAMS
+  Item batch[BATCH];
+  uint next = lane + HELD * lanes;
+  for (; next < vectors; next += BATCH * lanes) {
+    UNROLL for (uint i = 0; i < BATCH; ++i)
+      batch[i] = fetch(next + i * lanes);
+    UNROLL for (uint i = 0; i < BATCH; ++i)
+      absorb(s, batch[i], next + i * lanes);
+  }
+#endif
+
+  s = STRIDED != 0 ? reduce_group(s, rows_per_group, THREADS) : reduce_group(s, lanes);
+  if (own_row >= args.rows) return;
+  s = prepare(s, row, lane == 0);
+
+#if STREAMS
+  // Backwards, since what was read last is likeliest to be in the cache.
+  while (next > lane + HELD * lanes) {
+    next -= BATCH * lanes;
+    UNROLL for (uint i = 0; i < BATCH; ++i)
+      batch[i] = fetch(next + i * lanes);
+    UNROLL for (uint i = 0; i < BATCH; ++i)
+      emit(s, batch[i], next + i * lanes);
+  }
+#endif
+  UNROLL for (uint first = 0; first < HELD; first += BATCH) {
+    if (HOLDS_Y == 0 && STREAMS != 0) {
+      UNROLL for (uint i = first; i < first + BATCH; ++i)
+        held[i].y = fetch(lane + i * lanes).y;
+    }
+    UNROLL for (uint i = first; i < first + BATCH; ++i)
+      emit(s, held[i], lane + i * lanes);
+  }
+}

@@ -1,0 +1,29 @@
+// What a row-wise operator's own code stands on. That code then defines `State`, its `shuffle_xor`, and:
+//   State identity(uint row)
+//   void accumulate(inout State s, Values v)
+//   State combine(State s, State t)
+//   State prepare(State s, uint row, bool writes)  once the whole row is in `s`; `writes` is true in one thread
+//   T map(State s, Values v)
+#include "lib/group.glsl"
+#include "lib/layout.glsl"
+#include "lib/math.glsl"
+
+#define T CommonValue
+
+struct Arguments {
+  X x;
+  Y y;
+  Out result;
+  Weight weight;
+  Bias bias;
+  Common mean, rstd;
+  ScalarBits eps;
+  uint rows, columns, lanes;
+  Divisor inner;
+};
+KERNEL_ARGUMENTS(Arguments);
+
+// What belongs to one element. A weight that is missing is one, and a bias zero.
+struct Values {
+  T x, y, weight, bias;
+};

@@ -1,0 +1,46 @@
+"""Every way in which the row-wise kernel divides its work."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from tests.support import assert_matches_cpu, counting, noise
+
+SHAPES = {
+    "short": (300, 3),
+    "aligned": (21, 200),
+    "ragged": (9, 1001),
+    "held by a large group": (2, 12000),
+    "longer than what is held": (3, 50257),
+}
+DTYPES = [torch.float32, torch.bfloat16]
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize("name", SHAPES)
+def test_log_softmax_rows(name, dtype):
+    x = noise(*SHAPES[name], dtype=dtype).requires_grad_()
+    assert_matches_cpu(torch.log_softmax, x, 1, sums=True)
+
+
+@pytest.mark.parametrize("shape", [(3, 5, 70), (2, 700, 3), (300, 40, 1, 2)], ids=str)
+def test_softmax_of_strided_rows(shape):
+    assert_matches_cpu(torch.softmax, noise(*shape).requires_grad_(), 1)
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize("shape", [(300, 3), (300, 200), (270, 131), (2, 40000)], ids=str)
+def test_layer_norm_rows(shape, dtype):
+    x, weight, bias = (noise(*s, dtype=dtype).requires_grad_() for s in (shape, shape[1:], shape[1:]))
+    assert_matches_cpu(F.layer_norm, x, shape[1:], weight, bias, sums=True)
+
+
+def test_misaligned_input():
+    assert_matches_cpu(torch.softmax, noise(6, 65)[1:], 1)
+
+
+def test_forward_takes_one_dispatch():
+    x, weight = noise(4, 64).to("vk"), noise(64).to("vk")
+    with counting() as counts:
+        x.softmax(1), F.layer_norm(x, (64,), weight, weight), F.rms_norm(x, (64,), weight)
+    assert counts["dispatches"] == 3

@@ -1,0 +1,25 @@
+import pytest
+import torch
+
+from tests.support import assert_close, assert_matches_cpu, noise, op_db_test
+
+test_op_db = op_db_test(
+    "softmax",
+    "softmax.with_dtype",
+    "log_softmax",
+    "_softmax_backward_data",
+    "torch.ops.aten._safe_softmax.default",
+    sums=True,
+)
+
+
+@pytest.mark.parametrize("softmax", [torch.softmax, torch.log_softmax, torch.ops.aten._safe_softmax], ids=str)
+def test_masked_and_extreme_rows(softmax):
+    nan, inf, low = torch.nan, torch.inf, torch.finfo(torch.float32).min
+    rows = [[-inf, 1, -inf], [-inf] * 3, [low] * 3, [low, -inf, 2], [1, inf, 0], [1, nan, 0], [1e8, 1e8, -1e8]]
+    assert_matches_cpu(softmax, torch.tensor(rows), 1)
+
+
+def test_half_to_float():
+    x = noise(5, 67, dtype=torch.float16)
+    assert_close(torch._softmax(x.to("vk"), 1, True), x.float().softmax(1))
