@@ -1,0 +1,34 @@
+import pytest
+import torch
+import torch.nn.functional as F
+
+from tests.support import assert_matches_cpu, noise, op_db_test
+
+test_op_db = op_db_test(*(f"nn.functional.{name}_norm" for name in ("batch", "instance", "group")), sums=True)
+# The CPU rounds the saved statistics to a half type, which GPUs do not.
+test_saved_statistics = op_db_test(
+    "native_batch_norm",
+    "_native_batch_norm_legit",
+    "_batch_norm_with_update",
+    skipped_dtypes={torch.float16, torch.bfloat16},
+    sums=True,
+)
+
+
+def test_strided_running_statistics_are_updated():
+    def run(x, running):
+        return F.batch_norm(x, running[:, 0], running[:, 1], training=True), running
+
+    assert_matches_cpu(run, noise(9, 4, 6)[:, :, ::2], torch.rand(4, 2))
+
+
+def test_statistics_alone():
+    def run(x, mean, variance):
+        return torch.batch_norm_update_stats(x, mean, variance, 0.3), mean, variance
+
+    assert_matches_cpu(run, noise(9, 4, 6), noise(4), torch.rand(4))
+
+
+def test_parameters_left_on_the_cpu_are_refused():
+    with pytest.raises(RuntimeError, match="batch_norm.*vk:0 and cpu"):
+        torch.nn.BatchNorm1d(3)(noise(4, 3).to("vk"))
