@@ -1,0 +1,29 @@
+import pytest
+import torch
+import torch.nn.functional as F
+
+from tests.support import assert_matches_cpu, noise, op_db_test
+
+test_op_db = op_db_test("nn.functional.nll_loss", "nn.functional.cross_entropy", sums=True)
+
+
+@pytest.mark.parametrize("reduction", ["none", "mean", "sum"])
+@pytest.mark.parametrize("shape", [(3001, 5), (3, 5, 31, 29), (0, 5)], ids=str)
+def test_weights_and_ignored_targets(shape, reduction):
+    def loss(x, target, weight):
+        # The CPU's backward refuses channels-last images.
+        return F.nll_loss(x.contiguous() if x.is_cpu else x, target, weight, ignore_index=2, reduction=reduction)
+
+    x = noise(*shape).movedim(1, -1).contiguous().movedim(-1, 1).requires_grad_()
+    target = torch.randint(5, (shape[0], *shape[2:]))
+    assert_matches_cpu(loss, x, target, torch.rand(5), sums=True)
+
+
+def test_every_target_ignored():
+    assert_matches_cpu(F.nll_loss, noise(4, 3).requires_grad_(), torch.full((4,), -100))
+
+
+@pytest.mark.parametrize("target", [-1, 3, 2**32])
+def test_target_out_of_range_is_reported(target):
+    with pytest.raises(IndexError, match=f"nll_loss.*{target}"):
+        F.nll_loss(noise(2, 3).to("vk"), torch.tensor([0, target]).to("vk")).item()
