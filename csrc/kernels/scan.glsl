@@ -1,0 +1,151 @@
+// Running totals along rows, with the IDENTITY and COMBINE that scan.cpp defines.
+// A long row is cut into chunks. `lanes` threads walk one chunk of one row, a piece, taking WIDTH elements each at a
+// time. The accesses are aligned even where the row is not, and what lies outside it is dropped.
+//   TOTALS   leaves only each piece's total in `carries`. Scanned in turn, those are where the next pieces start.
+//   STRIDED  a row's elements are `inner` apart, and neighbouring threads have neighbouring rows.
+//   CHOOSES  COMBINE chooses one of two values, whose index goes along with it.
+#include "lib/group.glsl"
+#include "lib/layout.glsl"
+
+#define T CommonValue
+
+struct Arguments {
+  Input values;
+  Index indices;
+  Common results;
+  Index result_indices;
+  Carry carries;
+  Index carry_indices;
+  uint pieces, columns, chunk_vectors, lanes;
+  Divisor inner, chunks;
+};
+KERNEL_ARGUMENTS(Arguments);
+
+// Accesses that a thread has in flight.
+const uint BATCH = WIDTH == 1 ? 8 : WIDTH == 8 ? 2 : 4;
+
+struct State {
+  T value;
+  uint index;
+};
+
+State identity() { return State(convert(Common, IDENTITY), 0); }
+
+State combine(State earlier, State later) {
+  const T a = earlier.value;
+  const T b = later.value;
+#if CHOOSES
+  return (COMBINE) ? earlier : later;
+#else
+  return State(COMBINE, 0);
+#endif
+}
+
+shared State exchanged[THREADS];
+
+// The state of the thread whose id differs by the bit `mask`.
+State exchange(State s, uint mask) {
+#if SUBGROUP_SIZE
+  if (mask < SUBGROUP_SIZE) return State(shuffle_xor(s.value, mask), CHOOSES != 0 ? shuffle_xor(s.index, mask) : 0);
+#endif
+  barrier();
+  exchanged[thread_id()] = s;
+  barrier();
+  return exchanged[thread_id() ^ mask];
+}
+
+// Turns each lane's total into that of all the lanes, and gives the total of the lanes before it.
+void scan_lanes(inout State totals[BATCH], out State prefixes[BATCH], uint lanes) {
+  UNROLL for (uint i = 0; i < BATCH; ++i)
+    prefixes[i] = identity();
+  for (uint mask = 1; mask < lanes; mask *= 2) {
+    const bool later = (thread_id() & mask) != 0;
+    UNROLL for (uint i = 0; i < BATCH; ++i) {
+      const State other = exchange(totals[i], mask);
+      if (later) prefixes[i] = combine(other, prefixes[i]);
+      totals[i] = combine(later ? other : totals[i], later ? totals[i] : other);
+    }
+  }
+}
+
+uint64_t origin;  // The offset of the row's first access.
+uint shift;       // How many of that access's elements lie before the row.
+uint end;         // The access after the piece's last.
+
+uint64_t offset_of(uint vector) {
+  return origin + (STRIDED != 0 ? uint64_t(vector) * args.inner.value : vector * WIDTH);
+}
+
+// The running totals within one access.
+void fetch(uint vector, out State states[WIDTH]) {
+  const uint64_t offset = offset_of(min(vector, end - 1));
+  InputValue values[WIDTH];
+  load(args.values, offset, values);
+  UNROLL for (uint j = 0; j < WIDTH; ++j) {
+    const uint column = vector * WIDTH + j - shift;
+    const T value = InputType == CommonType ? convert(Common, values[j]) : narrow(Common, values[j]);
+    const uint index = CHOOSES != 0 && args.indices.address != 0 ? uint(load(args.indices, offset + j)) : column;
+    const State s = column < args.columns && vector < end ? State(value, index) : identity();
+    states[j] = j == 0 ? s : combine(states[max(j, 1) - 1], s);
+  }
+}
+
+void emit(uint vector, State before, State states[WIDTH]) {
+  T values[WIDTH];
+  int64_t indices[WIDTH];
+  UNROLL for (uint j = 0; j < WIDTH; ++j) {
+    const State s = combine(before, states[j]);
+    values[j] = s.value;
+    indices[j] = int64_t(s.index);
+  }
+  const uint first = vector * WIDTH - shift;
+  if (first < args.columns && first + WIDTH <= args.columns) {
+    store(args.results, offset_of(vector), values);
+    if (CHOOSES != 0) store(args.result_indices, offset_of(vector), indices);
+  } else if (WIDTH > 1) {
+    UNROLL for (uint j = 0; j < WIDTH; ++j) {
+      if (first + j >= args.columns) continue;
+      store(args.results, offset_of(vector) + j, values[j]);
+      if (CHOOSES != 0) store(args.result_indices, offset_of(vector) + j, indices[j]);
+    }
+  }
+}
+
+void main() {
+  const uint lanes = STRIDED != 0 ? 1 : args.lanes;
+  const uint lane = thread_id() & (lanes - 1);
+  const uint own_piece = group_id().x * (THREADS >> findMSB(lanes)) + (thread_id() >> findMSB(lanes));
+  const uint piece = min(own_piece, args.pieces - 1);
+  uint outer = piece;
+  const uint inner = split(outer, args.inner);
+  const uint chunk = split(outer, args.chunks);
+  origin = uint64_t(outer) * args.columns * args.inner.value + inner;
+  shift = uint(origin) % WIDTH;
+  origin -= shift;
+  const uint begin = chunk * args.chunk_vectors;
+  end = min(begin + args.chunk_vectors, ceil_div(shift + args.columns, WIDTH));
+
+  State carry = identity();
+  if (TOTALS == 0 && chunk > 0) {
+    const uint previous = piece - args.inner.value;
+    carry = State(load(args.carries, previous), CHOOSES != 0 ? uint(load(args.carry_indices, previous)) : 0);
+  }
+  for (uint done = 0; done < args.chunk_vectors; done += BATCH * lanes) {
+    const uint first = begin + done + lane;
+    State states[BATCH][WIDTH], totals[BATCH], prefixes[BATCH];
+    UNROLL for (uint i = 0; i < BATCH; ++i) {
+      fetch(first + i * lanes, states[i]);
+      totals[i] = states[i][WIDTH - 1];
+    }
+    scan_lanes(totals, prefixes, lanes);
+    UNROLL for (uint i = 0; i < BATCH; ++i) {
+      const uint vector = first + i * lanes;
+      if (TOTALS == 0 && own_piece == piece && vector < end) emit(vector, combine(carry, prefixes[i]), states[i]);
+      carry = combine(carry, totals[i]);
+    }
+  }
+  if (TOTALS != 0 && own_piece == piece && lane == 0) {
+    store(args.carries, piece, carry.value);
+    if (CHOOSES != 0) store(args.carry_indices, piece, int64_t(carry.index));
+  }
+}
