@@ -4,13 +4,13 @@ TORCH ?= 2.13.0
 WORKERS ?= 2
 CASES ?= launch|model/mlp
 
-ENV := $(CURDIR)/build/env
+ENV := build/env
 PYTHON := $(ENV)/bin/python
 PYTEST := TORCH_VK_VALIDATE=1 OMP_NUM_THREADS=1 $(PYTHON) -m pytest
 CPP_FILES = $(shell find csrc tests -name '*.cpp' -o -name '*.h' -o -name '*.glsl')
 
 HOST_PYTHON := $(shell command -v python3)
-export PATH := $(ENV)/bin:$(PATH)
+export PATH := $(CURDIR)/$(ENV)/bin:$(PATH)
 export PYTHONNOUSERSITE := 1
 export PIP_ROOT_USER_ACTION := ignore
 export CMAKE_CXX_COMPILER_LAUNCHER := ccache
@@ -73,5 +73,5 @@ $(ENV)/.installed: pyproject.toml $(ENV)/.created
 	touch $@
 
 build/dev/build.ninja: $(ENV)/.created
-	$(ENV)/bin/cmake -S . -B build/dev -G Ninja -DCMAKE_BUILD_TYPE=Release -DPython_EXECUTABLE=$(PYTHON)
+	$(ENV)/bin/cmake -S . -B build/dev -G Ninja -DCMAKE_BUILD_TYPE=Release -DPython_EXECUTABLE="$(CURDIR)/$(PYTHON)"
 	touch $@

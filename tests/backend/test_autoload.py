@@ -1,7 +1,7 @@
 """`import torch` loads the device where that does no harm, and always succeeds."""
 
 import os
-import shutil
+import re
 import subprocess
 import sys
 import textwrap
@@ -54,20 +54,21 @@ def test_importing_torch_vk_first_works_too(python):
     assert (result.stdout, result.stderr) == ("True\n", "")
 
 
-def test_a_build_for_another_pytorch_says_so_and_leaves_torch_working(python, tmp_path):
-    package = shutil.copytree(Path(torch_vk.__file__).parent, tmp_path / "torch_vk", ignore=lambda *_: ["__pycache__"])
-    for library in package.glob("*.so"):
-        library.rename(package / "libtorch_vk-torch2.1.so")
-    result = python("""
+def test_another_pytorch_is_told_so_and_keeps_working(python):
+    script = """
         import torch
+        torch.__version__ = "2.1.0"
+        torch._import_device_backends()
         assert torch.ones(2).sum() == 2 and not hasattr(torch, "vk")
         try:
             import torch_vk
         except ImportError as error:
             print(error)
-    """)
+    """
+    result = python(script, TORCH_DEVICE_BACKEND_AUTOLOAD="0")
+    built_for = ".".join(torch.__version__.split(".")[:2])
     for text in (result.stdout, result.stderr):
-        assert f"built for PyTorch 2.1, but this is PyTorch {torch.__version__}" in text
+        assert re.search(f"built for PyTorch .*{built_for}.*, but this is PyTorch 2.1.0", text)
 
 
 def test_it_steps_aside_for_another_backend_and_warns_of_a_late_import(python, tmp_path):
