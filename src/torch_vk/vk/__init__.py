@@ -1,5 +1,6 @@
 """`torch.vk`: the counterpart of `torch.cuda` for Vulkan devices. docs/api.md is the reference."""
 
+from torch_vk.vk._config import show_config
 from torch_vk.vk._device import (
     current_device,
     device,
@@ -21,6 +22,19 @@ from torch_vk.vk.fallback import (
     reset_fallback_stats,
     set_fallback_enabled,
 )
+from torch_vk.vk.memory import (
+    empty_cache,
+    max_memory_allocated,
+    max_memory_reserved,
+    mem_get_info,
+    memory_allocated,
+    memory_reserved,
+    memory_stats,
+    reset_accumulated_memory_stats,
+    reset_peak_memory_stats,
+    set_per_process_memory_fraction,
+)
+from torch_vk.vk.properties import DeviceProperties, get_device_name, get_device_properties
 from torch_vk.vk.random import (
     get_rng_state,
     get_rng_state_all,
@@ -32,15 +46,24 @@ from torch_vk.vk.random import (
     set_rng_state,
     set_rng_state_all,
 )
+from torch_vk.vk.streams import Event, Stream, current_stream, default_stream, set_stream, stream
 
 __all__ = [
+    "DeviceProperties",
+    "Event",
     "FallbackStats",
+    "Stream",
     "current_device",
+    "current_stream",
+    "default_stream",
     "device",
     "device_count",
+    "empty_cache",
     "fallback_report",
     "fallback_stats",
     "get_amp_supported_dtype",
+    "get_device_name",
+    "get_device_properties",
     "get_rng_state",
     "get_rng_state_all",
     "initial_seed",
@@ -50,14 +73,26 @@ __all__ = [
     "is_initialized",
     "manual_seed",
     "manual_seed_all",
+    "max_memory_allocated",
+    "max_memory_reserved",
+    "mem_get_info",
+    "memory_allocated",
+    "memory_reserved",
+    "memory_stats",
+    "reset_accumulated_memory_stats",
     "reset_fallback_stats",
+    "reset_peak_memory_stats",
     "seed",
     "seed_all",
     "set_device",
     "set_fallback_enabled",
+    "set_per_process_memory_fraction",
     "set_rng_state",
     "set_rng_state_all",
+    "set_stream",
+    "show_config",
     "stats",
+    "stream",
     "synchronize",
 ]
 
