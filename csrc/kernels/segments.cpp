@@ -43,13 +43,6 @@ int64_t vector_width(const Selection& selection, const at::Tensor& values, const
   return unit_strides == 2 && multiples % 16 == 0 ? 16 / size : 1;
 }
 
-// Offsets within the values, and within an entry of the table, are 32-bit.
-void check_extent(const at::Tensor& tensor) {
-  int64_t last = 0;
-  for (int64_t dim = 0; dim < tensor.dim(); ++dim) last += (tensor.size(dim) - 1) * tensor.stride(dim);
-  to_uint(last);
-}
-
 }  // namespace
 
 void combine_segments(const Selection& selection, const Segments& segments, const at::Tensor& values, Combine combine,
@@ -58,8 +51,8 @@ void combine_segments(const Selection& selection, const Segments& segments, cons
   const bool compares = combine == Combine::maximum || combine == Combine::minimum;
   check_dtype(selection.name, values.scalar_type(), compares ? kReals : kAllDtypes);
   const at::TensorIterator columns = iterate_columns(selection.origin, values, segments.shape);
-  check_extent(values);
-  check_extent(columns.tensor(0));
+  // Offsets within the values, and within an entry of the table, are 32-bit.
+  to_uint(std::max(element_span(values), element_span(columns.tensor(0))));
   const int64_t width = vector_width(selection, values, columns);
   at::DimVector column_sizes(columns.shape());
   if (width > 1) column_sizes[0] /= width;

@@ -1,5 +1,7 @@
 #include "kernels/selection.h"
 
+#include "kernels/launch.h"
+
 namespace torch_vk::kernels {
 namespace {
 
@@ -36,10 +38,9 @@ Selection Selection::elements(const char* name, const at::Tensor& table, int64_t
 }
 
 size_t Selection::extent_bytes() const {
-  int64_t last = 0;
-  for (int64_t dim = 0; dim < origin.dim(); ++dim) last += (origin.size(dim) - 1) * origin.stride(dim);
-  for (const Index& index : indices) last += (index.size - 1) * index.stride;
-  return (last + 1) * origin.itemsize();
+  int64_t span = element_span(origin);
+  for (const Index& index : indices) span += (index.size - 1) * index.stride;
+  return span * origin.itemsize();
 }
 
 }  // namespace torch_vk::kernels

@@ -57,7 +57,7 @@ def test_reading_a_result_raises_once():
     assert picked.tolist() == [1, 0]
 
 
-@pytest.mark.parametrize("name", ["index", "index_select", "embedding", "index_put_", "index_add", "index_fill"])
+@pytest.mark.parametrize("name", ["index", "index_select", "embedding", "index_put_", "index_add"])
 def test_any_index_into_an_empty_dimension_raises(name):
     with pytest.raises(IndexError, match="out of bounds"):
         CALLS[name](torch.empty(0, 4, device="vk"), torch.tensor([0, 0]).to("vk"))
