@@ -2,6 +2,8 @@
 #include <ATen/ExpandUtils.h>
 #include <ATen/MemoryOverlap.h>
 #include <ATen/native/IndexKernel.h>
+#include <ATen/native/IndexingUtils.h>
+#include <ATen/native/TensorAdvancedIndexing.h>
 #include <ATen/ops/_index_put_impl_native.h>
 #include <ATen/ops/index_add_meta.h>
 #include <ATen/ops/index_copy_meta.h>
@@ -116,13 +118,57 @@ void index_fill(at::TensorIterator& iter, int64_t /*dim*/, int64_t size, int64_t
                    number_like(origin, value));
 }
 
-void index_put(at::TensorIterator& iter, c10::IntArrayRef sizes, c10::IntArrayRef strides, bool accumulate) {
-  if (sizes.empty()) {
-    accumulate ? iter.tensor(0).add_(iter.tensor(1)) : iter.tensor(0).copy_(iter.tensor(1));
-  } else {
-    kernels::scatter(advanced_selection("index_put_", iter, 0, sizes, strides), iter.tensor(1),
-                     accumulate ? Combine::sum : Combine::replace);
+// What `table[indices]` picks. The indices' common shape takes the place of the dimensions that they index, or comes
+// first if those are not adjacent.
+Selection selection_by(Tensor table, const c10::List<std::optional<Tensor>>& given) {
+  at::native::checkIndexTensorTypes(given, /*allow_int=*/true);
+  std::vector<Tensor> indices = at::native::expandTensors(table, given, /*ensure_same_device=*/true);
+  try {
+    indices = at::expand_outplace(indices);
+  } catch (const c10::Error& error) {
+    TORCH_CHECK_INDEX(false, "index_put_: shape mismatch: indexing tensors could not be broadcast together. ",
+                      error.msg());
   }
+  indices.resize(table.dim());
+  if (!at::native::hasContiguousSubspace(indices))
+    std::tie(table, indices) = at::native::transposeToFront(table, indices);
+
+  Selection selection{.name = "index_put_", .origin = table, .wraps = true};
+  for (int64_t dim = table.dim() - 1; dim >= 0; --dim) {
+    if (!indices[dim].defined()) continue;
+    const Selection slices = Selection::slices(selection.name, table, dim, indices[dim].to(at::kLong));
+    selection.origin = slices.origin;
+    selection.indices.push_back(slices.indices[0]);
+    // The earlier indices share this one's shape, so they see the table without its dimension.
+    at::DimVector sizes(table.sizes());
+    sizes[dim] = 1;
+    table = table.as_strided(sizes, table.strides()).squeeze(dim);
+  }
+  return selection;
+}
+
+void put_selected(const Selection& selection, const Tensor& values, bool accumulate) {
+  if (selection.indices.empty()) {
+    accumulate ? selection.origin.add_(values) : selection.origin.copy_(values);
+  } else {
+    kernels::scatter(selection, values, accumulate ? Combine::sum : Combine::replace);
+  }
+}
+
+void index_put(at::TensorIterator& iter, c10::IntArrayRef sizes, c10::IntArrayRef strides, bool accumulate) {
+  put_selected(advanced_selection("index_put_", iter, 0, sizes, strides), iter.tensor(1), accumulate);
+}
+
+// ATen comes this way, before it has looked at the indices, for sums and in deterministic mode.
+void index_put_in_order(Tensor& self, const c10::List<std::optional<Tensor>>& indices, const Tensor& values,
+                        bool accumulate, bool /*unsafe*/) {
+  const Selection selection = selection_by(self, indices);
+  TORCH_CHECK(at::is_expandable_to(values.sizes(), selection.origin.sizes()),
+              "index_put_: shape mismatch: value tensor of shape ", values.sizes(),
+              " cannot be broadcast to indexing result of shape ", selection.origin.sizes());
+  TORCH_CHECK(values.scalar_type() == self.scalar_type(), "index_put_: the destination is ", self.scalar_type(),
+              " but the source is ", values.scalar_type(), ". Convert the source.");
+  put_selected(selection, values, accumulate);
 }
 
 Tensor& put_(Tensor& self, const Tensor& index, const Tensor& source, bool accumulate) {
@@ -141,7 +187,7 @@ Tensor& put_(Tensor& self, const Tensor& index, const Tensor& source, bool accum
   const Tensor flat = self.reshape(-1);
   Selection selection = Selection::slices("put_", flat, 0, index);
   selection.wraps = true;
-  kernels::scatter(selection, source.reshape(index.sizes()), accumulate ? Combine::sum : Combine::replace);
+  put_selected(selection, source.reshape(index.sizes()), accumulate);
   return flat.is_alias_of(self) ? self : self.copy_(flat.view(self.sizes()));
 }
 
@@ -207,4 +253,5 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
 namespace at::native {
 REGISTER_PRIVATEUSE1_DISPATCH(index_fill_stub, &torch_vk::index_fill)
 REGISTER_PRIVATEUSE1_DISPATCH(index_put_stub, &torch_vk::index_put)
+REGISTER_PRIVATEUSE1_DISPATCH(index_put_with_sort_stub, &torch_vk::index_put_in_order)
 }  // namespace at::native

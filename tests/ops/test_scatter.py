@@ -94,3 +94,13 @@ def test_writes_reach_the_base_of_a_view():
         return table
 
     assert_matches_cpu(write, torch.randint(-90, 90, (5, 8)), torch.tensor([3, -4, 3]))
+
+
+@pytest.mark.parametrize("dims", [(1, 2), (0, 2), (1, 3), (3,)])
+def test_accumulating_through_several_indices(dims):
+    def accumulate(table, positions, values):
+        indices = [positions[dims.index(dim)] if dim in dims else None for dim in range(4)]
+        return torch.ops.aten.index_put(table, indices, values.expand_as(torch.ops.aten.index(table, indices)), True)
+
+    positions = [torch.randint(-3, 3, (5, 1), dtype=torch.int32), torch.randint(3, (6,))]
+    assert_matches_cpu(accumulate, noise(3, 4, 5, 6).permute(2, 0, 3, 1), positions, noise(1), sums=True)
