@@ -1,0 +1,103 @@
+// The gradients of the keys if OF_KEY, and of the values if OF_VALUE. A group owns a block of one head's keys, and
+// sums over every query that uses them, in a fixed order. With P and dS as in backward_query.glsl:
+//   dK = dS^T Q * scale,   dV = P^T dO
+#if COOPERATIVE
+#include "lib/cooperative.glsl"
+#endif
+#include "attention/problem.glsl"
+
+struct Arguments {
+  Problem shared_problem;
+  Operand key_gradient;
+  Operand value_gradient;
+  Float deltas;
+};
+KERNEL_ARGUMENTS(Arguments);
+
+#define TRANSPOSED 1
+#define HELD (1 + OF_KEY)
+#define SUMS (OF_KEY + OF_VALUE)
+#include "attention/tiles.glsl"
+
+// The shift and the delta of each query of the tile. Tiles alternate between two copies, which saves a barrier.
+shared vec2 statistics[2][TILE];
+const uint SHARES = (TILE + THREADS - 1) / THREADS;
+vec2 fetched_statistics[SHARES];
+uint copy = 0;
+
+// This kernel has no use for the result, and gets its gradient in that place.
+void fetch_tile(uint batch, uint head, uint first) {
+  fetch(matrix_of(problem.query, batch, head, problem.queries, problem.depth),
+        matrix_of(problem.result, batch, head, problem.queries, problem.value_depth), first);
+  UNROLL for (uint i = 0; i < SHARES; ++i) {
+    const uint64_t index =
+        query_index(batch, head, min(first + (i * THREADS + thread_id()) % TILE, problem.queries - 1));
+    fetched_statistics[i] = vec2(load(problem.logsumexp, index), OF_KEY != 0 ? load(args.deltas, index) : 0);
+  }
+}
+
+// They can be read after the next barrier, which `commit` or `multiply` has.
+void commit_statistics() {
+  copy = 1 - copy;
+  UNROLL for (uint i = 0; i < SHARES; ++i) {
+    const uint column = i * THREADS + thread_id();
+    if (column < TILE) statistics[copy][column] = fetched_statistics[i] * vec2(TO_BASE_TWO / SHIFT_TO_BASE_TWO, 1);
+  }
+}
+
+vec2 statistics_of(uint c) { return statistics[copy][first_column() + column_offset(c)]; }
+
+void add_tile(Place place, uint slice) {
+  float weights[ROWS][COLUMNS];
+  multiply(0, weights);
+  apply_masks(place, weights);
+  FOR_EACH_SCORE(r, c) weights[r][c] = weight(weights[r][c], statistics_of(c).x);
+#if OF_KEY
+  float gradients[ROWS][COLUMNS];
+  multiply(1, gradients);
+#endif
+  FOR_EACH_SCORE(r, c) {
+    const bool kept = is_kept(place, r, c);
+#if OF_KEY
+    gradients[r][c] = weights[r][c] * ((kept ? gradients[r][c] * kept_scale() : 0) - statistics_of(c).y);
+#endif
+    if (!kept) weights[r][c] = 0;
+  }
+#if OF_VALUE
+  accumulate(SUMS - 1, weights, 1, slice);
+#endif
+#if OF_KEY
+  accumulate(0, gradients, 0, slice);
+#endif
+}
+
+void main() {
+  const uint batch = group_id().z;
+  const uint key_head = group_id().y;
+  const uint row = group_id().x / SLICES * BLOCK;
+  const uint slice = group_id().x % SLICES * SLICE;
+  hold(0, matrix_of(problem.key, batch, key_head, problem.keys, problem.depth), row);
+#if OF_KEY
+  hold(1, matrix_of(problem.value, batch, key_head, problem.keys, problem.value_depth), row);
+#endif
+  UNROLL for (uint sum = 0; sum < SUMS; ++sum)
+    clear_sums(sum);
+
+  const uint begin = CAUSAL != 0 ? row / TILE * TILE : 0;
+  for (uint head = key_head * problem.heads_per_key; head < (key_head + 1) * problem.heads_per_key; ++head) {
+    fetch_tile(batch, head, begin);
+    for (Place place = Place(batch, head, row, begin); place.column < problem.queries; place.column += TILE) {
+      commit_statistics();
+      commit();
+      if (place.column + TILE < problem.queries) fetch_tile(batch, head, place.column + TILE);
+      if (!is_hidden(place)) add_tile(place, slice);
+    }
+  }
+
+  const Matrix keys = matrix_of(args.key_gradient, batch, key_head, problem.keys, problem.depth);
+  const Matrix values = matrix_of(args.value_gradient, batch, key_head, problem.keys, problem.value_depth);
+  FOR_EACH_ROW(r) {
+    if (OF_KEY != 0) store_sums(0, r, problem.scale, keys, row, slice);
+    if (OF_VALUE != 0) store_sums(SUMS - 1, r, kept_scale(), values, row, slice);
+  }
+}

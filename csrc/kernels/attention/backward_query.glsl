@@ -1,0 +1,97 @@
+// The gradient of the queries, and of the mask if BIAS_GRADIENT. A group owns a block of one head's queries, and
+// recomputes their weights P from `logsumexp`. With delta = rowsum(dO * O), which it also stores for backward_key.glsl:
+//   dS = P * (dO V^T - delta),   dQ = dS K * scale
+#if COOPERATIVE
+#include "lib/cooperative.glsl"
+#endif
+#include "attention/problem.glsl"
+
+struct Arguments {
+  Problem shared_problem;
+  Operand result_gradient;
+  Operand query_gradient;
+  Float deltas;
+  Float bias_gradient;  // Of every score, contiguous.
+};
+KERNEL_ARGUMENTS(Arguments);
+
+#define TRANSPOSED 0
+#define HELD 2
+#define SUMS 1
+#include "attention/tiles.glsl"
+
+// The thread's part of the dot product of one row of each matrix.
+float partial_dot(Matrix a, Matrix b, uint row) {
+  float total = 0;
+  for (uint from = 0; from < DEPTH; from += SLICE) {
+    UNROLL for (uint c = 0; c < SUM_COLUMNS; c += RUN) {
+      float xs[RUN], ys[RUN];
+      load_run(a, row, from + first_sum_column() + sum_column_offset(c), xs);
+      load_run(b, row, from + first_sum_column() + sum_column_offset(c), ys);
+      UNROLL for (uint j = 0; j < RUN; ++j)
+        total += xs[j] * ys[j];
+    }
+  }
+  return total;
+}
+
+void store_bias_gradient(Place place, float gradients[ROWS][COLUMNS]) {
+  FOR_EACH_SCORE(r, c) {
+    const uvec2 at = thread_corner(place) + score_offset(r, c);
+    if (at.x < problem.queries && at.y < problem.keys) {
+      store(args.bias_gradient, query_index(place.batch, place.head, at.x) * problem.keys + at.y, gradients[r][c]);
+    }
+  }
+}
+
+void main() {
+  const uint block = ceil_div(problem.queries, BLOCK) - 1 - group_id().x / SLICES;
+  const uint slice = group_id().x % SLICES * SLICE;
+  Place place = Place(group_id().z, group_id().y, block * BLOCK, 0);
+  const uint key_head = place.head / problem.heads_per_key;
+  const Matrix key = matrix_of(problem.key, place.batch, key_head, problem.keys, problem.depth);
+  const Matrix value = matrix_of(problem.value, place.batch, key_head, problem.keys, problem.value_depth);
+  const Matrix result = matrix_of(problem.result, place.batch, place.head, problem.queries, problem.value_depth);
+  const Matrix upstream =
+      matrix_of(args.result_gradient, place.batch, place.head, problem.queries, problem.value_depth);
+  fetch(key, value, 0);
+  hold(0, matrix_of(problem.query, place.batch, place.head, problem.queries, problem.depth), place.row);
+  hold(1, upstream, place.row);
+
+  float shifts[ROWS], deltas[ROWS];
+  FOR_EACH_ROW(r) {
+    const uint query = place.row + first_row() + row_offset(r);
+    const uint64_t index = query_index(place.batch, place.head, min(query, problem.queries - 1));
+    shifts[r] = load(problem.logsumexp, index) * (TO_BASE_TWO / SHIFT_TO_BASE_TWO);
+    deltas[r] = partial_dot(upstream, result, query);
+  }
+  FOR_EACH_ROW(r) {
+    const uint query = place.row + first_row() + row_offset(r);
+    deltas[r] = row_sum(deltas[r]);
+    if (slice == 0 && first_column() == 0 && query < problem.queries) {
+      store(args.deltas, query_index(place.batch, place.head, query), deltas[r]);
+    }
+  }
+
+  clear_sums(0);
+  const uint end = CAUSAL != 0 ? min(problem.keys, place.row + BLOCK) : problem.keys;
+  for (; place.column < end; place.column += TILE) {
+    commit();
+    if (place.column + TILE < end) fetch(key, value, place.column + TILE);
+    if (is_hidden(place)) continue;
+
+    float scores[ROWS][COLUMNS], gradients[ROWS][COLUMNS];
+    multiply(0, scores);
+    apply_masks(place, scores);
+    multiply(1, gradients);
+    FOR_EACH_SCORE(r, c) {
+      const float of_weight = is_kept(place, r, c) ? gradients[r][c] * kept_scale() : 0;
+      gradients[r][c] = weight(scores[r][c], shifts[r]) * (of_weight - deltas[r]);
+    }
+    if (BIAS_GRADIENT != 0 && slice == 0) store_bias_gradient(place, gradients);
+    accumulate(0, gradients, 0, slice);
+  }
+
+  const Matrix target = matrix_of(args.query_gradient, place.batch, place.head, problem.queries, problem.depth);
+  FOR_EACH_ROW(r) store_sums(0, r, problem.scale, target, place.row, slice);
+}

@@ -1,0 +1,75 @@
+// softmax(Q K^T * scale + mask) V, without ever holding all scores (Dao, 2023). A group owns a block of one head's
+// queries, and keeps for each the largest score so far, the sum of weights relative to it, and the weighted values.
+#if COOPERATIVE
+#include "lib/cooperative.glsl"
+#endif
+#include "attention/problem.glsl"
+
+struct Arguments {
+  Problem shared_problem;
+};
+KERNEL_ARGUMENTS(Arguments);
+
+#define TRANSPOSED 0
+#define HELD 1
+#define SUMS 1
+#include "attention/tiles.glsl"
+
+void main() {
+  // Under a causal mask the last queries take longest, so they start first.
+  const uint block = ceil_div(problem.queries, BLOCK) - 1 - group_id().x / SLICES;
+  const uint slice = group_id().x % SLICES * SLICE;
+  Place place = Place(group_id().z, group_id().y, block * BLOCK, 0);
+  const uint key_head = place.head / problem.heads_per_key;
+  const Matrix key = matrix_of(problem.key, place.batch, key_head, problem.keys, problem.depth);
+  const Matrix value = matrix_of(problem.value, place.batch, key_head, problem.keys, problem.value_depth);
+  fetch(key, value, 0);
+  hold(0, matrix_of(problem.query, place.batch, place.head, problem.queries, problem.depth), place.row);
+
+  clear_sums(0);
+  float largest[ROWS], totals[ROWS];  // Totals are of the thread's own columns.
+  FOR_EACH_ROW(r) {
+    largest[r] = -UNBOUNDED;
+    totals[r] = 0;
+  }
+
+  const uint end = CAUSAL != 0 ? min(problem.keys, place.row + BLOCK) : problem.keys;
+  for (; place.column < end; place.column += TILE) {
+    commit();
+    if (place.column + TILE < end) fetch(key, value, place.column + TILE);
+    if (is_hidden(place)) continue;
+
+    float scores[ROWS][COLUMNS];
+    multiply(0, scores);
+    apply_masks(place, scores);
+    FOR_EACH_ROW(r) {
+      float best = scores[r][0];
+      UNROLL for (uint c = 1; c < COLUMNS; ++c)
+        best = max(best, scores[r][c]);
+      best = max(largest[r], in_shift_units(row_max(best)));
+      const float shift = shift_for(best);
+      const float decay = exp2((largest[r] - shift) * SHIFT_TO_BASE_TWO);
+      largest[r] = best;
+      totals[r] *= decay;
+      UNROLL for (uint c = 0; c < SUM_COLUMNS; ++c)
+        SUM(0, r, c) *= decay;
+      UNROLL for (uint c = 0; c < COLUMNS; ++c) {
+        scores[r][c] = weight(scores[r][c], shift);
+        totals[r] += scores[r][c];
+        if (!is_kept(place, r, c)) scores[r][c] = 0;
+      }
+    }
+    accumulate(0, scores, 1, slice);
+  }
+
+  const Matrix result = matrix_of(problem.result, place.batch, place.head, problem.queries, problem.value_depth);
+  FOR_EACH_ROW(r) {
+    const float total = row_sum(totals[r]);
+    store_sums(0, r, kept_scale() * reciprocal_or_zero(total), result, place.row, slice);
+    const uint query = place.row + first_row() + row_offset(r);
+    if (slice == 0 && first_column() == 0 && query < problem.queries) {
+      const float shift = largest[r] * (SHIFT_TO_BASE_TWO / TO_BASE_TWO);
+      store(problem.logsumexp, query_index(place.batch, place.head, query), logsumexp_of(shift, total));
+    }
+  }
+}

@@ -1,0 +1,116 @@
+// What the forward and backward kernels share. A group holds BLOCK rows of one or two matrices, and streams tiles of
+// TILE rows of two others past them. The rows are queries and the tiles keys, or the reverse if TRANSPOSED.
+// Its results are SUMS matrices of BLOCK x SLICE; a wider head takes several groups, which each compute the scores.
+//
+// An engine, on cooperative matrices or on plain registers, gives a thread these shares of the block:
+//   ROWS rows                  first_row() + row_offset(r)
+//   COLUMNS of a tile's scores first_column() + column_offset(c)
+//   SUM_COLUMNS of the sums    first_sum_column() + sum_column_offset(c), adjacent in runs of RUN
+// and these operations, where `slot` and `sum` are constants:
+//   hold(slot, matrix, first)            takes rows of a matrix for the whole kernel; slots are below HELD
+//   fetch(a, b, first), commit()         starts to read a tile of two matrices; makes them slots 0 and 1
+//   multiply(slot, scores)               the held rows times the rows of the tile, both in `slot`
+//   accumulate(sum, weights, slot, from) adds weights times the tile's SLICE columns that start at `from`
+//   SUM(sum, r, c)                       one element of a sum
+//   row_max(x), row_sum(x)               combine the threads that share a row
+// The whole group calls each, except that a team, which holds the rows from team_begin() to team_end(), may pass
+// over a tile after `commit`.
+#if COOPERATIVE
+#include "attention/cooperative.glsl"
+#else
+#include "attention/plain.glsl"
+#endif
+
+#define problem args.shared_problem
+
+#define FOR_EACH_ROW(r) UNROLL for (uint r = 0; r < ROWS; ++r)
+#define FOR_EACH_SCORE(r, c) FOR_EACH_ROW(r) UNROLL for (uint c = 0; c < COLUMNS; ++c)
+
+const uint SLICES = DEPTH / SLICE;
+
+// Where a tile of scores lies among all of them.
+struct Place {
+  uint batch;
+  uint head;
+  uint row;
+  uint column;
+};
+
+uvec2 as_query_and_key(uvec2 position) { return TRANSPOSED != 0 ? position.yx : position; }
+uvec2 thread_corner(Place place) {
+  return as_query_and_key(uvec2(place.row + first_row(), place.column + first_column()));
+}
+uvec2 score_offset(uint r, uint c) { return as_query_and_key(uvec2(row_offset(r), column_offset(c))); }
+
+// Counts over all batches and heads.
+uint64_t query_index(uint batch, uint head, uint query) {
+  return (uint64_t(batch) * problem.heads + head) * problem.queries + query;
+}
+
+// Whether the causal mask hides the whole tile from the team.
+bool is_hidden(Place place) {
+  if (CAUSAL == 0) return false;
+  return TRANSPOSED != 0 ? place.column + TILE <= place.row + team_begin() : place.column >= place.row + team_end();
+}
+
+// Turns products into scores. Unless SCALES_FIRST, it leaves the scale to `weight`, which applies it for nothing.
+void apply_masks(Place place, inout float scores[ROWS][COLUMNS]) {
+  const uvec2 corner = thread_corner(place);
+  const uvec2 ends = uvec2(problem.queries, problem.keys);
+#if SCALES_FIRST
+  FOR_EACH_SCORE(r, c) scores[r][c] *= problem.scale;
+#endif
+#if HAS_BIAS
+  FOR_EACH_SCORE(r, c) {
+    const uvec2 at = min(corner + score_offset(r, c), ends - 1);
+    scores[r][c] += bias_at(problem.bias, place.batch, place.head, at.x, at.y);
+  }
+#endif
+  // Results for rows past the end are dropped, so only columns need a check.
+  const uint end = TRANSPOSED != 0 ? ends.x : ends.y;
+  const bool crosses_diagonal =
+      TRANSPOSED != 0 ? place.column < place.row + team_end() : place.column + TILE > place.row + team_begin();
+  if (place.column + TILE > end || (CAUSAL != 0 && crosses_diagonal)) {
+    FOR_EACH_SCORE(r, c) {
+      const uvec2 at = corner + score_offset(r, c);
+      if ((TRANSPOSED != 0 ? at.x : at.y) >= end || (CAUSAL != 0 && at.y > at.x)) scores[r][c] = -UNBOUNDED;
+    }
+  }
+}
+
+// Shifts are in the units of `in_shift_units(score)`, and `weight` is exp(score - shift). A mask may hold the
+// lowest float, which would overflow in base two, so scores that have one subtract first.
+#if SCALES_FIRST
+const float SHIFT_TO_BASE_TWO = TO_BASE_TWO;
+float in_shift_units(float score) { return score; }
+float weight(float score, float shift) { return exp2((score - shift) * TO_BASE_TWO); }
+#else
+const float SHIFT_TO_BASE_TWO = 1;
+float in_shift_units(float score) { return score * (problem.scale * TO_BASE_TWO); }
+float weight(float score, float shift) { return exp2(fma(score, problem.scale * TO_BASE_TWO, -shift)); }
+#endif
+
+// Whether dropout spares a weight. One block of Philox serves two queries and two keys, each pair eight apart.
+// Threads mostly hold such pairs, so the compiler finds four equal calls and makes one.
+bool is_kept(Place place, uint r, uint c) {
+  if (HAS_DROPOUT == 0) return true;
+  const uvec2 corner = thread_corner(place);
+  const uvec2 offset = score_offset(r, c);
+  const uvec2 pair = (corner & ~8u) + (offset & ~8u);
+  const uvec2 second = (corner | offset) & 8u;
+  const uvec4 bits =
+      random_bits(resolve(problem.source), query_index(place.batch, place.head, pair.x) * problem.keys + pair.y);
+  const uvec2 of_query = second.x != 0 ? bits.zw : bits.xy;
+  return (second.y != 0 ? of_query.y : of_query.x) >> 1 >= uint(problem.dropout * 2147483648.0);
+}
+
+float kept_scale() { return HAS_DROPOUT != 0 ? reciprocal_or_zero(1 - problem.dropout) : 1; }
+
+void store_sums(const uint sum, const uint r, float factor, Matrix target, uint row, uint column) {
+  UNROLL for (uint c = 0; c < SUM_COLUMNS; c += RUN) {
+    float run[RUN];
+    UNROLL for (uint j = 0; j < RUN; ++j)
+      run[j] = SUM(sum, r, c + j) * factor;
+    store_run(target, row + first_row() + row_offset(r), column + first_sum_column() + sum_column_offset(c), run);
+  }
+}
