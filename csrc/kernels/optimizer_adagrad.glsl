@@ -1,4 +1,4 @@
-// A step of Adagrad on one chunk a group. Lists 2 and 3 are the step counts and the sums of squared gradients.
+// A step of Adagrad. Lists 2 and 3 are the step counts and the sums of squared gradients.
 #define T NumberValue
 
 struct Options {
@@ -30,5 +30,5 @@ void update(Chunk chunk) {
 
 void main() {
   if (overflowed()) return;
-  ON_CHUNK(update, args.table);
+  FOR_EACH_CHUNK(update, args.table);
 }

@@ -1,4 +1,4 @@
-// A step of Adam or AdamW on one chunk a group. Lists 2 to 4 are the step counts and the running averages of
+// A step of Adam or AdamW. Lists 2 to 4 are the step counts and the running averages of
 // the gradients and of their squares. List 5, for AMSGrad, is the largest of the last so far.
 #include "lib/math.glsl"
 #define T NumberValue
@@ -65,5 +65,5 @@ void update(Chunk chunk) {
 
 void main() {
   if (overflowed()) return;
-  ON_CHUNK(update, args.table);
+  FOR_EACH_CHUNK(update, args.table);
 }

@@ -1,4 +1,4 @@
-// A step of stochastic gradient descent on one chunk a group. List 2, if there is one, is the momentum.
+// A step of stochastic gradient descent. List 2, if there is one, is the momentum.
 #define T NumberValue
 
 struct Options {
@@ -35,19 +35,20 @@ void update(Chunk chunk) {
   STORE_CHUNK(Parameter, chunk, 0, parameters);
 }
 
+// torch.optim hands over uninitialized buffers, and takes them as valid even if their first step was skipped.
+void clear_momentum(Chunk chunk) {
+#if LISTS > 2
+  MomentumValue zeros[ELEMENTS];
+  UNROLL for (uint j = 0; j < ELEMENTS; ++j)
+    zeros[j] = 0;
+  STORE_CHUNK(Momentum, chunk, 2, zeros);
+#endif
+}
+
 void main() {
   if (!overflowed()) {
-    ON_CHUNK(update, args.table);
-    return;
+    FOR_EACH_CHUNK(update, args.table);
+  } else if (first_step()) {
+    FOR_EACH_CHUNK(clear_momentum, args.table);
   }
-#if LISTS > 2
-  // torch.optim hands over uninitialized buffers, and takes them as valid even if their first step was skipped.
-  if (first_step()) {
-    const Chunk chunk = find_chunk(args.table, group_id().x);
-    MomentumValue zeros[ELEMENTS];
-    UNROLL for (uint j = 0; j < ELEMENTS; ++j)
-      zeros[j] = 0;
-    STORE_CHUNK(Momentum, chunk, 2, zeros);
-  }
-#endif
 }

@@ -6,10 +6,21 @@
 namespace torch_vk {
 namespace {
 
-// Of each list, for one thread. More would hide the search of the table better, but cost registers.
+// Of each list, for one thread: bytes in flight, against registers.
 constexpr int kElements = 8;
 constexpr size_t kVectorBytes = 16;
 constexpr size_t kHeaderWords = 2;
+// More chunks for a group pay for its search of the table, but leave units idle at the end.
+constexpr int64_t kMostChunks = 8;
+constexpr int64_t kGroupsPerUnit = 16;
+
+uint32_t group_elements(const Launch& launch, at::TensorList tensors) {
+  int64_t total = 0;
+  for (const at::Tensor& tensor : tensors) total += tensor.numel();
+  const int64_t chunk = int64_t{launch.threads()} * kElements;
+  const int64_t chunks = total / (chunk * kGroupsPerUnit * launch.capabilities().compute_units);
+  return to_uint(chunk * std::clamp<int64_t>(chunks, 1, kMostChunks));
+}
 
 void check_member(std::string_view name, const TensorTable::List& list, size_t position, const at::Tensor& first) {
   const at::Tensor& tensor = list.tensors[position];
@@ -51,6 +62,8 @@ TensorTable::TensorTable(Launch& launch, std::string_view operator_name, c10::Ar
                            {"ELEMENTS", kElements},
                            {"WIDTH", std::min<size_t>(kVectorBytes / narrowest, kElements)}});
 
+  argument_.count = to_uint(static_cast<int64_t>(count));
+  argument_.group_elements = group_elements(launch, lists[0].tensors);
   std::vector<uint64_t> rows(count * (kHeaderWords + lists.size()));
   auto word = rows.begin();
   for (size_t position = 0; position < count; ++position) {
@@ -70,9 +83,9 @@ TensorTable::TensorTable(Launch& launch, std::string_view operator_name, c10::Ar
     }
     header[0] = to_uint(groups_) | static_cast<uint64_t>(aligned) << 32;
     header[1] = first.numel();
-    groups_ += ceil_div(first.numel(), int64_t{variant_.threads} * kElements);
+    groups_ += groups_of(first);
   }
-  argument_ = {.rows = launch.table(std::as_bytes(std::span(rows))), .count = to_uint(static_cast<int64_t>(count))};
+  argument_.rows = launch.table(std::as_bytes(std::span(rows)));
 }
 
 at::Tensor TensorTable::stand_in(const at::Tensor& tensor, const at::Tensor& model, Use use) {

@@ -12,7 +12,7 @@ namespace torch_vk {
 // Whether element i of one's memory and element i of the other's have the same coordinates, with no gaps.
 bool same_dense_layout(const at::TensorBase& a, const at::TensorBase& b);
 
-// Parallel lists of tensors, such as parameters and their gradients. Each group of the grid owns one chunk of
+// Parallel lists of tensors, such as parameters and their gradients. Each group of the grid owns a few chunks of
 // the tensors at one position. A tensor with gaps, or laid out unlike the first list's, gets a dense stand-in.
 class TensorTable {
  public:
@@ -31,6 +31,7 @@ class TensorTable {
   struct Argument {
     Address rows;
     uint32_t count;
+    uint32_t group_elements;
   };
 
   // Declares every tensor to `launch`. Throws, naming `operator_name`, unless the lists have one length, which
@@ -41,6 +42,7 @@ class TensorTable {
   // The parameters of lib/tensor_table.glsl, and the dtype of each list.
   const Variant& variant() const { return variant_; }
   Grid grid() const { return {groups_}; }
+  int64_t groups_of(const at::Tensor& tensor) const { return ceil_div(tensor.numel(), argument_.group_elements); }
 
   // Copies stand-ins back, after the dispatch.
   void finish() const;

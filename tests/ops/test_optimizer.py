@@ -77,6 +77,11 @@ def test_a_tensor_learning_rate_is_read_at_each_step_without_waiting(name, devic
     assert_matches_cpu(run, noise(13), [noise(13) for _ in range(3)])
 
 
+def test_a_group_takes_several_chunks_of_a_large_parameter():
+    elements = 2 * 16 * 2048 * torch.vk.get_device_properties(0).multi_processor_count + 5
+    assert_matches_cpu(partial(train, SGD, fused=True), *problem(steps=1, shapes=[(3,), (elements,)]))
+
+
 def test_many_parameters_take_one_dispatch():
     parameters, gradients = problem(steps=1, shapes=[(n % 9 + 1,) for n in range(300)])
 

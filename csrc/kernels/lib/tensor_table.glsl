@@ -1,11 +1,12 @@
 // Finds a group's share of the lists of tensors that tensor_table.h describes.
-// A group owns one chunk of the tensors at one position, and a thread ELEMENTS of each, in vectors of WIDTH.
+// A group owns a few chunks of the tensors at one position, and a thread ELEMENTS of each, in vectors of WIDTH.
 #ifndef TENSOR_TABLE_GLSL
 #define TENSOR_TABLE_GLSL
 
 struct TensorTable {
   uint64_t rows;
   uint count;
+  uint group_elements;
 };
 
 struct TensorRow {
@@ -24,21 +25,24 @@ struct Chunk {
   bool vectorized;
 };
 
-Chunk find_chunk(TensorTable table, uint group) {
-  TensorRows rows = TensorRows(table.rows);
-  // The last row that starts at or before the group, which passes over empty tensors.
-  uint position = 0;
-  for (uint candidates = table.count; candidates > 1; candidates -= candidates / 2) {
-    if (rows.at[position + candidates / 2].first_group <= group) position += candidates / 2;
+const uint CHUNK = THREADS * ELEMENTS;
+
+shared TensorRow own_row;
+shared uint own_position;
+
+// The table is in memory that the host writes, which devices read slowly, so one thread searches for the group.
+void find_row(TensorTable table, uint group) {
+  if (thread_id() == 0) {
+    TensorRows rows = TensorRows(table.rows);
+    // The last row that starts at or before the group, which passes over empty tensors.
+    uint position = 0;
+    for (uint candidates = table.count; candidates > 1; candidates -= candidates / 2) {
+      if (rows.at[position + candidates / 2].first_group <= group) position += candidates / 2;
+    }
+    own_position = position;
+    own_row = rows.at[position];
   }
-  Chunk chunk;
-  chunk.position = position;
-  UNROLL for (uint list = 0; list < LISTS; ++list)
-    chunk.addresses[list] = rows.at[position].addresses[list];
-  chunk.first = uint64_t(group - rows.at[position].first_group) * (THREADS * ELEMENTS);
-  chunk.count = uint(min(rows.at[position].elements - chunk.first, uint64_t(THREADS * ELEMENTS)));
-  chunk.vectorized = rows.at[position].aligned != 0 && chunk.count == THREADS * ELEMENTS;
-  return chunk;
+  barrier();
 }
 
 // Whether the thread's value j is an element of the tensor. The others repeat the chunk's last element.
@@ -77,16 +81,19 @@ bool in_chunk(Chunk chunk, uint j) { return j * THREADS + thread_id() < chunk.co
     }                                                                           \
   }
 
-// Calls `update(chunk)` on the group's chunk. Inlined twice, so that the vectorized copy has no branch between
-// its loads, and all are in flight at once.
-#define ON_CHUNK(update, table)                  \
-  Chunk chunk = find_chunk(table, group_id().x); \
-  if (chunk.vectorized) {                        \
-    chunk.vectorized = true;                     \
-    update(chunk);                               \
-  } else {                                       \
-    chunk.vectorized = false;                    \
-    update(chunk);                               \
+// Calls `update(chunk)` on each of the group's chunks. The vectorized call is inlined apart, so that it has no
+// branch between its loads, and all are in flight at once.
+#define FOR_EACH_CHUNK(update, table)                                                     \
+  {                                                                                       \
+    find_row(table, group_id().x);                                                        \
+    uint64_t first = uint64_t(group_id().x - own_row.first_group) * table.group_elements; \
+    uint left = uint(min(own_row.elements - first, uint64_t(table.group_elements)));      \
+    for (; left >= CHUNK && own_row.aligned != 0; left -= CHUNK, first += CHUNK) {        \
+      update(Chunk(own_position, own_row.addresses, first, CHUNK, true));                 \
+    }                                                                                     \
+    for (; left > 0; left -= min(left, CHUNK), first += CHUNK) {                          \
+      update(Chunk(own_position, own_row.addresses, first, min(left, CHUNK), false));     \
+    }                                                                                     \
   }
 
 #endif
