@@ -15,7 +15,8 @@ namespace {
 std::string declare(const std::string& expression, const DistributionOptions& options) {
   std::ostringstream text;
   text << "#define EXPRESSION " << expression << "\n#define MASK_EXPRESSION "
-       << (options.mask.empty() ? "true" : options.mask) << "\n#define FOR_EACH_SCALAR(F)";
+       << (options.mask.empty() ? "true" : options.mask) << "\n#define REQUIREMENT "
+       << (options.requirement.empty() ? "true" : options.requirement) << "\n#define FOR_EACH_SCALAR(F)";
   for (const std::string& scalar : options.scalars) text << " F(" << scalar << ")";
   text << '\n';
   return text.str();
@@ -71,6 +72,7 @@ void Distribution::launch(const Tensors& tensors, const std::optional<at::Genera
                                     source.define()}};
   ArgumentPack arguments;
   arguments.add(source.argument);
+  arguments.add(launch.bounds(options_.complaint));
   arguments.add(launch.write(output));
   arguments.add(launch.read(input));
   arguments.add(launch.write(mask));

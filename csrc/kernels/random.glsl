@@ -1,5 +1,6 @@
 // Fills a dense tensor with EXPRESSION of a random `draw`, of the kind DRAW. A thread owns WIDTH adjacent elements.
 // Element i takes the i-th 32 or 64 bits of the Philox sequence, as many as a Number has.
+#include "lib/bounds.glsl"
 #include "lib/math.glsl"
 #include "lib/philox.glsl"
 
@@ -11,6 +12,7 @@
 #define DECLARE_SCALAR(name) T name;
 struct Arguments {
   Philox source;
+  Bounds bounds;
   Output output_;
   Input input_;
   Mask mask;
@@ -39,10 +41,10 @@ void draw_numbers(uint64_t first, out T draws[WIDTH]) {
     }
   }
 #if DRAW == NORMAL
-  // Box and Muller's transform. The angle stays within the range where drivers promise accuracy.
+  // Box and Muller's transform.
   UNROLL for (uint j = 0; j < WIDTH; j += 2) {
-    const T radius = sqrt(max(-2 * log(draws[j]), T(0)));
-    const T angle = (2 * draws[j + 1] - 1) * T(3.14159265358979);
+    const T radius = sqrt(-2 * log(draws[j]));
+    const T angle = (2 * draws[j + 1] - 1) * T(PI);
     draws[j] = radius * cos(angle);
     draws[j + 1] = radius * sin(angle);
   }
@@ -55,6 +57,7 @@ void draw_numbers(uint64_t first, out T draws[WIDTH]) {
 #define READ_SCALAR(name) const T name = args.name;
 OutputValue apply(T draw, InputValue x, out int mask) {
   FOR_EACH_SCALAR(READ_SCALAR)
+  if (!(REQUIREMENT)) report_failure(args.bounds);
   const bool kept = MASK_EXPRESSION;
   mask = int(kept);
   return convert(Output, (EXPRESSION));

@@ -28,6 +28,9 @@ struct DistributionOptions {
   Dtypes dtypes = kFloats;
   // An expression to store in the mask, and that the main one sees as `kept`.
   std::string mask;
+  // What must hold of `x`, and the error, raised at the next synchronization, if it does not.
+  std::string requirement;
+  const char* complaint = "";
 };
 
 // The numbers depend on the generator and on an element's place in a dense tensor's memory, and on nothing else.

@@ -54,9 +54,10 @@ void exponential(TensorIteratorBase& iter, double rate, Generator generator) {
 
 void cauchy(TensorIteratorBase& iter, double median, double sigma, Generator generator) {
   // The cotangent of an angle within a quarter turn of zero, which keeps both tails accurate.
-  static const Distribution kernel("cauchy_", "median + (draw < 0.5 ? -sigma : sigma) / tan(pi * min(draw, 1 - draw))",
-                                   {.scalars = {"median", "sigma", "pi"}});
-  kernel({iter.output()}, generator, {median, sigma, M_PI});
+  static const Distribution kernel("cauchy_",
+                                   "median + (draw < 0.5 ? -sigma : sigma) / tan(T(PI) * min(draw, 1 - draw))",
+                                   {.scalars = {"median", "sigma"}});
+  kernel({iter.output()}, generator, {median, sigma});
 }
 
 void geometric(TensorIteratorBase& iter, double p, Generator generator) {
@@ -71,7 +72,10 @@ void bernoulli_number(const at::TensorBase& self, double p, Generator generator)
 }
 
 void bernoulli_tensor(const at::TensorBase& self, const at::TensorBase& p, Generator generator) {
-  static const Distribution kernel("bernoulli_", "draw < x", {.dtypes = kReals});
+  static const Distribution kernel("bernoulli_", "draw < x",
+                                   {.dtypes = kReals,
+                                    .requirement = "x >= 0 && x <= 1",
+                                    .complaint = "bernoulli: every probability must be in [0, 1]"});
   check_dtype("bernoulli_", p.scalar_type(), kFloats);
   kernel({.output = Tensor(self), .input = Tensor(p).expand(self.sizes())}, generator);
 }

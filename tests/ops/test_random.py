@@ -153,6 +153,11 @@ def test_dropout_that_leaves_nothing_to_chance(p, train):
     assert_matches_cpu(F.dropout, noise(0, 3), p, train)
 
 
+def test_a_probability_out_of_range_is_reported():
+    with pytest.raises(RuntimeError, match="every probability"):
+        torch.bernoulli(torch.tensor([0.5, 1.5], device="vk")).cpu()
+
+
 def test_a_generator_of_another_device_is_refused():
     with pytest.raises(RuntimeError, match="generator"):
         blank(3).uniform_(generator=torch.Generator())
