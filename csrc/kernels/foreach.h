@@ -1,0 +1,43 @@
+// Elementwise operators, norms and GradScaler's check over whole lists of tensors, in one or two dispatches.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <variant>
+#include <vector>
+
+#include "kernels/elementwise.h"
+
+namespace torch_vk {
+
+// Runs the expression of a single-tensor operator on lists.
+class Foreach {
+ public:
+  // A list of tensors, a number, a number for each position, or one number that lies on the device.
+  using Operand = std::variant<at::TensorList, c10::Scalar, std::vector<c10::Scalar>, at::Tensor>;
+
+  explicit Foreach(const Elementwise& expression);
+
+  // `operands` stand for the expression's inputs, then its scalars; those left out are one. An output may be the
+  // input at its own position, but must overlap nothing else.
+  void operator()(at::TensorList outputs, c10::ArrayRef<Operand> operands) const;
+
+ private:
+  size_t inputs_;
+  size_t parameters_;
+  Kernel kernel_;
+};
+
+namespace kernels {
+
+// Mirrors foreach_norm.glsl.
+enum class NormOrder : uint8_t { one, two, infinity };
+
+// The tensors have one floating dtype, and the norms get `dtype`.
+std::vector<at::Tensor> norms(at::TensorList tensors, NormOrder order, c10::ScalarType dtype);
+
+// Multiplies tensors of one floating dtype by `inverse_scale`, and sets `found_inf` to one if any is not finite.
+void unscale(at::TensorList tensors, const at::Tensor& found_inf, const at::Tensor& inverse_scale);
+
+}  // namespace kernels
+}  // namespace torch_vk
