@@ -16,9 +16,9 @@ void main() {
   for (uint k = first_k() + lane * RUN; k < end; k += lanes * RUN) {
     uvec4 b[PART_N];
     UNROLL for (uint n = 0; n < PART_N; ++n)
-      b[n] = load_b(first_n + n, k);
+      b[n] = trim_b(load_b(first_n + n, k), first_n + n, k);
     UNROLL for (uint m = 0; m < TILE_M; ++m) {
-      const uvec4 a = load_a(m, k);
+      const uvec4 a = trim_a(load_a(m, k), m, k);
       UNROLL for (uint j = 0; j < RUN; ++j) {
         UNROLL for (uint n = 0; n < PART_N; ++n) {
           sums[m][n] = multiply_add(element_of(a, j, A_CONJUGATE), element_of(b[n], j, B_CONJUGATE), sums[m][n]);

@@ -34,24 +34,35 @@ void main() {
 #else
 
 // The run's bits as they lie in memory, so that nothing waits for the load until they are used.
+// A short ragged run is read whole, which cannot leave its aligned 16 bytes; `trim` then drops the surplus.
 uvec4 load_run(Run run, const int runs) {
   uvec4 bits = uvec4(0);
-  if (runs != SCATTERED && run.count >= (runs == WHOLE ? 1 : RUN)) {
-    bits = load_bits(run.first.address, RUN * DataSize);
-  } else if (runs != WHOLE) {
-    UNROLL for (int j = 0; j < RUN; ++j) {
-      if (j >= run.count) continue;
-      const uvec4 element = load_bits(advance(run.first, Offset(j) * run.step).address, DataSize);
-      UNROLL for (int word = 0; word < max(DataSize / 4, 1); ++word) {
-        bits[j * DataSize / 4 + word] |= element[word] << j * DataSize % 4 * 8;
-      }
+  if (runs != SCATTERED) {
+    if (run.count > 0) bits = load_bits(run.first.address, RUN * DataSize);
+    return bits;
+  }
+  UNROLL for (int j = 0; j < RUN; ++j) {
+    uvec4 element = uvec4(0);
+    if (j < run.count) element = load_bits(advance(run.first, Offset(j) * run.step).address, DataSize);
+    UNROLL for (int word = 0; word < max(DataSize / 4, 1); ++word) {
+      bits[j * DataSize / 4 + word] |= element[word] << j * DataSize % 4 * 8;
     }
+  }
+  return bits;
+}
+
+uvec4 trim(uvec4 bits, Run run, const int runs) {
+  if (runs != RAGGED) return bits;
+  UNROLL for (int word = 0; word < 4; ++word) {
+    bits[word] = bitfieldExtract(bits[word], 0, clamp((clamp(run.count, 0, RUN) * DataSize - 4 * word) * 8, 0, 32));
   }
   return bits;
 }
 
 uvec4 load_a(uint m, uint k) { return load_run(run_of_a(group_id().z, m, k), A_RUNS); }
 uvec4 load_b(uint n, uint k) { return load_run(run_of_b(group_id().z, n, k), B_RUNS); }
+uvec4 trim_a(uvec4 bits, uint m, uint k) { return trim(bits, run_of_a(group_id().z, m, k), A_RUNS); }
+uvec4 trim_b(uvec4 bits, uint n, uint k) { return trim(bits, run_of_b(group_id().z, n, k), B_RUNS); }
 
 SumValue element_of(uvec4 run, uint j, const int conjugate) {
   const SumValue x = unpack(Data(0ul), run, j);

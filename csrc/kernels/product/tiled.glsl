@@ -35,9 +35,11 @@ void fetch(uvec2 corner, uint k) {
   FOR_EACH_RUN(B_TILE_RUNS, TILE_N, B_ALONG_K, next_b[i] = load_b(corner.y + position.x, k + position.y));
 }
 
-void stage_fetched(uint stage) {
-  FOR_EACH_RUN(A_TILE_RUNS, TILE_M, A_ALONG_K, stage_a(stage, position, next_a[i]));
-  FOR_EACH_RUN(B_TILE_RUNS, TILE_N, B_ALONG_K, stage_b(stage, position, next_b[i]));
+void stage_fetched(uint stage, uvec2 corner, uint k) {
+  FOR_EACH_RUN(A_TILE_RUNS, TILE_M, A_ALONG_K,
+               stage_a(stage, position, trim_a(next_a[i], corner.x + position.x, k + position.y)));
+  FOR_EACH_RUN(B_TILE_RUNS, TILE_N, B_ALONG_K,
+               stage_b(stage, position, trim_b(next_b[i], corner.y + position.x, k + position.y)));
 }
 
 // Tiles go down bands of a few rows, so that the groups running at one time share their operands in the cache.
@@ -58,7 +60,7 @@ void main() {
   uint stage = 0;
   for (uint k = first_k(); k < end; k += TILE_K) {
     if (STAGES == 1) barrier();
-    stage_fetched(stage);
+    stage_fetched(stage, corner, k);
     barrier();
     if (k + TILE_K < end) fetch(corner, k + TILE_K);
     multiply(stage);

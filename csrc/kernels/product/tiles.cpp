@@ -6,11 +6,13 @@
 namespace torch_vk::kernels {
 namespace {
 
-// In each table the first tile fits any device, and serves the products too small to be worth another compile.
+// Speeds were measured on an H100. In each table the first tile fits any device, and serves the products too small to
+// be worth another compile.
 constexpr Tile kRegisterTiles[] = {
-    {.m = 32, .n = 32, .k = 32, .part_m = 4, .part_n = 4, .stages = 1, .speed = 0.45},
-    {.m = 64, .n = 64, .k = 16, .part_m = 8, .part_n = 4, .stages = 1, .speed = 0.75},
-    {.m = 128, .n = 128, .k = 16, .part_m = 8, .part_n = 8, .stages = 2, .speed = 1.0},
+    {.m = 32, .n = 32, .k = 32, .part_m = 4, .part_n = 4, .stages = 1, .speed = 0.62},
+    {.m = 64, .n = 64, .k = 16, .part_m = 8, .part_n = 4, .stages = 1, .speed = 0.87},
+    {.m = 64, .n = 128, .k = 16, .part_m = 8, .part_n = 8, .stages = 2, .speed = 1.0},
+    {.m = 128, .n = 128, .k = 16, .part_m = 16, .part_n = 8, .stages = 2, .speed = 0.97},
     {.m = 4, .n = 256, .k = 8, .part_m = 4, .part_n = 4, .stages = 1, .speed = 0.1},
 };
 // For values of 8 and 16 bytes.
@@ -20,12 +22,12 @@ constexpr Tile kWideTiles[] = {
 };
 // For 16 x 16 matrices; smaller ones shrink the tile.
 constexpr Tile kCooperativeTiles[] = {
-    {.m = 64, .n = 64, .k = 32, .part_m = 32, .part_n = 32, .stages = 1, .speed = 0.6},
+    {.m = 64, .n = 64, .k = 64, .part_m = 32, .part_n = 32, .stages = 1, .speed = 0.67},
     {.m = 128, .n = 128, .k = 64, .part_m = 64, .part_n = 64, .stages = 1, .speed = 1.0},
-    {.m = 128, .n = 64, .k = 64, .part_m = 64, .part_n = 32, .stages = 1, .speed = 0.8},
-    {.m = 64, .n = 128, .k = 64, .part_m = 32, .part_n = 64, .stages = 1, .speed = 0.8},
-    {.m = 128, .n = 32, .k = 64, .part_m = 32, .part_n = 32, .stages = 1, .speed = 0.5},
-    {.m = 32, .n = 128, .k = 64, .part_m = 32, .part_n = 32, .stages = 1, .speed = 0.5},
+    {.m = 128, .n = 64, .k = 64, .part_m = 64, .part_n = 32, .stages = 1, .speed = 0.72},
+    {.m = 64, .n = 128, .k = 64, .part_m = 32, .part_n = 64, .stages = 1, .speed = 0.72},
+    {.m = 128, .n = 32, .k = 64, .part_m = 32, .part_n = 32, .stages = 1, .speed = 0.56},
+    {.m = 32, .n = 128, .k = 64, .part_m = 32, .part_n = 32, .stages = 1, .speed = 0.56},
     {.m = 16, .n = 64, .k = 128, .part_m = 16, .part_n = 16, .stages = 1, .speed = 0.28},
 };
 
