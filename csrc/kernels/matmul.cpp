@@ -3,6 +3,7 @@
 #include "backend/tensor.h"
 #include "kernels/copy.h"
 #include "kernels/product/product.h"
+#include "kernels/reduced_precision.h"
 
 namespace torch_vk::kernels {
 namespace {
@@ -64,17 +65,17 @@ Matrices realign_if_worthwhile(const Matrices& operand, int64_t readers, at::Ten
   if (kind.runs != Runs::scattered) return operand;
 
   const Matrices from = kind.along_k ? operand : operand.transposed();
-  const std::array sizes{from.batch_stride == 0 ? 1 : from.batches, from.rows, from.columns};
+  const at::Tensor source = from.view();
   const int64_t pitch = round_up(from.columns, 64);
-  aligned = empty_strided(sizes, {from.rows * pitch, pitch, 1}, tensor.options());
-  copy(aligned, tensor.as_strided(sizes, {from.batch_stride, from.row_stride, from.column_stride}));
+  aligned = empty_strided(source.sizes(), {from.rows * pitch, pitch, 1}, tensor.options());
+  copy(aligned, source);
   return kind.along_k ? Matrices(aligned) : Matrices(aligned).transposed();
 }
 
 // Here `b` is transposed, so that both operands have the inner dimension as their columns.
 void multiply(const Matrices& out, const Matrices& a, const Matrices& b, const std::optional<Addend>& addend) {
   static const Kernel kernel("matmul", "matmul.glsl");
-  const c10::ScalarType dtype = out.tensor->scalar_type();
+  const c10::ScalarType dtype = a.tensor->scalar_type();
   const bool adds = addend && !addend->beta.equal(0);
   const bool multiplies = !addend || !addend->alpha.equal(0);
   const Product product{
@@ -93,7 +94,8 @@ void multiply(const Matrices& out, const Matrices& a, const Matrices& b, const s
 
   Launch launch(out.tensor->device());
   plan_product(launch, out.tensor->device(), product, [&](Variant& variant, Grid grid, const ProductArguments& shape) {
-    variant.defines.append({{"ADDEND", access},
+    variant.defines.append({{"Result", out.tensor->scalar_type()},
+                            {"ADDEND", access},
                             {"ADDEND_CONJUGATE", adds && addend->matrices.conjugate},
                             {"OUT_CONJUGATE", out.conjugate}});
     launch(kernel, variant, grid,
@@ -131,12 +133,18 @@ Matrices Matrices::conjugated() const {
   return other;
 }
 
+at::Tensor Matrices::view() const {
+  return tensor->as_strided({batch_stride == 0 ? 1 : batches, rows, columns},
+                            {batch_stride, row_stride, column_stride});
+}
+
 void matmul(Matrices out, Matrices a, Matrices b, std::optional<Addend> addend) {
+  if (out.tensor->numel() == 0) return;
   // Groups would overwrite what others have yet to read.
   if (out.tensor->is_alias_of(*a.tensor) || out.tensor->is_alias_of(*b.tensor)) {
     const at::Tensor result = empty({out.batches, out.rows, out.columns}, out.tensor->options());
     matmul(Matrices(result), a, b, addend);
-    return copy(out.tensor->as_strided(result.sizes(), {out.batch_stride, out.row_stride, out.column_stride}), result);
+    return copy(out.view(), result);
   }
 
   b = b.transposed();
@@ -147,6 +155,11 @@ void matmul(Matrices out, Matrices a, Matrices b, std::optional<Addend> addend) 
     out = out.transposed();
     std::swap(a, b);
     if (addend) addend->matrices = addend->matrices.transposed();
+  }
+  if (const int terms = bfloat16_terms(out, a.columns); terms > 0) {
+    const at::Tensor narrow_a = to_bfloat16_terms(a, terms, Side::left),
+                     narrow_b = to_bfloat16_terms(b, terms, Side::right);
+    return multiply(out, Matrices(narrow_a), Matrices(narrow_b), addend);
   }
   at::Tensor aligned_a, aligned_b;
   multiply(out, realign_if_worthwhile(a, out.columns, aligned_a), realign_if_worthwhile(b, out.rows, aligned_b),

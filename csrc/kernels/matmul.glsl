@@ -1,11 +1,12 @@
 // out = alpha * a @ b^T + beta * addend, on the tiled product. ADDEND says whether there is one, and how it is read.
+// The operands have the dtype Data, and the output and the addend the dtype Result.
 #include "product/interface.glsl"
 
 #define NONE 0
 #define IN_RUNS 1
 
 struct Matrix {
-  Data data;
+  uint64_t address;
   uint64_t batch_stride;
   uint row_stride, column_stride;
 };
@@ -17,13 +18,16 @@ struct Arguments {
 };
 KERNEL_ARGUMENTS(Arguments);
 
-Data element(Matrix matrix, uint batch, uint row, uint column) {
-  return advance(advance(matrix.data, batch * matrix.batch_stride),
-                 Offset(row) * matrix.row_stride + Offset(column) * matrix.column_stride);
+Offset offset_in(Matrix matrix, uint row, uint column) {
+  return Offset(row) * matrix.row_stride + Offset(column) * matrix.column_stride;
+}
+
+Result element(Matrix matrix, uint batch, uint row, uint column) {
+  return advance(advance(Result(matrix.address), batch * matrix.batch_stride), offset_in(matrix, row, column));
 }
 
 Run run_of(Matrix matrix, uint rows, uint batch, uint row, uint k, const int along_k) {
-  const Data first = element(matrix, batch, row, k);
+  const Data first = advance(advance(Data(matrix.address), batch * matrix.batch_stride), offset_in(matrix, row, k));
   if (along_k != 0) return Run(first, matrix.column_stride, row < rows ? int(args.product.k - k) : 0);
   return Run(first, matrix.row_stride, k < args.product.k ? int(rows - row) : 0);
 }
@@ -42,8 +46,9 @@ void write_output(uint batch, uint m, uint n, SumValue sums[OUTPUT_WIDTH]) {
     addends[j] = load(element(args.addend, batch, m, n + j), 0);
 #endif
   UNROLL for (uint j = 0; j < OUTPUT_WIDTH; ++j) {
-    SumValue x = mul(scalar(Data, args.alpha), sums[j]);
-    if (ADDEND != NONE) x = add(x, mul(scalar(Data, args.beta), ADDEND_CONJUGATE != 0 ? conj(addends[j]) : addends[j]));
+    SumValue x = mul(scalar(Result, args.alpha), sums[j]);
+    if (ADDEND != NONE)
+      x = add(x, mul(scalar(Result, args.beta), ADDEND_CONJUGATE != 0 ? conj(addends[j]) : addends[j]));
     sums[j] = OUT_CONJUGATE != 0 ? conj(x) : x;
   }
   store(element(args.result, batch, m, n), 0, sums);

@@ -12,6 +12,8 @@ struct Matrices {
 
   Matrices transposed() const;
   Matrices conjugated() const;
+  // Has three dimensions. A batch that repeats one matrix has size one.
+  at::Tensor view() const;
 
   const at::Tensor* tensor;
   int64_t batches, rows, columns;

@@ -155,3 +155,17 @@ def test_linear_errors_name_both_sides(input_options, weight_options, weight_sha
 def test_bias_of_the_wrong_shape_names_both_shapes():
     with pytest.raises(RuntimeError, match=r"\[5\].*\[2, 4\]"):
         F.linear(*(torch.ones(shape, device="vk") for shape in [(2, 3), (4, 3), (5,)]))
+
+
+@pytest.mark.parametrize(("precision", "error"), [("highest", 1e-6), ("high", 1e-5), ("medium", 4e-3)])
+def test_float32_precision_is_what_the_user_allows(precision, error):
+    a, b, bias = noise(257, 259), noise(259, 264), noise(264)
+    a[0, 0] = torch.inf
+    exact = torch.addmm(bias.double(), a.double(), b.double())
+    torch.set_float32_matmul_precision(precision)
+    try:
+        ours = torch.addmm(bias.to("vk"), a.to("vk"), b.to("vk")).cpu().double()
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    assert torch.equal(ours[0], exact[0])
+    assert (ours - exact)[1:].norm() < error * exact[1:].norm()
