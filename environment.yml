@@ -22,6 +22,8 @@ dependencies:
   # The demo's photographs and progress bar
   - scikit-image
   - tqdm
+  # The benchmarks' chart
+  - matplotlib-base
   # Test
   - pytest
   - pytest-xdist
