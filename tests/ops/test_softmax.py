@@ -13,7 +13,9 @@ test_op_db = op_db_test(
 )
 
 
-@pytest.mark.parametrize("softmax", [torch.softmax, torch.log_softmax, torch.ops.aten._safe_softmax], ids=str)
+@pytest.mark.parametrize(
+    "softmax", [torch.softmax, torch.log_softmax, torch.ops.aten._safe_softmax], ids=lambda f: f.__name__
+)
 def test_masked_and_extreme_rows(softmax):
     nan, inf, low = torch.nan, torch.inf, torch.finfo(torch.float32).min
     rows = [[-inf, 1, -inf], [-inf] * 3, [low] * 3, [low, -inf, 2], [1, inf, 0], [1, nan, 0], [1e8, 1e8, -1e8]]
