@@ -62,7 +62,8 @@ void main() {
     if (STAGES == 1) barrier();
     stage_fetched(stage, corner, k);
     barrier();
-    if (k + TILE_K < end) fetch(corner, k + TILE_K);
+    // Also after the last step: a branch here stops the compiler from spreading the loads among the multiplications.
+    fetch(corner, k + TILE_K);
     multiply(stage);
     stage ^= STAGES - 1;
   }
