@@ -57,6 +57,8 @@ def _check_other_forms(op, sample, **options):
         return
 
     def into(out, first, args, kwargs):
+        # Some of the CPU's kernels, such as avg_pool3d, ignore the strides of `out`.
+        out = out.contiguous() if out.is_cpu else out
         op(first, *args, **{name: _on_device_of([out], value) for name, value in kwargs.items()}, out=out)
         return out
 
