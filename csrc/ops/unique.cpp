@@ -47,7 +47,7 @@ Distinct distinct_elements(const Tensor& self, bool sorts, bool return_inverse, 
 // their ranks in it, which are small enough that two rows join into one.
 Tensor lexicographic_keys(Tensor rows) {
   while (rows.size(0) > 1) {
-    const auto [sorted, order] = rows.sort(/*stable=*/true, -1);
+    const auto [sorted, order] = rows.sort(/*dim=*/-1);
     const Tensor ranks = run_numbers(run_starts(sorted), order);
     rows = ranks.slice(0, 0, std::nullopt, 2).mul(ranks.size(1));
     rows.slice(0, 0, ranks.size(0) / 2).add_(ranks.slice(0, 1, std::nullopt, 2));
