@@ -41,14 +41,14 @@ Tensor& update_scale(Tensor& scale, Tensor& streak, const Tensor& found_inf, dou
   check_number("the scale", scale, at::kFloat);
   check_number("growth_tracker", streak, at::kInt);
   check_number("found_inf", found_inf, at::kFloat);
-  const Tensor scale_number = scale.view({}), streak_number = streak.view({});
+  const Tensor scale_number = scale.squeeze(), streak_number = streak.squeeze();
   at::TensorIterator iter = at::TensorIteratorConfig()
                                 .check_all_same_dtype(false)
                                 .add_output(scale_number)
                                 .add_output(streak_number)
                                 .add_const_input(scale_number)
                                 .add_const_input(streak_number)
-                                .add_owned_const_input(found_inf.view({}))
+                                .add_owned_const_input(found_inf.squeeze())
                                 .build();
   kernel(iter, growth, backoff, interval);
   return scale;

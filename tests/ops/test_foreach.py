@@ -37,7 +37,7 @@ def test_binary_operators_take_lists_and_numbers(name):
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64], ids=str)
 def test_other_floating_dtypes(dtype):
-    if dtype == torch.float64 and not torch.ops.torch_vk.has_float64():
+    if dtype == torch.float64 and not torch.vk.get_device_properties().has_float64:
         pytest.skip("the device has no float64")
     check("add_", tensors(dtype), tensors(dtype), alpha=-0.3)
     check("mul", tensors(dtype), NUMBERS)
@@ -138,7 +138,8 @@ def test_optimizers_take_the_foreach_path_by_default(name):
                 parameter.grad = gradient
             with counting() as counts:
                 optimizer.step()
-        assert name == "Rprop" or counts["dispatches"] < len(parameters)  # Rprop indexes each tensor in Python.
+        # These two also work on each tensor by itself, in Python.
+        assert name in ("ASGD", "Rprop") or counts["dispatches"] < len(parameters)
         return parameters
 
     def transposed():

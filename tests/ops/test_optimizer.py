@@ -45,7 +45,7 @@ def test_fused_steps_match_the_plain_loop(name):
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64], ids=str)
 @pytest.mark.parametrize("name", MAIN)
 def test_fused_steps_in_other_dtypes(name, dtype):
-    if dtype == torch.float64 and not torch.ops.torch_vk.has_float64():
+    if dtype == torch.float64 and not torch.vk.get_device_properties().has_float64:
         pytest.skip("the device has no float64")
     steps = 3 if dtype == torch.float64 else 1  # Half types round between steps, unlike the float32 reference.
     assert_matches_cpu(partial(train, FUSED[name], fused=True), *problem(dtype, steps))

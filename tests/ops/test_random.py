@@ -22,7 +22,7 @@ CONTINUOUS = {
 
 
 def blank(*shape, dtype=torch.float32):
-    if dtype == torch.float64 and not torch.ops.torch_vk.has_float64():
+    if dtype == torch.float64 and not torch.vk.get_device_properties().has_float64:
         pytest.skip("the device has no float64")
     return torch.empty(shape or COUNT, dtype=dtype, device="vk")
 
