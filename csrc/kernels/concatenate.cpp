@@ -58,7 +58,7 @@ bool suits_kernel(const Part& part) {
   for (const Dimension& d : part.dimensions) reach += (d.size - 1) * std::max(d.target_stride, d.source_stride);
   const bool strided = part.dimensions[0].size == part.source->element_size();
   return part.dimensions.size() <= kRank && reach < std::numeric_limits<int32_t>::max() &&
-         !(strided && part.source->numel() >= kTransposeElements);
+         (!strided || part.source->numel() < kTransposeElements);
 }
 
 // The most bytes, up to 16, that every part can move at once.

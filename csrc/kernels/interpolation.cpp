@@ -102,8 +102,8 @@ class TapMaker {
     const Real stretch = std::max(scale_, Real{1});
     const Real support = radius * stretch;
     const auto centre = static_cast<Real>(scale_ * (static_cast<double>(i) + 0.5));
-    const int64_t begin = std::max<int64_t>(static_cast<int64_t>(centre - support + 0.5), 0);
-    const int64_t end = std::min(static_cast<int64_t>(centre + support + 0.5), rule_.input_size);
+    const int64_t begin = std::max<int64_t>(std::llround(centre - support), 0);
+    const int64_t end = std::min<int64_t>(std::llround(centre + support), rule_.input_size);
 
     const size_t first_tap = taps_.size();
     double total = 0;

@@ -18,8 +18,9 @@ constexpr const char* kName = "grid_sampler";
 kernels::GridSampling check(int dims, const Tensor& input, const Tensor& grid, int64_t interpolation, int64_t padding,
                             bool align_corners) {
   at::native::check_grid_sampler_common(input, grid);
-  dims == 2 ? at::native::check_grid_sampler_2d(input, grid)
-            : at::native::check_grid_sampler_3d(input, grid, interpolation);
+  TORCH_CHECK(input.dim() == dims + 2 && grid.dim() == dims + 2, kName, ": expected ", dims + 2,
+              "D input and grid, but got sizes ", input.sizes(), " and ", grid.sizes());
+  TORCH_CHECK(dims == 2 || interpolation != 2, kName, ": bicubic interpolation only supports 4D input");
   check_dtype(kName, input.scalar_type(), kFloats);
   check_operand(kName, "grid", grid, grid.sizes(), input.scalar_type());
   TORCH_CHECK(interpolation >= 0 && interpolation <= 2 && padding >= 0 && padding <= 2, kName,

@@ -1,6 +1,4 @@
 // Padding by reflection and by replication, as resampling that only picks.
-#include <ATen/native/Padding.h>
-
 #include "kernels/dtypes.h"
 #include "kernels/resample.h"
 #include "ops/shapes.h"
@@ -40,7 +38,12 @@ const char* name_of(Edge edge) { return edge == Edge::reflect ? "reflection_pad"
 // `padding` holds a pair for each dimension, the last dimension first.
 template <int kDims>
 at::DimVector padded_sizes(Edge edge, const Tensor& self, IntArrayRef padding) {
-  at::native::padding::check_valid_input<kDims>(self, padding);
+  TORCH_CHECK(std::ssize(padding) == 2 * kDims, name_of(edge), ": padding size is expected to be ", 2 * kDims,
+              ", but got: ", padding.size());
+  const bool batched = self.dim() == kDims + 2;
+  TORCH_CHECK((batched || self.dim() == kDims + 1) && c10::multiply_integers(self.sizes().slice(batched ? 1 : 0)) > 0,
+              name_of(edge), ": Expected ", kDims + 1, "D or ", kDims + 2,
+              "D (batch mode) tensor in which only the batch may be empty, but got ", self.sizes());
   at::DimVector sizes(self.sizes());
   for (int i = 0; i < kDims; ++i) {
     const int64_t dim = self.dim() - 1 - i;

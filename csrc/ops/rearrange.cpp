@@ -1,4 +1,5 @@
 // Operators that only move elements: joining, rolling, flipping and shuffling.
+#include <ATen/core/IListRef.h>
 #include <ATen/native/IndexKernel.h>
 #include <ATen/ops/cat_meta.h>
 #include <ATen/ops/channel_shuffle_native.h>

@@ -71,7 +71,7 @@ struct Resize {
     if (!picks() || input.dim() == 3) return true;
     const auto channels_last = input.dim() == 4 ? at::MemoryFormat::ChannelsLast : at::MemoryFormat::ChannelsLast3d;
     const bool small = input.dim() == 4 && output.size(2) + output.size(3) <= 128;
-    return !small && !(input.is_contiguous(channels_last) && input.size(1) > 3);
+    return !small && (!input.is_contiguous(channels_last) || input.size(1) <= 3);
   }
 
   // A factor near one can leave a size unchanged. These are the cases in which the CPU then ignores the factor.
