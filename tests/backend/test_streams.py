@@ -63,6 +63,15 @@ def test_an_event_orders_another_stream_and_the_host():
     assert (event.query(), side.query()) == (True, True)
 
 
+@pytest.mark.parametrize("synchronize", [torch.vk.synchronize, torch.accelerator.synchronize])
+def test_synchronizing_a_device_runs_the_work_of_every_stream(synchronize):
+    with torch.vk.Stream() as side:
+        torch.zeros(SIZE, device="vk")
+    with counting() as counts:
+        synchronize()
+    assert (counts["submits"] > 0, side.query()) == (True, True)
+
+
 def test_polling_a_stream_gets_its_work_run():
     x = torch.zeros(8, device="vk").add_(1)
     while not torch.vk.current_stream().query():
@@ -145,27 +154,41 @@ def test_pinning():
     pinned = x.pin_memory()
     assert (x.is_pinned(), pinned.is_pinned(), pinned[50:].is_pinned()) == (False, True, True)
     assert torch.equal(x, pinned)
-    assert torch.empty(3, pin_memory=True).is_pinned()
     assert pinned.pin_memory() is pinned
+    assert x.untyped_storage().pin_memory("vk").is_pinned("vk")
 
 
-def test_a_non_blocking_download_is_pinned_and_arrives_in_stream_order():
-    x = count_up(torch.zeros(SIZE, device="vk"))
-    with counting() as counts:
-        on_host = x.to("cpu", non_blocking=True)
-    x.zero_()
-    torch.vk.current_stream().synchronize()
-    assert (on_host.is_pinned(), counts["bytes_to_host"]) == (True, x.nbytes)
-    assert is_all(on_host, ROUNDS)
+@pytest.mark.skipif(torch.cuda.device_count() > 0, reason="beside a CUDA device, PyTorch's factories pin for that")
+def test_factories_and_non_blocking_downloads_pin_their_results():
+    assert torch.empty(3, pin_memory=True).is_pinned()
+    assert torch.ones(3).vk().to("cpu", non_blocking=True).is_pinned()
 
 
-@pytest.mark.parametrize("pinned", [False, True])
-def test_a_non_blocking_upload_survives_the_release_of_its_source(pinned):
+@pytest.mark.parametrize("size", [100, SIZE], ids=["on the stream", "on the copy queues"])
+def test_non_blocking_copies_keep_their_place_in_the_stream(size):
+    source, first, second = (torch.full((size,), 100.0).pin_memory() for _ in range(3))
+    with torch.vk.Stream() as side:
+        x = count_up(torch.zeros(size, device="vk"))
+        first.copy_(x, non_blocking=True)
+        x.copy_(source, non_blocking=True)
+        second.copy_(count_up(x), non_blocking=True)
+        x.zero_()
+    side.synchronize()
+    assert is_all(first, ROUNDS)
+    assert is_all(second, 100 + ROUNDS)
+
+
+@pytest.mark.parametrize(("pinned", "size"), [(False, 50), (True, 50), (True, SIZE)])
+def test_a_non_blocking_upload_survives_the_release_of_its_source(pinned, size):
+    def on_host(value):
+        x = torch.full((size,), value, dtype=torch.int32)
+        return x.pin_memory() if pinned else x
+
     count_up(torch.zeros(SIZE, device="vk"))
     uploads = []
     for value in range(24):
-        uploads.append(torch.full((50,), value, pin_memory=pinned).to("vk", non_blocking=True))
-        torch.full((50,), -1, pin_memory=pinned)
+        uploads.append(on_host(value).to("vk", non_blocking=True))
+        on_host(-1)
     assert all(is_all(upload, value) for value, upload in enumerate(uploads))
 
 

@@ -97,6 +97,10 @@ __all__ = [
 ]
 
 
+def _lazy_init() -> None:
+    """Devices open by themselves. But unless PyTorch has called this, `torch.accelerator.synchronize` does nothing."""
+
+
 def _is_in_bad_fork() -> bool:
     return bool(_native.in_bad_fork())
 
