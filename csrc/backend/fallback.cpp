@@ -170,6 +170,11 @@ void fall_back(const c10::OperatorHandle& op, c10::Stack* stack) {
   std::ranges::move(values, std::back_inserter(*stack));
 }
 
+void refuse_layout(const c10::OperatorHandle& op, c10::Stack* /*stack*/) {
+  TORCH_CHECK_NOT_IMPLEMENTED(false, op.operator_name(), ": \"vk\" has no sparse or quantized tensors. ",
+                              "Keep them on the CPU, or make them dense.");
+}
+
 }  // namespace
 
 bool fallback_enabled() { return enabled; }
@@ -187,5 +192,13 @@ void reset_fallback_costs() {
 }
 
 TORCH_LIBRARY_IMPL(_, PrivateUse1, m) { m.fallback(torch::CppFunction::makeFromBoxedFunction<fall_back>()); }
+
+TORCH_LIBRARY_IMPL(_, SparsePrivateUse1, m) { m.fallback(torch::CppFunction::makeFromBoxedFunction<refuse_layout>()); }
+TORCH_LIBRARY_IMPL(_, SparseCsrPrivateUse1, m) {
+  m.fallback(torch::CppFunction::makeFromBoxedFunction<refuse_layout>());
+}
+TORCH_LIBRARY_IMPL(_, QuantizedPrivateUse1, m) {
+  m.fallback(torch::CppFunction::makeFromBoxedFunction<refuse_layout>());
+}
 
 }  // namespace torch_vk

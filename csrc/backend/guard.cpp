@@ -64,11 +64,11 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
   void record(void** event, const c10::Stream& stream, c10::DeviceIndex device, c10::EventFlag flag) const override {
     TORCH_CHECK(device < 0 || device == stream.device_index(), "An event of vk:", +device,
                 " cannot be recorded on a stream of ", stream.device());
-    auto* recorded = new Event(runtime_stream(stream), /*timed=*/flag != c10::EventFlag::PYTORCH_DEFAULT);
+    auto* recorded = new Event(stream, /*timed=*/flag != c10::EventFlag::PYTORCH_DEFAULT);
     destroyEvent(std::exchange(*event, recorded), device);
   }
   void block(void* event, const c10::Stream& stream) const override {
-    if (event != nullptr) static_cast<Event*>(event)->block(runtime_stream(stream));
+    if (event != nullptr) static_cast<Event*>(event)->block(stream);
   }
   bool queryEvent(void* event) const override { return event == nullptr || static_cast<Event*>(event)->reached(); }
   void synchronizeEvent(void* event) const override {

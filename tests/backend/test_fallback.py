@@ -134,6 +134,13 @@ def test_an_operator_without_a_cpu_kernel_says_so():
         torch.ops.fallback_test.nowhere(torch.ones(2).vk())
 
 
+@pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr])
+@pytest.mark.filterwarnings("ignore:Sparse")
+def test_a_sparse_tensor_gets_a_short_error(layout):
+    with pytest.raises(NotImplementedError, match="no sparse or quantized tensors"):
+        torch.eye(2).to_sparse(layout=layout).vk()
+
+
 def test_a_failure_on_the_cpu_leaves_the_arguments_alone():
     op = cpu_only("(Tensor(a!) x) -> ()", lambda x: x.zero_().view(7))
     x = torch.ones(2).vk()

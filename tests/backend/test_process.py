@@ -47,12 +47,14 @@ def test_a_forked_child_can_use_the_device_only_if_its_parent_has_not():
         inherited = [torch.ones(2, device="vk"), torch.ones(2, pin_memory=True), torch.vk.Event(enable_timing=True)]
         inherited[2].record()
         in_child(lambda: inherited[0].tolist())
+        in_child(inherited[2].synchronize)
         in_child(lambda: (inherited.clear(), torch.manual_seed(1), torch.ones(2).sum().item())[-1])
         print(inherited[0].tolist())
 
-    early, late, on_cpu, parent = in_new_process(script).stdout.splitlines()
+    early, tensor, event, on_cpu, parent = in_new_process(script).stdout.splitlines()
     assert (early, on_cpu, parent) == ("[1.0, 1.0]", "2.0", "[1.0, 1.0]")
-    assert '"spawn"' in late
+    assert '"spawn"' in tensor
+    assert '"spawn"' in event
 
 
 def test_ctrl_c_ends_a_wait_and_exit_with_work_in_flight_is_clean():
