@@ -12,15 +12,25 @@ namespace {
 using Stage = vk::PipelineStageFlagBits;
 using Flag = vk::AccessFlagBits;
 
-constexpr auto kStages = Stage::eComputeShader | Stage::eTransfer;
-constexpr auto kWrites = Flag::eShaderWrite | Flag::eTransferWrite;
-constexpr auto kReads = Flag::eShaderRead | Flag::eTransferRead;
+// All that the commands of a queue can do.
+struct Scope {
+  vk::PipelineStageFlags stages;
+  vk::AccessFlags writes;
+  vk::AccessFlags reads;
+};
+
+Scope scope_of(const Queue& queue) {
+  if (!queue.computes) return {Stage::eTransfer, Flag::eTransferWrite, Flag::eTransferRead};
+  return {Stage::eComputeShader | Stage::eTransfer, Flag::eShaderWrite | Flag::eTransferWrite,
+          Flag::eShaderRead | Flag::eTransferRead};
+}
 
 }  // namespace
 
-Batch::Batch(const Device& device)
+Batch::Batch(const Device& device, Queue& queue)
     : device_(device),
-      pool_(device.handles().device, {.queueFamilyIndex = device.handles().queue_family}),
+      queue_(queue),
+      pool_(device.handles().device, {.queueFamilyIndex = queue.family}),
       commands_(std::move(
           device.handles().device.allocateCommandBuffers({.commandPool = *pool_, .commandBufferCount = 1})[0])) {}
 
@@ -36,8 +46,9 @@ void Batch::begin(Ticket ticket) {
 }
 
 void Batch::barrier() {
-  const vk::MemoryBarrier barrier{.srcAccessMask = kWrites, .dstAccessMask = kReads | kWrites};
-  commands_.pipelineBarrier(kStages, kStages, {}, barrier, {}, {});
+  const auto [stages, writes, reads] = scope_of(queue_);
+  const vk::MemoryBarrier barrier{.srcAccessMask = writes, .dstAccessMask = reads | writes};
+  commands_.pipelineBarrier(stages, stages, {}, barrier, {}, {});
 }
 
 void Batch::dispatch(const Pipeline& pipeline, const std::array<uint32_t, 3>& groups,
@@ -83,9 +94,10 @@ void Batch::wait_for(vk::Semaphore semaphore, Ticket ticket) {
   awaited_tickets_.push_back(ticket);
 }
 
-void Batch::submit(Queue& queue, vk::Semaphore semaphore) {
-  const vk::MemoryBarrier to_host{.srcAccessMask = kWrites, .dstAccessMask = Flag::eHostRead};
-  commands_.pipelineBarrier(kStages, Stage::eHost, {}, to_host, {}, {});
+void Batch::submit(vk::Semaphore semaphore) {
+  const Scope scope = scope_of(queue_);
+  const vk::MemoryBarrier to_host{.srcAccessMask = scope.writes, .dstAccessMask = Flag::eHostRead};
+  commands_.pipelineBarrier(scope.stages, Stage::eHost, {}, to_host, {}, {});
   commands_.end();
 
   const auto waits = static_cast<uint32_t>(awaited_tickets_.size());
@@ -94,15 +106,15 @@ void Batch::submit(Queue& queue, vk::Semaphore semaphore) {
                                                 .pWaitSemaphoreValues = awaited_tickets_.data(),
                                                 .signalSemaphoreValueCount = 1,
                                                 .pSignalSemaphoreValues = &ticket_};
-  const std::scoped_lock lock(queue.mutex);
-  queue.handle.submit(vk::SubmitInfo{.pNext = &tickets,
-                                     .waitSemaphoreCount = waits,
-                                     .pWaitSemaphores = awaited_semaphores_.data(),
-                                     .pWaitDstStageMask = waiting_stages.data(),
-                                     .commandBufferCount = 1,
-                                     .pCommandBuffers = &*commands_,
-                                     .signalSemaphoreCount = 1,
-                                     .pSignalSemaphores = &semaphore});
+  const std::scoped_lock lock(queue_.mutex);
+  queue_.handle.submit(vk::SubmitInfo{.pNext = &tickets,
+                                      .waitSemaphoreCount = waits,
+                                      .pWaitSemaphores = awaited_semaphores_.data(),
+                                      .pWaitDstStageMask = waiting_stages.data(),
+                                      .commandBufferCount = 1,
+                                      .pCommandBuffers = &*commands_,
+                                      .signalSemaphoreCount = 1,
+                                      .pSignalSemaphores = &semaphore});
   counters.submits.add();
 }
 

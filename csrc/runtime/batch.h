@@ -12,7 +12,7 @@ namespace torch_vk::runtime {
 
 class Batch {
  public:
-  explicit Batch(const Device& device);
+  Batch(const Device& device, Queue& queue);
 
   // Forgets the previous use, which must have finished, and starts recording.
   void begin(Ticket ticket);
@@ -26,12 +26,13 @@ class Batch {
   // Nothing in this batch, or after it on the queue, starts before `semaphore` reaches `ticket`.
   void wait_for(vk::Semaphore semaphore, Ticket ticket);
   // `semaphore` reaches this batch's ticket when it has run and the host can see what it wrote.
-  void submit(Queue& queue, vk::Semaphore semaphore);
+  void submit(vk::Semaphore semaphore);
 
   Ticket ticket() const { return ticket_; }
 
  private:
   const Device& device_;
+  Queue& queue_;
   vk::raii::CommandPool pool_;
   vk::raii::CommandBuffer commands_;
   Ticket ticket_ = 0;

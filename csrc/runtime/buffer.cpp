@@ -63,9 +63,14 @@ struct Buffers::Buffer : Memory {
 
 std::unique_ptr<Memory> Buffers::allocate(size_t size, MemoryKind kind) {
   using Use = vk::BufferUsageFlagBits;
+  const std::vector<uint32_t>& families = handles_.queue_families;
   vk::raii::Buffer handle(
       handles_.device,
-      {.size = size, .usage = Use::eStorageBuffer | Use::eShaderDeviceAddress | Use::eTransferSrc | Use::eTransferDst});
+      {.size = size,
+       .usage = Use::eStorageBuffer | Use::eShaderDeviceAddress | Use::eTransferSrc | Use::eTransferDst,
+       .sharingMode = families.size() > 1 ? vk::SharingMode::eConcurrent : vk::SharingMode::eExclusive,
+       .queueFamilyIndexCount = static_cast<uint32_t>(families.size()),
+       .pQueueFamilyIndices = families.data()});
   vk::raii::DeviceMemory memory = allocate_memory(handles_, handle.getMemoryRequirements(), kind);
   if (!*memory) return nullptr;
   handle.bindMemory(*memory, 0);

@@ -13,15 +13,27 @@ namespace {
 
 // More queues let more streams overlap, and each adds to the time that opening a device takes.
 constexpr uint32_t kMaxQueues = 4;
+constexpr uint32_t kMaxCopyQueues = 2;  // One for each direction.
 
 // Prefers a family without graphics, whose work does not queue behind the desktop's.
-uint32_t choose_queue_family(const vk::raii::PhysicalDevice& device) {
+uint32_t choose_compute_family(const vk::raii::PhysicalDevice& device) {
   const auto families = device.getQueueFamilyProperties();
   const auto best = std::ranges::max_element(families, {}, [](const vk::QueueFamilyProperties& family) {
     return std::pair<bool, bool>(family.queueFlags & vk::QueueFlagBits::eCompute,
                                  !(family.queueFlags & vk::QueueFlagBits::eGraphics));
   });
   return static_cast<uint32_t>(best - families.begin());
+}
+
+// NVIDIA runs a copy beside kernels only on a queue that can do nothing else.
+std::vector<uint32_t> choose_queue_families(const vk::raii::PhysicalDevice& device) {
+  using Flag = vk::QueueFlagBits;
+  const auto families = device.getQueueFamilyProperties();
+  const auto copying = std::ranges::find_if(families, [](const vk::QueueFamilyProperties& family) {
+    return (family.queueFlags & ~(Flag::eSparseBinding | Flag::eProtected)) == Flag::eTransfer;
+  });
+  if (copying == families.end()) return {choose_compute_family(device)};
+  return {choose_compute_family(device), static_cast<uint32_t>(copying - families.begin())};
 }
 
 Allocator::Source source(Buffers& buffers, MemoryKind kind) {
@@ -32,17 +44,26 @@ Allocator::Source source(Buffers& buffers, MemoryKind kind) {
 
 Device::Handles::Handles(const Adapter& adapter)
     : physical(adapter.handle->device),
-      queue_family(choose_queue_family(physical)),
-      timestamp_bits(physical.getQueueFamilyProperties()[queue_family].timestampValidBits),
+      queue_families(choose_queue_families(physical)),
+      timestamp_bits(physical.getQueueFamilyProperties()[queue_families[0]].timestampValidBits),
       nanoseconds_per_tick(physical.getProperties().limits.timestampPeriod),
       device(nullptr),
       layout(nullptr) {
-  const uint32_t count = std::min(kMaxQueues, physical.getQueueFamilyProperties()[queue_family].queueCount);
-  const std::vector<float> priorities(count, 1.0F);
-  device =
-      create_device(physical, adapter.capabilities,
-                    {.queueFamilyIndex = queue_family, .queueCount = count, .pQueuePriorities = priorities.data()});
-  for (uint32_t index = 0; index < count; ++index) queues.emplace_back(device.getQueue(queue_family, index));
+  const std::vector<float> priorities(kMaxQueues, 1.0F);
+  std::vector<vk::DeviceQueueCreateInfo> wanted;
+  for (const uint32_t family : queue_families) {
+    const uint32_t offered = physical.getQueueFamilyProperties()[family].queueCount;
+    wanted.push_back({.queueFamilyIndex = family,
+                      .queueCount = std::min(offered, wanted.empty() ? kMaxQueues : kMaxCopyQueues),
+                      .pQueuePriorities = priorities.data()});
+  }
+  device = create_device(physical, adapter.capabilities, wanted);
+  for (const vk::DeviceQueueCreateInfo& family : wanted) {
+    const bool computes = family.queueFamilyIndex == queue_families[0];
+    for (uint32_t index = 0; index < family.queueCount; ++index) {
+      (computes ? queues : copy_queues).emplace_back(device, family.queueFamilyIndex, index, computes);
+    }
+  }
 
   const vk::PushConstantRange range{.stageFlags = vk::ShaderStageFlagBits::eCompute,
                                     .size = adapter.capabilities.push_constant_bytes};
@@ -56,11 +77,19 @@ Device::Device(const Adapter& adapter)
       memory_(source(*buffers_, capabilities().unified_memory ? MemoryKind::unified : MemoryKind::device),
               capabilities().largest_allocation),
       host_memory_(source(*buffers_, MemoryKind::host), capabilities().largest_allocation),
-      argument_memory_(source(*buffers_, MemoryKind::arguments), capabilities().largest_allocation) {}
+      argument_memory_(source(*buffers_, MemoryKind::arguments), capabilities().largest_allocation) {
+  std::deque<Queue>& copying = handles_->copy_queues;
+  handles_->upload_stream =
+      std::make_unique<Stream>(*this, kStreams, copying.empty() ? handles_->queues.back() : copying.front());
+  handles_->download_stream =
+      std::make_unique<Stream>(*this, kStreams + 1, copying.empty() ? handles_->queues.back() : copying.back());
+}
 
 Device::~Device() {
   handles_->device.getDispatcher()->vkDeviceWaitIdle(static_cast<VkDevice>(*handles_->device));
   for_each_stream([](Stream& stream) { delete &stream; });
+  handles_->upload_stream.reset();
+  handles_->download_stream.reset();
 }
 
 Stream& Device::stream(size_t index) {

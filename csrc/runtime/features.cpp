@@ -198,7 +198,7 @@ Capabilities query_capabilities(const vk::raii::PhysicalDevice& device) {
 }
 
 vk::raii::Device create_device(const vk::raii::PhysicalDevice& device, const Capabilities& capabilities,
-                               const vk::DeviceQueueCreateInfo& queues) {
+                               const std::vector<vk::DeviceQueueCreateInfo>& queues) {
   const bool matrices = capabilities.float16_matrix || capabilities.bfloat16_matrix;
   vk::PhysicalDeviceVulkan11Features vulkan11{.storageBuffer16BitAccess = true};
   vk::PhysicalDeviceVulkan12Features vulkan12{
@@ -240,8 +240,8 @@ vk::raii::Device create_device(const vk::raii::PhysicalDevice& device, const Cap
   }
 
   return {device, vk::DeviceCreateInfo{.pNext = &features,
-                                       .queueCreateInfoCount = 1,
-                                       .pQueueCreateInfos = &queues,
+                                       .queueCreateInfoCount = static_cast<uint32_t>(queues.size()),
+                                       .pQueueCreateInfos = queues.data(),
                                        .enabledExtensionCount = static_cast<uint32_t>(extensions.size()),
                                        .ppEnabledExtensionNames = extensions.data()}};
 }

@@ -20,6 +20,6 @@ bool has_extension(const vk::raii::PhysicalDevice& device, std::string_view name
 // Enables the required features and those behind `capabilities`, and no others, so that the
 // validation layer notices a kernel that uses a hidden one.
 vk::raii::Device create_device(const vk::raii::PhysicalDevice& device, const Capabilities& capabilities,
-                               const vk::DeviceQueueCreateInfo& queues);
+                               const std::vector<vk::DeviceQueueCreateInfo>& queues);
 
 }  // namespace torch_vk::runtime

@@ -7,6 +7,7 @@
 #include "runtime/device.h"
 #include "runtime/instance.h"
 #include "runtime/pipeline.h"
+#include "runtime/stream.h"
 #include "runtime/vulkan.h"
 
 namespace torch_vk::runtime {
@@ -18,9 +19,12 @@ struct Adapter::Handle {
 };
 
 struct Queue {
-  explicit Queue(vk::raii::Queue handle) : handle(std::move(handle)) {}
+  Queue(const vk::raii::Device& device, uint32_t family, uint32_t index, bool computes)
+      : handle(device, family, index), family(family), computes(computes) {}
 
   vk::raii::Queue handle;
+  uint32_t family;
+  bool computes;     // Otherwise it only copies.
   std::mutex mutex;  // Streams share a queue when there are more of them than queues.
 };
 
@@ -28,11 +32,15 @@ struct Device::Handles {
   explicit Handles(const Adapter& adapter);
 
   const vk::raii::PhysicalDevice& physical;
-  uint32_t queue_family;
-  uint32_t timestamp_bits;  // Zero where the queues have no clock.
+  std::vector<uint32_t> queue_families;  // The one that computes, then the one that only copies, if there is one.
+  uint32_t timestamp_bits;               // Zero where the queues have no clock.
   double nanoseconds_per_tick;
   vk::raii::Device device;
   std::deque<Queue> queues;
+  std::deque<Queue> copy_queues;
+  // Large transfers run on these, beside the kernels.
+  std::unique_ptr<Stream> upload_stream;
+  std::unique_ptr<Stream> download_stream;
   vk::raii::PipelineLayout layout;  // Of every pipeline: push constants and nothing else.
 };
 

@@ -62,7 +62,7 @@ void Stream::record(const Command& command, std::span<const Access> accesses, Re
   const bool conflicts = hazards_.add(accesses);
   if (conflicts) counters.barriers.add();
   const CommandObserver observer = command_observer.load(std::memory_order_relaxed);
-  if (observer != nullptr && device_.handles().timestamp_bits != 0) [[unlikely]] {
+  if (observer != nullptr && queue_.computes && device_.handles().timestamp_bits != 0) [[unlikely]] {
     batch.barrier();
     Timestamp start = batch.timestamp(query_page_);
     record_command(batch);
@@ -122,7 +122,7 @@ Batch& Stream::open_batch() {
     batch = std::move(submitted_batches_.front());
     submitted_batches_.pop_front();
   } else {
-    batch = std::make_unique<Batch>(device_);
+    batch = std::make_unique<Batch>(device_, queue_);
   }
   batch->begin(submitted_.load() + 1);
   open_ = std::move(batch);
@@ -145,7 +145,7 @@ void Stream::submit() {
 
 void Stream::submit_locked() {
   if (!open_) return;
-  open_->submit(queue_, *semaphore_->handle);
+  open_->submit(*semaphore_->handle);
   submitted_.store(open_->ticket());
   submitted_batches_.push_back(std::move(open_));
   open_commands_ = open_bytes_ = 0;

@@ -11,6 +11,8 @@ namespace {
 
 // The host copies one piece while the device copies another. Larger pieces take fewer submissions and overlap less.
 constexpr size_t kPieceBytes = size_t{8} << 20;
+// A smaller copy takes less time than the two more submissions that overlapping it costs.
+constexpr size_t kOverlappedBytes = size_t{1} << 20;
 
 // The device's address for `pointer` if that is pinned, or zero. The memory is then kept until the stream is done.
 Address use_pinned(Stream& stream, const void* pointer) {
@@ -18,6 +20,21 @@ Address use_pinned(Stream& stream, const void* pointer) {
   if (block == nullptr) return 0;
   block->allocator().record_use(*block, stream);
   return block->address() + (static_cast<const std::byte*>(pointer) - block->mapped());
+}
+
+// A large copy that the host does not wait for is handed to the stream of its direction, where it can run
+// beside other streams' kernels. `stream` waits for it. A profile keeps it on `stream`, which has a clock.
+void copy_pinned(Stream& stream, Address target, Address source, size_t size, CommandKind kind, bool non_blocking) {
+  if (non_blocking && size >= kOverlappedBytes && command_observer.load(std::memory_order_relaxed) == nullptr) {
+    const Device::Handles& handles = stream.device().handles();
+    Stream& copier = kind == CommandKind::upload ? *handles.upload_stream : *handles.download_stream;
+    copier.wait_for(stream, stream.ticket());
+    copier.copy(target, source, size, kind);
+    stream.wait_for(copier, copier.ticket());
+  } else {
+    stream.copy(target, source, size, kind);
+  }
+  non_blocking ? stream.submit() : stream.synchronize();
 }
 
 Allocation staging(Stream& stream, size_t size) {
@@ -70,8 +87,7 @@ void upload(Stream& stream, Address target, const void* source, size_t size, boo
   if (device.capabilities().unified_memory && stream.reached(stream.ticket())) {
     std::memcpy(device.buffers().locate(target).mapped, source, size);
   } else if (const Address pinned = use_pinned(stream, source)) {
-    stream.copy(target, pinned, size, CommandKind::upload);
-    non_blocking ? stream.submit() : stream.synchronize();
+    copy_pinned(stream, target, pinned, size, CommandKind::upload, non_blocking);
   } else {
     upload_staged(stream, target, static_cast<const std::byte*>(source), size);
   }
@@ -82,8 +98,7 @@ void download(Stream& stream, void* target, Address source, size_t size, bool no
   counters.bytes_to_host.add(size);
   Device& device = stream.device();
   if (const Address pinned = use_pinned(stream, target)) {
-    stream.copy(pinned, source, size, CommandKind::download);
-    non_blocking ? stream.submit() : stream.synchronize();
+    copy_pinned(stream, pinned, source, size, CommandKind::download, non_blocking);
   } else if (device.capabilities().unified_memory) {
     stream.synchronize();
     std::memcpy(target, device.buffers().locate(source).mapped, size);
