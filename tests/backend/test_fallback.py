@@ -138,7 +138,7 @@ def test_an_operator_without_a_cpu_kernel_says_so():
 @pytest.mark.filterwarnings("ignore:Sparse")
 def test_a_sparse_tensor_gets_a_short_error(layout):
     with pytest.raises(NotImplementedError, match="no sparse or quantized tensors"):
-        torch.eye(2).to_sparse(layout=layout).vk()
+        torch.eye(2).to_sparse(layout=layout).vk().to_dense()
 
 
 def test_a_failure_on_the_cpu_leaves_the_arguments_alone():
