@@ -87,7 +87,9 @@ def test_the_chrome_trace_has_a_row_for_each_stream_and_links_kernels_to_operato
 def test_a_schedule_records_only_its_active_steps(x):
     counts = []
     schedule = torch.profiler.schedule(wait=1, warmup=1, active=2, repeat=2)
-    with profile(activities=BOTH, schedule=schedule, on_trace_ready=lambda p: counts.append(len(device_events(p)))) as p:
+    with profile(
+        activities=BOTH, schedule=schedule, on_trace_ready=lambda p: counts.append(len(device_events(p)))
+    ) as p:
         for _ in range(8):
             x + x
             p.step()
