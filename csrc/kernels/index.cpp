@@ -122,6 +122,12 @@ void gather(const Selection& selection, const at::Tensor& values) {
   if (values.numel() > 0) run(Mode::gather, selection, values);
 }
 
+at::Tensor gather(const Selection& selection) {
+  at::Tensor values = empty(selection.origin.sizes(), selection.origin.options());
+  gather(selection, values);
+  return values;
+}
+
 void scatter(const Selection& selection, const at::Tensor& values, Combine combine, bool include_self) {
   if (selection.origin.numel() == 0) return;
   const bool deterministic = at::globalContext().deterministicAlgorithms();

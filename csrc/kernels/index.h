@@ -7,6 +7,8 @@ namespace torch_vk::kernels {
 
 // `values` has the selection's shape. It gets zeros where an index is out of range.
 void gather(const Selection& selection, const at::Tensor& values);
+// Into a new contiguous tensor.
+at::Tensor gather(const Selection& selection);
 
 enum class Combine : uint8_t { replace, sum, product, mean, maximum, minimum };  // Mirrors segments.glsl.
 

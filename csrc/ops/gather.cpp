@@ -30,12 +30,6 @@ void gather(const Tensor& self, int64_t dim, const Tensor& index, bool /*sparse_
   kernels::gather(Selection::elements("gather", self, c10::maybe_wrap_dim(dim, self.dim()), index), out);
 }
 
-Tensor gathered(const Selection& selection) {
-  Tensor out = empty(selection.origin.sizes(), selection.origin.options());
-  kernels::gather(selection, out);
-  return out;
-}
-
 Tensor& gather_into(Tensor& out, const Selection& selection) {
   prepare_out(selection.name, out, selection.origin.sizes(), selection.origin.scalar_type(),
               {&selection.indices[0].positions});
@@ -53,7 +47,7 @@ Selection selected_slices(const Tensor& self, int64_t dim, const Tensor& index) 
 }
 
 Tensor index_select(const Tensor& self, int64_t dim, const Tensor& index) {
-  return gathered(selected_slices(self, dim, index));
+  return kernels::gather(selected_slices(self, dim, index));
 }
 
 Tensor& index_select_out(const Tensor& self, int64_t dim, const Tensor& index, Tensor& out) {
@@ -66,7 +60,7 @@ Tensor embedding(const Tensor& weight, const Tensor& indices, int64_t /*padding_
   check_same_device("embedding", {&weight, &indices});
   check_index_dtype("embedding", indices);
   TORCH_CHECK(weight.dim() == 2, "embedding: 'weight' must be 2-D, but has shape ", weight.sizes());
-  return gathered(Selection::slices("embedding", weight, 0, indices));
+  return kernels::gather(Selection::slices("embedding", weight, 0, indices));
 }
 
 Selection taken(const Tensor& self, const Tensor& index) {
@@ -78,7 +72,7 @@ Selection taken(const Tensor& self, const Tensor& index) {
   return selection;
 }
 
-Tensor take(const Tensor& self, const Tensor& index) { return gathered(taken(self, index)); }
+Tensor take(const Tensor& self, const Tensor& index) { return kernels::gather(taken(self, index)); }
 
 Tensor& take_out(const Tensor& self, const Tensor& index, Tensor& out) {
   at::assert_no_overlap(out, self);
@@ -93,7 +87,7 @@ Selection masked(const Tensor& self, const Tensor& mask) {
   return Selection::slices("masked_select", table->reshape(-1), 0, kernels::Nonzeros(*flags).positions());
 }
 
-Tensor masked_select(const Tensor& self, const Tensor& mask) { return gathered(masked(self, mask)); }
+Tensor masked_select(const Tensor& self, const Tensor& mask) { return kernels::gather(masked(self, mask)); }
 
 Tensor& masked_select_out(const Tensor& self, const Tensor& mask, Tensor& out) {
   at::assert_no_overlap(out, self);

@@ -206,8 +206,7 @@ Tensor& masked_scatter_(Tensor& self, const Tensor& mask, const Tensor& source) 
     return self;
   }
   const Tensor ranks = flags.cumsum(0).sub_(1).mul_(flags).view(self.sizes());
-  const Tensor values = empty(self.sizes(), self.options());
-  kernels::gather(Selection::slices("masked_scatter_", source.reshape(-1), 0, ranks), values);
+  const Tensor values = kernels::gather(Selection::slices("masked_scatter_", source.reshape(-1), 0, ranks));
   return self.copy_(values.where(mask, self));
 }
 

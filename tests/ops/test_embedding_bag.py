@@ -1,0 +1,38 @@
+import pytest
+import torch
+import torch.nn.functional as F
+
+from tests.support import assert_matches_cpu, noise
+
+OFFSETS = torch.tensor([0, 0, 1, 40, 40, 290, 300])
+
+
+@pytest.mark.parametrize("mode", ["sum", "mean", "max"])
+@pytest.mark.parametrize("options", [{}, {"padding_idx": 2, "include_last_offset": True}])
+@pytest.mark.parametrize("index_dtype", [torch.int32, torch.int64])
+def test_bags_of_every_size(mode, options, index_dtype):
+    weight, indices = noise(9, 8).requires_grad_(), torch.randint(9, (300,), dtype=index_dtype)
+    assert_matches_cpu(F.embedding_bag, indices, weight, OFFSETS.to(index_dtype), mode=mode, sums=True, **options)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_weighted_bags(dtype):
+    weight, factors = noise(9, 5, dtype=dtype).requires_grad_(), noise(4, 6, dtype=dtype).requires_grad_()
+    options = {"mode": "sum", "per_sample_weights": factors, "padding_idx": 1}
+    assert_matches_cpu(F.embedding_bag, torch.randint(9, (4, 6)), weight, sums=True, **options)
+
+
+def test_bad_offsets_and_indices_raise():
+    weight, indices = noise(3, 2).to("vk"), torch.tensor([0, 1, 2]).to("vk")
+    with pytest.raises(RuntimeError, match="offsets must"):
+        F.embedding_bag(indices, weight, torch.tensor([0, 4]).to("vk")).cpu()
+    with pytest.raises(IndexError, match="embedding_bag: index 3"):
+        F.embedding_bag(indices[None] + 1, weight).cpu()
+
+
+@pytest.mark.parametrize("norm_type", [1.0, 2.0])
+def test_max_norm_rescales_each_selected_row_once(norm_type):
+    def look_up(weight, indices):
+        return F.embedding(indices, weight, max_norm=2.0, norm_type=norm_type), weight
+
+    assert_matches_cpu(look_up, noise(30, 4), torch.randint(20, (3, 15)))
