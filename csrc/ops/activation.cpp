@@ -6,17 +6,21 @@
 #include <ATen/ops/elu_meta.h>
 #include <ATen/ops/gelu_backward_meta.h>
 #include <ATen/ops/gelu_meta.h>
+#include <ATen/ops/glu_backward_jvp_native.h>
+#include <ATen/ops/glu_jvp_native.h>
 #include <ATen/ops/glu_meta.h>
 #include <ATen/ops/hardshrink_backward_meta.h>
 #include <ATen/ops/hardshrink_meta.h>
 #include <ATen/ops/hardsigmoid_backward_meta.h>
 #include <ATen/ops/hardsigmoid_meta.h>
 #include <ATen/ops/hardtanh_native.h>
+#include <ATen/ops/leaky_relu.h>
 #include <ATen/ops/leaky_relu_backward_meta.h>
 #include <ATen/ops/leaky_relu_meta.h>
 #include <ATen/ops/logit_backward_meta.h>
 #include <ATen/ops/mish_backward_native.h>
 #include <ATen/ops/mish_meta.h>
+#include <ATen/ops/mul.h>
 #include <ATen/ops/sigmoid_backward_meta.h>
 #include <ATen/ops/sigmoid_meta.h>
 #include <ATen/ops/silu_backward_meta.h>
@@ -78,13 +82,13 @@ void elu_backward(at::TensorIteratorBase& iter, const Tensor& /*g*/, const Scala
   (is_result ? from_result : from_input)(iter, alpha, scale, input_scale);
 }
 
-// A negative `eps` means none.
 struct LogitMeta : at::TensorIteratorBase {
   void meta(const Tensor& self, std::optional<double> /*eps*/) {
     build_borrowing_unary_float_op(maybe_get_output(), self);
   }
 };
 
+// In these two kernels, a negative `eps` means none.
 void logit(at::TensorIteratorBase& iter, const Tensor& /*x*/, std::optional<double> eps) {
   static const Elementwise kernel("logit", "logit(eps < 0 ? x : x < eps ? eps : minimum(x, 1 - eps))",
                                   of({"x"}, {"eps"}));
@@ -100,7 +104,7 @@ void logit_backward(at::TensorIteratorBase& iter, const Tensor& /*g*/, const Ten
 
 // The CPU keeps a buffer for the backward pass. Recomputing is cheaper here, so it stays empty, as on CUDA.
 std::tuple<Tensor&, Tensor&> log_sigmoid_out(const Tensor& x, Tensor& y, Tensor& buffer) {
-  static const Elementwise kernel("log_sigmoid", "-softplus(-x)", of({"x"}));
+  static const Elementwise kernel("log_sigmoid", "log_sigmoid(x)", of({"x"}));
   at::TensorIterator iter = at::TensorIterator::unary_op(y, x);
   kernel(iter);
   if (!y.defined()) y = iter.output();
@@ -163,6 +167,33 @@ Tensor glu_backward(const Tensor& g, const Tensor& x, int64_t dim) {
   return glu_backward_out(g, x, dim, x_grad);
 }
 
+void glu_jvp(at::TensorIteratorBase& iter) {
+  static const Elementwise kernel("glu_jvp", "da * sigmoid(b) + y * db * (1 - sigmoid(b))", of({"y", "b", "da", "db"}));
+  kernel(iter);
+}
+
+// `slopes` receives what each element was multiplied by, for the backward pass.
+Tensor& rrelu_out(const Tensor& x, Tensor& slopes, const Scalar& low, const Scalar& high, bool training,
+                  std::optional<at::Generator> generator, Tensor& y) {
+  if (!training) return at::leaky_relu_out(y, x, (low.toDouble() + high.toDouble()) / 2);
+  TORCH_CHECK(x.sizes() == slopes.sizes(),
+              "noise tensor shape must match self tensor shape. Got self.shape = ", x.sizes(),
+              " noise.shape = ", slopes.sizes());
+  slopes.uniform_(low.toDouble(), high.toDouble(), std::move(generator)).masked_fill_(x.gt(0), 1);
+  return at::mul_out(y, x, slopes);
+}
+
+Tensor& rrelu_(Tensor& x, Tensor& slopes, const Scalar& low, const Scalar& high, bool training,
+               std::optional<at::Generator> generator) {
+  return rrelu_out(x, slopes, low, high, training, std::move(generator), x);
+}
+
+Tensor rrelu(const Tensor& x, Tensor& slopes, const Scalar& low, const Scalar& high, bool training,
+             std::optional<at::Generator> generator) {
+  Tensor y = empty(x.sizes(), x.options());
+  return rrelu_out(x, slopes, low, high, training, std::move(generator), y);
+}
+
 void register_smooth(torch::Library& m) {
   unary<structured_sigmoid>(m, "sigmoid", "sigmoid(x)", kInexacts);
   binary<structured_sigmoid_backward>(m, "sigmoid_backward", "mul(a, conj(mul(sub(number(1), b), b)))", kInexacts);
@@ -183,6 +214,9 @@ void register_smooth(torch::Library& m) {
   pointwise<structured_glu>(m, "glu", "a * sigmoid(b)", of({"a", "b"}));
   m.impl("glu_backward", glu_backward);
   m.impl("glu_backward.grad_input", glu_backward_out);
+  at::native::glu_jvp_stub.set_privateuse1_dispatch_ptr(glu_jvp);
+  m.impl("glu_jvp", at::native::glu_jvp);
+  m.impl("glu_backward_jvp", at::native::glu_backward_jvp);
 
   pointwise<structured_elu>(m, "elu", "scale * (x > 0 ? x : alpha * expm1(x * input_scale))",
                             of({"x"}, {"alpha", "scale", "input_scale"}));
@@ -204,6 +238,9 @@ void register_piecewise(torch::Library& m) {
   pointwise<structured_leaky_relu>(m, "leaky_relu", "x > 0 ? x : x * slope", of({"x"}, {"slope"}));
   pointwise<structured_leaky_relu_backward>(m, "leaky_relu_backward", "x > 0 ? g : g * slope",
                                             of({"x", "g"}, {"slope"}));
+  m.impl("rrelu_with_noise", rrelu);
+  m.impl("rrelu_with_noise_", rrelu_);
+  m.impl("rrelu_with_noise.out", rrelu_out);
   at::native::prelu_stub.set_privateuse1_dispatch_ptr(prelu);
   at::native::prelu_backward_stub.set_privateuse1_dispatch_ptr(prelu_backward);
   m.impl("_prelu_kernel", at::native::_prelu_kernel);

@@ -1,12 +1,15 @@
 // Arithmetic on two or three tensors.
+#include <ATen/native/BinaryOps.h>
 #include <ATen/native/Pow.h>
 #include <ATen/ops/add_meta.h>
 #include <ATen/ops/addcdiv_meta.h>
 #include <ATen/ops/addcmul_meta.h>
+#include <ATen/ops/copysign_meta.h>
 #include <ATen/ops/div_meta.h>
 #include <ATen/ops/fmod_meta.h>
 #include <ATen/ops/lerp_meta.h>
 #include <ATen/ops/mul_meta.h>
+#include <ATen/ops/nextafter_meta.h>
 #include <ATen/ops/pow_meta.h>
 #include <ATen/ops/pow_native.h>
 #include <ATen/ops/remainder_meta.h>
@@ -65,6 +68,18 @@ void pow_scalar(at::TensorIteratorBase& iter, const Scalar& exponent) {
   find_pointwise("pow.Tensor_Scalar")(iter, exponent);
 }
 
+// For integer exponents. The power of two alone could overflow where the result does not.
+void ldexp(at::TensorIteratorBase& iter) {
+  static const Elementwise kernel(
+      "ldexp", R"(
+      const int limit = CommonType == FLOAT64 ? 1100 : 160;
+      int own;
+      const T fraction = frexp(x, own);
+      y = times_power_of_two(fraction, clamp(own + int(clamp(int64_t(exponent), -4096l, 4096l)), -limit, limit));)",
+      {.inputs = {"x", "exponent"}, .outputs = {"y"}, .dtypes = kFloats, .keep_dtypes = true});
+  kernel(iter);
+}
+
 }  // namespace
 
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
@@ -88,6 +103,10 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   at::native::pow_tensor_scalar_stub.set_privateuse1_dispatch_ptr(pow_scalar);
   structured<at::native::structured_pow_Tensor_Scalar_out>(m, "pow.Tensor_Scalar", "pow.Tensor_Scalar_out");
   structured<at::native::structured_pow_Scalar_out>(m, "pow.Scalar", "pow.Scalar_out");
+
+  binary<structured_copysign_Tensor>(m, "copysign.Tensor", "copysign(a, b)", kFloats);
+  at::native::ldexp_stub.set_privateuse1_dispatch_ptr(ldexp);
+  binary<structured_nextafter>(m, "nextafter", "next_after(a, b)", kFloats, "lib/next_after.glsl");
 
   pointwise<structured_addcmul>(
       m, "addcmul", "add(x, mul(mul(value, a), b))",

@@ -8,6 +8,8 @@
 #include <ATen/ops/complex_native.h>
 #include <ATen/ops/linspace.h>
 #include <ATen/ops/linspace_native.h>
+#include <ATen/ops/nonzero_static.h>
+#include <ATen/ops/ones.h>
 #include <ATen/ops/polar_native.h>
 #include <ATen/ops/pow.h>
 #include <ATen/ops/tril_meta.h>
@@ -69,10 +71,10 @@ Tensor& range_out(const Scalar& start, const Scalar& end, const Scalar& step, Te
 
 // Counts from the nearer end, so that both ends are exact.
 void linspace(at::TensorIterator& iter, const Scalar& start, const Scalar& end, int64_t count) {
-  static const Elementwise kernel(
-      "linspace",
-      "2 * index < real(last) ? add(start, mul(step, number(index))) : sub(end, mul(step, sub(last, number(index))))",
-      {.scalars = {"start", "end", "step", "last"}, .dtypes = kInexacts, .indexed = true});
+  static const Elementwise kernel("linspace",
+                                  "index * 2 < int64_t(real(last)) ? add(start, mul(step, number(index))) "
+                                  ": sub(end, mul(step, sub(last, number(index))))",
+                                  {.scalars = {"start", "end", "step", "last"}, .dtypes = kInexacts, .indexed = true});
   const Tensor& out = iter.output();
   if (c10::isIntegralType(iter.dtype(), /*includeBool=*/false)) {
     return void(out.copy_(at::linspace(start.toLong(), end.toLong(), count, widest_options(out)).view(out.sizes())));
@@ -118,6 +120,19 @@ void triangle(const Tensor& self, int64_t diagonal, const Tensor& out) {
   kernel(iter);
 }
 
+// The rows and columns of a triangle's elements. Their count is known, so nothing waits for the device.
+template <bool kUpper>
+Tensor triangle_indices(int64_t rows, int64_t columns, int64_t diagonal, std::optional<at::ScalarType> dtype,
+                        std::optional<at::Layout> layout, std::optional<at::Device> device,
+                        std::optional<bool> /*pin_memory*/) {
+  at::native::check_args(rows, columns, layout);
+  const int64_t count = kUpper ? rows * columns - at::native::get_tril_size(rows, columns, diagonal - 1)
+                               : at::native::get_tril_size(rows, columns, diagonal);
+  const Tensor all = at::ones({rows, columns}, at::TensorOptions(at::kBool).device(device));
+  const Tensor positions = at::nonzero_static(kUpper ? all.triu_(diagonal) : all.tril_(diagonal), count);
+  return empty({2, count}, all.options().dtype(dtype.value_or(at::kLong))).copy_(positions.t());
+}
+
 void complex(at::TensorIterator& iter) {
   static const Elementwise kernel("complex", "T(re, im)", {.inputs = {"re", "im"}, .keep_dtypes = true});
   kernel(iter);
@@ -145,6 +160,8 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   m.impl("eye.out", [](int64_t size, Tensor& out) -> Tensor& { return eye_out(size, size, out); });
   structured<at::meta::structured_tril>(m, "tril", "tril.out", triangle<false>);
   structured<at::meta::structured_triu>(m, "triu", "triu.out", triangle<true>);
+  m.impl("tril_indices", triangle_indices<false>);
+  m.impl("triu_indices", triangle_indices<true>);
 
   at::native::complex_stub.set_privateuse1_dispatch_ptr(complex);
   m.impl("complex.out", at::native::complex_out);

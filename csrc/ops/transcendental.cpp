@@ -1,8 +1,10 @@
 // Exponentials, logarithms, and the trigonometric, hyperbolic and error functions.
+
 #include <ATen/ops/acos_meta.h>
 #include <ATen/ops/acosh_meta.h>
 #include <ATen/ops/asin_meta.h>
 #include <ATen/ops/asinh_meta.h>
+#include <ATen/ops/atan2_meta.h>
 #include <ATen/ops/atan_meta.h>
 #include <ATen/ops/atanh_meta.h>
 #include <ATen/ops/cos_meta.h>
@@ -12,10 +14,13 @@
 #include <ATen/ops/exp2_meta.h>
 #include <ATen/ops/exp_meta.h>
 #include <ATen/ops/expm1_meta.h>
+#include <ATen/ops/hypot_meta.h>
 #include <ATen/ops/log10_meta.h>
 #include <ATen/ops/log1p_meta.h>
 #include <ATen/ops/log2_meta.h>
 #include <ATen/ops/log_meta.h>
+#include <ATen/ops/logaddexp2_meta.h>
+#include <ATen/ops/logaddexp_meta.h>
 #include <ATen/ops/sin_meta.h>
 #include <ATen/ops/sinc_meta.h>
 #include <ATen/ops/sinh_meta.h>
@@ -36,6 +41,9 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   unary<structured_log2>(m, "log2", "log2(x)", kInexacts);
   unary<structured_log10>(m, "log10", "log10(x)", kInexacts);
   unary<structured_log1p>(m, "log1p", "log1p(x)", kInexacts);
+  binary<structured_logaddexp>(m, "logaddexp", "logaddexp(a, b)", kInexacts);
+  binary<structured_logaddexp2>(
+      m, "logaddexp2", "isinf(a) && a == b ? a : maximum(a, b) + log1p(exp2(-abs(a - b))) * T(LOG2_E)", kFloats);
 
   unary<structured_sin>(m, "sin", "sin(x)", kInexacts);
   unary<structured_cos>(m, "cos", "cos(x)", kInexacts);
@@ -43,6 +51,8 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   unary<structured_asin>(m, "asin", "asin(x)", kInexacts);
   unary<structured_acos>(m, "acos", "acos(x)", kInexacts);
   unary<structured_atan>(m, "atan", "atan(x)", kInexacts);
+  binary<structured_atan2>(m, "atan2", "atan2(a, b)", kFloats);
+  binary<structured_hypot>(m, "hypot", "hypot(a, b)", kFloats);
   unary<structured_sinc>(m, "sinc", "sinc(x)", kInexacts);
 
   unary<structured_sinh>(m, "sinh", "sinh(x)", kInexacts);

@@ -2,6 +2,7 @@
 
 import contextlib
 
+import pytest
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -10,6 +11,12 @@ WIDER = {torch.float16: torch.float32, torch.bfloat16: torch.float32, torch.comp
 # A sum taken in another order differs by a share of its terms, however small the sum itself is.
 # This is that share, of the largest result. Everything else has torch.testing's tolerances.
 SUM_ERROR = {torch.float16: 1e-3, torch.bfloat16: 8e-3, torch.float32: 1e-5, torch.float64: 1e-12}
+
+
+def needs_dtype(dtype):
+    """Skips the test on a device that cannot compute in this dtype."""
+    if dtype.to_real() == torch.float64 and not torch.ops.torch_vk.has_float64():
+        pytest.skip("the device has no float64")
 
 
 def noise(*shape, dtype=torch.float32):

@@ -1,13 +1,14 @@
 """Tests operators against the CPU on the samples of PyTorch's own `op_db`."""
 
 import functools
+import math
 import random
 
 import pytest
 import torch
 from torch.utils._pytree import tree_map_only
 
-from tests.support.compare import assert_matches_cpu
+from tests.support.compare import assert_matches_cpu, needs_dtype
 
 SAMPLES = 6  # Of each entry and dtype, without --full. Every new layout and dtype is a kernel to compile.
 
@@ -19,7 +20,9 @@ def _entries():
     return {op.full_name: op for op in op_db}
 
 
-def _cases(names, skipped_dtypes, full):
+def _cases(names, skipped_dtypes, share, full):
+    if not full and share < 1:
+        names = random.Random(0).sample(names, math.ceil(share * len(names)))
     for name in names:
         op = _entries()[name]
         dtypes = sorted((d for d in op.supported_dtypes("cpu") - skipped_dtypes if "float8" not in str(d)), key=str)
@@ -77,16 +80,17 @@ def _check_other_forms(op, sample, **options):
         assert_matches_cpu(in_place, first.clone(), args, kwargs, **options)
 
 
-def op_db_test(*names, skipped_dtypes=frozenset(), **options):
+def op_db_test(*names, skipped_dtypes=frozenset(), share=1.0, references=False, **options):
     """Makes a test of the named entries, forward and backward, on plain and non-contiguous samples.
 
     It takes float32 and one other dtype, and a few samples; `--full` takes them all.
+    Of a large family, it takes only that `share` of the entries. With `references`, `--full` also
+    tries the reference inputs, forward: NaN, infinities, extreme values and mixed dtypes.
     `options` go to `assert_matches_cpu`.
     """
 
     def test(op, dtype, request):
-        if dtype.to_real() == torch.float64 and not torch.ops.torch_vk.has_float64():
-            pytest.skip("the device has no float64")
+        needs_dtype(dtype)
         differentiable = op.supports_autograd and dtype in op.supported_backward_dtypes("cpu")
         samples = list(op.sample_inputs("cpu", dtype, requires_grad=differentiable))
         assert samples
@@ -97,6 +101,11 @@ def op_db_test(*names, skipped_dtypes=frozenset(), **options):
         for sample in samples if request.config.getoption("--full") else samples[:1]:
             _check_sample(op, sample.noncontiguous(), **options)
             _check_other_forms(op, sample, **options)
+        if references and request.config.getoption("--full"):
+            for sample in op.reference_inputs("cpu", dtype):
+                # A sample of plain numbers has nothing to put on the device.
+                if any(isinstance(operand, torch.Tensor) for operand in (sample.input, *sample.args)):
+                    _check_sample(op, sample, **options)
 
-    test.op_db_cases = lambda full: list(_cases(names, skipped_dtypes, full))
+    test.op_db_cases = lambda full: list(_cases(names, skipped_dtypes, share, full))
     return test

@@ -35,6 +35,8 @@ T mish_slope(T x) {
 
 T softplus(T x) { return maximum(x, T(0)) + log1p(exp(-abs(x))); }
 
+T log_sigmoid(T x) { return minimum(x, T(0)) - log1p(exp(-abs(x))); }
+
 T logit(T p) { return log(div(p, 1 - p)); }
 
 T hardsigmoid(T x) { return minimum(maximum(x + 3, T(0)), T(6)) * T(1 / 6.0LF); }

@@ -56,8 +56,8 @@ Float residual(Float product, Float a, Float b) {
   return rest;
 }
 
-// Whether `residual` of this product is safe from underflow.
-bool has_residual(Float product) { return abs(product) > BY_PRECISION(1e-30, 1e-290LF); }
+// Whether `residual` is safe from underflow, given the smallest of its arguments.
+bool has_residual(Float smallest) { return abs(smallest) > BY_PRECISION(1e-30, 1e-290LF); }
 
 Float div(Float a, Float b) {
   // Division is specified only while the divisor's reciprocal is a normal number.
@@ -67,7 +67,8 @@ Float div(Float a, Float b) {
   precise Float estimate = dividend / divisor;
   precise Float correction = residual(dividend, estimate, divisor) / divisor;
   precise Float corrected = estimate + correction;
-  return abs(correction) < abs(estimate) && has_residual(a) ? corrected : estimate;
+  return abs(correction) < abs(estimate) && has_residual(min(min(abs(a), abs(b)), abs(estimate))) ? corrected
+                                                                                                  : estimate;
 }
 
 Float reciprocal(Float x) { return div(Float(1), x); }

@@ -13,7 +13,7 @@ Complex sgn(Complex z) { return is_nonzero(z) ? Complex(div(z.re, abs(z)), div(z
 
 // Smith's method, which squares nothing that could overflow.
 Complex div(Complex a, Complex b) {
-  if (!is_nonzero(b)) return Complex(a.re / abs(b.re), a.im / abs(b.im));
+  if (!is_nonzero(b)) return Complex(a.re == 0 ? NAN : a.re * INFINITY, a.im == 0 ? NAN : a.im * INFINITY);
   if (abs(b.re) < abs(b.im)) {
     a = over_i(a);
     b = over_i(b);
@@ -120,7 +120,11 @@ Complex tanh(Complex z) {
   return Complex(z.re == 0 ? z.re : s * sqrt(1 + s * s) / divisor, z.im == 0 ? z.im : sine * cosine / divisor);
 }
 
-Complex sin(Complex z) { return over_i(sinh(times_i(z))); }
+Complex sin(Complex z) {
+  const Complex swapped = sinh(Complex(z.im, z.re));
+  return Complex(swapped.im, swapped.re);
+}
+
 Complex cos(Complex z) { return cosh(times_i(z)); }
 Complex tan(Complex z) { return over_i(tanh(times_i(z))); }
 
@@ -155,7 +159,9 @@ Complex atanh(Complex z) {
   if (is_far(z)) return Complex(isinf(z) ? 0 : reciprocal(z).re, isnan(z.im) ? z.im : copysign(Float(PI / 2), z.im));
   const Float x = abs(z.re);
   precise Float gap = 1 - x;
-  const Float re = x == 0 ? x : 0.25 * log1p(4 * x / (gap * gap + z.im * z.im));
+  const Float re = x == 0                         ? x
+                   : gap == 0 && abs(z.im) < 1e-9 ? -0.5 * log(0.5 * abs(z.im))
+                                                  : 0.25 * log1p(4 * x / (gap * gap + z.im * z.im));
   return Complex(copysign(re, z.re), 0.5 * atan2(2 * z.im, gap * (1 + x) - z.im * z.im));
 }
 

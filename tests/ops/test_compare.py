@@ -1,0 +1,19 @@
+import math
+
+import pytest
+import torch
+
+from tests.support import assert_matches_cpu, op_db_test
+
+test_op_db = op_db_test(
+    "eq", "ne", "lt", "le", "gt", "ge", "isnan", "isinf", "isfinite", "isposinf", "isneginf", "isreal", "isclose",
+    "logical_not", "logical_and", "logical_or", "logical_xor",
+    share=0.2,
+    references=True,
+)  # fmt: skip
+
+
+@pytest.mark.parametrize("name", ["eq", "ne", "lt", "le", "gt", "ge", "logical_and", "logical_or", "logical_xor"])
+def test_nan_infinities_and_zeros_compare_as_on_the_cpu(name):
+    values = torch.tensor([math.nan, -math.inf, -1.0, -0.0, 0.0, math.inf])
+    assert_matches_cpu(getattr(torch, name), *torch.cartesian_prod(values, values).t().contiguous())

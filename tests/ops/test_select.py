@@ -1,0 +1,31 @@
+import math
+
+import pytest
+import torch
+
+from tests.support import assert_matches_cpu, counting, noise, op_db_test
+
+test_op_db = op_db_test("where", "masked_fill", "clamp", references=True)
+test_extremes_op_db = op_db_test(
+    "maximum", "minimum", "fmax", "fmin", "heaviside", "clamp_min", "clamp_max",
+    share=0.3, references=True,
+)  # fmt: skip
+
+
+def test_nan_survives_clamping_and_the_extremes():
+    def extremes(x, y):
+        return x.clamp(-1, 1), x.clamp(min=0), x.clamp(max=math.nan), x.relu(), x.maximum(y), x.minimum(y), x.fmax(y)
+
+    x = torch.tensor([math.nan, -math.inf, 0.25, 3.0, math.inf, -2.0])
+    assert_matches_cpu(extremes, x, x.flip(0), exact=True)
+
+
+def test_masked_fill_is_one_dispatch_and_refuses_what_the_cpu_does():
+    x, mask = noise(4, 8, dtype=torch.float16).to("vk"), noise(8, dtype=torch.bool).to("vk")
+    with counting() as counts:
+        x.masked_fill(mask, -math.inf)
+    assert counts["dispatches"] == 1
+    with pytest.raises(RuntimeError, match="overflow"):
+        x.masked_fill(mask, -1e9)
+    with pytest.raises(RuntimeError, match="boolean masks"):
+        x.masked_fill(mask.int(), 0)

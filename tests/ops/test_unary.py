@@ -1,0 +1,29 @@
+import math
+
+import pytest
+import torch
+
+from tests.support import assert_matches_cpu, noise, op_db_test
+
+test_op_db = op_db_test(
+    "abs", "angle", "neg", "positive", "sign", "sgn", "signbit", "reciprocal", "sqrt", "rsqrt", "square",
+    "conj_physical", "ceil", "floor", "trunc", "round", "round.decimals_0", "round.decimals_3", "round.decimals_neg_3",
+    "frac", "nan_to_num", "frexp", "deg2rad", "rad2deg",
+    share=0.25,
+    references=True,
+)  # fmt: skip
+
+
+@pytest.mark.parametrize("name", ["ceil", "floor", "trunc", "round", "frac", "abs", "neg", "sign", "nan_to_num"])
+def test_ties_zeros_and_nan_come_out_as_on_the_cpu(name):
+    x = torch.tensor([0.0, 0.25, 0.5, 1.5, 2.5, 2**23 - 0.5, 1e30, math.inf, math.nan])
+    x, function = torch.cat([x, -x]), getattr(torch, name)
+    assert_matches_cpu(function, x, exact=True)
+    assert_matches_cpu(lambda x: function(x).signbit() & ~function(x).isnan(), x)
+
+
+def test_complex_abs_is_real_and_cannot_be_in_place():
+    z = noise(5, dtype=torch.complex64)
+    assert_matches_cpu(lambda z, out: (z.abs(), torch.abs(z, out=out)), z, torch.zeros_like(z))
+    with pytest.raises(RuntimeError, match="In-place abs"):
+        z.to("vk").abs_()
