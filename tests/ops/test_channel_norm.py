@@ -30,5 +30,5 @@ def test_statistics_alone():
 
 
 def test_parameters_left_on_the_cpu_are_refused():
-    with pytest.raises(RuntimeError, match="batch_norm.*vk:0 and cpu"):
+    with pytest.raises(RuntimeError, match=r"batch_norm.*vk:0 and cpu"):
         torch.nn.BatchNorm1d(3)(noise(4, 3).to("vk"))

@@ -1,9 +1,23 @@
+import pytest
 import torch
 
-from tests.support import assert_matches_cpu, op_db_test
+from tests.support import assert_matches_cpu, noise, op_db_test
 
-test_op_db = op_db_test("cumsum", "cumprod", "cummax", "cummin", "logcumsumexp", sums=True)
+test_op_db = op_db_test("cumsum", "cumprod", "cummax", "cummin", sums=True)
 
 
 def test_large_integers_add_up_exactly():
     assert_matches_cpu(torch.cumsum, torch.tensor([2**24 + 5, -(2**31) - 9, 2**45 + 3, -(2**60) - 1]), 0, exact=True)
+
+
+# op_db's samples reach 10,000, where ATen's formula for the gradient keeps three digits on any device.
+@pytest.mark.parametrize("dtype", [torch.float32, torch.complex64], ids=str)
+@pytest.mark.parametrize("dim", [0, 1])
+def test_logcumsumexp(dim, dtype):
+    x = noise(9, 70, dtype=dtype) / 2
+    assert_matches_cpu(torch.logcumsumexp, x.requires_grad_(), dim, sums=True)
+
+
+def test_logcumsumexp_of_extreme_values():
+    x = torch.tensor([-torch.inf, -torch.inf, -1e4, 0.5, 1e4, 1e4, torch.inf, torch.inf, 1.0, torch.nan, 2.0])
+    assert_matches_cpu(torch.logcumsumexp, x, 0)

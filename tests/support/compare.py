@@ -75,22 +75,25 @@ def _run(function, args, kwargs, prepare, rounded_like=None):
     return [a.to(b.dtype) if isinstance(b, torch.Tensor) else a for a, b in zip(results, rounded_like, strict=True)]
 
 
-def _widen(tensor):
-    return tensor.detach().to(WIDER.get(tensor.dtype, tensor.dtype), copy=True).requires_grad_(tensor.requires_grad)
+def _widen(tensor, wider):
+    dtype = wider.get(tensor.dtype, tensor.dtype)
+    return tensor.detach().to(dtype, copy=True).requires_grad_(tensor.requires_grad)
 
 
-def assert_matches_cpu(function, *args, exact=False, sums=False, **kwargs):
+def assert_matches_cpu(function, *args, exact=False, sums=False, cancels=False, **kwargs):
     """Calls `function` with the CPU tensors in the arguments, and again with their copies on the device.
 
     Arguments that require gradients have those compared too. For half types, the CPU's float32
     answer, rounded, is right as well. `exact` allows no difference; `sums` allows for another
-    order of summation.
+    order of summation. `cancels` is for a formula that costs the CPU its digits: its float64 answer
+    is then right as well.
     """
     expected = _run(function, args, kwargs, lambda t: to_device(t, "cpu"))
     with counting() as counts:
         actual = _run(function, args, kwargs, to_device)
     assert counts["fallbacks"] == 0
-    has_halves = any(isinstance(t, torch.Tensor) and t.dtype in WIDER for t in tree_leaves((args, kwargs)))
+    dtypes = dict.fromkeys((torch.float16, torch.bfloat16, torch.float32), torch.float64) if cancels else WIDER
+    can_widen = any(isinstance(t, torch.Tensor) and t.dtype in dtypes for t in tree_leaves((args, kwargs)))
     wider = None
     for index, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):
         if isinstance(theirs, torch.Tensor):
@@ -101,7 +104,7 @@ def assert_matches_cpu(function, *args, exact=False, sums=False, **kwargs):
         try:
             assert_close(ours, theirs, exact=exact, sums=sums)
         except AssertionError:
-            if not has_halves:
+            if not can_widen:
                 raise
-            wider = wider or _run(function, args, kwargs, _widen, rounded_like=expected)
+            wider = wider or _run(function, args, kwargs, lambda t: _widen(t, dtypes), rounded_like=expected)
             assert_close(ours, wider[index], exact=exact, sums=sums)
