@@ -46,8 +46,9 @@ Tensor launch_nll(const NllLoss& loss, const Tensor& scores, const Tensor& losse
   const bool images = target.dim() == 3;
   const int64_t class_dim = scores.dim() == 1 ? 0 : 1;
   const int64_t count = scores.dim() == 1 ? 1 : target.numel();
-  const int64_t reduction =
-      scores.dim() == 1 && loss.reduction == at::Reduction::None ? at::Reduction::Sum : loss.reduction;
+  // A lone sample's weight is reported even without a reduction.
+  int64_t reduction = loss.reduction;
+  if (scores.dim() == 1 && reduction == at::Reduction::None) reduction = at::Reduction::Sum;
   const c10::ScalarType real = at::toOpMathType(scores.scalar_type());
 
   Launch launch(scores.device());

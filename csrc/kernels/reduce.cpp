@@ -41,7 +41,7 @@ std::string declare_operator(const ReduceOptions& options) {
   if (!options.library.empty()) text << "#include \"" << options.library << "\"\n";
 
   std::string open = ") {\n";
-  for (const std::string& name : options.scalars) open += "const R " + name + " = args." + name + ";\n";
+  for (const std::string& name : options.scalars) open += c10::str("const R ", name, " = args.", name, ";\n");
   text << "State identity(uint position" << open << "return State(" << options.identity << ");\n}\n";
   text << "void accumulate(inout State s, ";
   for (const std::string& input : options.inputs) text << "T " << input << ", ";
@@ -163,10 +163,12 @@ ReduceOptions fold(const std::string& identity, const std::string& element, cons
   return options;
 }
 
-void kernels::sum(const at::Tensor& out, const at::Tensor& input, c10::IntArrayRef dims) {
+void kernels::sum(const at::Tensor& out, const at::Tensor& input, c10::IntArrayRef dims,
+                  std::optional<c10::ScalarType> dtype) {
   static const Reduce kernel("sum", fold("0", "x", "add(a, b)", "value"));
   const DimMask mask = dims.empty() ? DimMask().flip() : at::dim_list_to_bitset(dims, input.dim());
-  kernel({.inputs = input, .dims = mask, .dtype = out.scalar_type(), .outputs = out});
+  if (!dtype) dtype = c10::promoteTypes(input.scalar_type(), out.scalar_type());
+  kernel({.inputs = input, .dims = mask, .dtype = *dtype, .outputs = out});
 }
 
 }  // namespace torch_vk

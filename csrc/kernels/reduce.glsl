@@ -66,7 +66,13 @@ void absorb_all(uint index, uint stride) {
     UNROLL for (uint i = 0; i < BATCH; ++i)
       absorb(batch[i]);
   }
-  for (; index < args.items; index += stride) absorb(fetch(index));
+  if (index >= args.items) return;
+  Item rest[BATCH - 1];
+  UNROLL for (uint i = 0; i < BATCH - 1; ++i)
+    rest[i] = fetch(min(index + i * stride, args.items - 1));
+  UNROLL for (uint i = 0; i < BATCH - 1; ++i) {
+    if (index + i * stride < args.items) absorb(rest[i]);
+  }
 }
 
 uint position_of(uint result) {

@@ -4,6 +4,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <bitset>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -89,7 +90,9 @@ ReduceOptions fold(const std::string& identity, const std::string& element, cons
 namespace kernels {
 
 // Sums `input` over `dims`, or over all if there are none. `out` has one element for each sum, and any shape and dtype.
-void sum(const at::Tensor& out, const at::Tensor& input, c10::IntArrayRef dims);
+// Elements are first rounded to `dtype` if there is one, and otherwise lose no precision.
+void sum(const at::Tensor& out, const at::Tensor& input, c10::IntArrayRef dims,
+         std::optional<c10::ScalarType> dtype = std::nullopt);
 
 }  // namespace kernels
 }  // namespace torch_vk

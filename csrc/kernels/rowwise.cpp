@@ -6,6 +6,7 @@
 #include "kernels/copy.h"
 #include "kernels/layout.h"
 #include "kernels/powers.h"
+#include "kernels/reduce.h"
 
 namespace torch_vk {
 namespace {
@@ -16,22 +17,17 @@ constexpr int64_t kHeld = 4;
 constexpr int64_t kMostHeldElements = 32;
 // Below this many elements, rows that need masks gain nothing from wide accesses.
 constexpr int64_t kShortestRaggedRow = 32;
+// Threads that also sum columns keep those sums and the next row in registers, so they hold less and are fewer.
+constexpr int64_t kHeldWithSums = 2;
+constexpr int64_t kThreadsPerUnitWithSums = 512;
+// With fewer rows each, the workers' sums would move more memory than reading the inputs again.
+constexpr int64_t kFewestRowsWithSums = 4;
 
 struct Arguments {
-  Address x, y, out, weight, bias, mean, rstd;
+  Address x, y, out, weight, bias, mean, rstd, weight_sums, bias_sums;
   ScalarBits eps;
-  uint32_t rows, length, lanes;
+  uint32_t rows, length, lanes, workers;
   Divisor inner;
-};
-
-// How threads divide the rows; see rowwise.glsl.
-struct Plan {
-  int64_t width = 1;
-  bool ragged = false;
-  int64_t threads = 0;
-  int64_t lanes = 0;
-  int64_t held = kHeld;
-  bool streams = false;
 };
 
 int64_t choose_width(const RowwiseCall& call) {
@@ -46,7 +42,23 @@ int64_t choose_width(const RowwiseCall& call) {
   return call.rows.length % width == 0 || call.rows.length >= kShortestRaggedRow ? width : 1;
 }
 
-Plan make_plan(const RowwiseCall& call, int64_t held_inputs, const Launch& launch) {
+}  // namespace
+
+// How threads divide the rows; see rowwise.glsl.
+struct Rowwise::Plan {
+  int64_t width = 1;
+  bool ragged = false;
+  int64_t threads = 0;
+  int64_t lanes = 0;
+  int64_t held = kHeld;
+  bool streams = false;
+  int64_t workers = 0;  // Sets of lanes, if they sum columns.
+  at::Tensor weight_sums, bias_sums;
+};
+
+Rowwise::Plan Rowwise::make_plan(const RowwiseCall& call) const {
+  const Launch launch(call.x.device());
+  const int64_t held_inputs = reduces_y_ ? 2 : 1;
   const auto [outer, length, inner] = call.rows;
   Plan plan{.width = choose_width(call), .threads = launch.threads()};
   plan.ragged = length % plan.width != 0;
@@ -70,8 +82,6 @@ Plan make_plan(const RowwiseCall& call, int64_t held_inputs, const Launch& launc
   return plan;
 }
 
-}  // namespace
-
 Rowwise::Rowwise(const std::string& name, const std::string& file, const std::string& mode, bool reduces_y)
     : kernel_(name, "rowwise.glsl",
               "#define " + mode + "\n#include \"rowwise_operator.glsl\"\n#include \"" + file + '"'),
@@ -84,15 +94,40 @@ void Rowwise::operator()(RowwiseCall call) const {
     if (!tensor->is_contiguous()) *tensor = tensor->contiguous();
   }
   if (call.out.numel() == 0) return;
-  if (call.out.is_contiguous()) return launch(call);
+  if (call.out.is_contiguous()) return launch(call, make_plan(call));
   const at::Tensor out = std::exchange(call.out, empty(call.out.sizes(), call.out.options()));
-  launch(call);
+  launch(call, make_plan(call));
   kernels::copy(out, call.out);
 }
 
-void Rowwise::launch(const RowwiseCall& call) const {
+bool Rowwise::try_with_column_sums(const RowwiseCall& call, const at::Tensor& weight_sums,
+                                   const at::Tensor& bias_sums) const {
+  for (const at::Tensor* tensor : {&call.x, &call.y, &call.out, &call.weight, &call.bias}) {
+    if (tensor->defined() && !tensor->is_contiguous()) return false;
+  }
+  const auto [rows, length, inner] = call.rows;
+  const Launch launch(call.x.device());
+  Plan plan{.width = choose_width(call), .held = kHeldWithSums};
+  plan.lanes = power_above(ceil_div(length, plan.width * plan.held));
+  plan.threads = std::max<int64_t>(launch.threads(), plan.lanes);
+  plan.workers = launch.capabilities().compute_units * kThreadsPerUnitWithSums / plan.lanes;
+  const bool fits = plan.threads <= std::min<int64_t>(launch.capabilities().max_threads, kThreadsPerUnitWithSums);
+  if (plan.width == 1 || length == 0 || length % plan.width != 0 || !fits ||
+      rows < kFewestRowsWithSums * plan.workers) {
+    return false;
+  }
+
+  const at::TensorOptions options = call.x.options().dtype(at::toOpMathType(call.x.scalar_type()));
+  if (weight_sums.defined()) plan.weight_sums = empty({plan.workers, length}, options);
+  if (bias_sums.defined()) plan.bias_sums = empty({plan.workers, length}, options);
+  this->launch(call, plan);
+  if (weight_sums.defined()) kernels::sum(weight_sums, plan.weight_sums, 0);
+  if (bias_sums.defined()) kernels::sum(bias_sums, plan.bias_sums, 0);
+  return true;
+}
+
+void Rowwise::launch(const RowwiseCall& call, const Plan& plan) const {
   Launch launch(call.x.device());
-  const Plan plan = make_plan(call, reduces_y_ ? 2 : 1, launch);
   const c10::ScalarType real = at::toOpMathType(call.x.scalar_type());
   const auto dtype = [&](const at::Tensor& tensor) { return tensor.defined() ? tensor.scalar_type() : real; };
   const auto statistic = [&](const at::Tensor& tensor) {
@@ -115,8 +150,9 @@ void Rowwise::launch(const RowwiseCall& call) const {
                       {"WIDTH", plan.width},
                       {"RAGGED", plan.ragged},
                       {"HELD", plan.held},
-                      {"STREAMS", plan.streams}}},
-         {ceil_div(rows, plan.threads / plan.lanes)},
+                      {"STREAMS", plan.streams},
+                      {"SUMS_COLUMNS", plan.workers > 0}}},
+         {ceil_div(plan.workers > 0 ? plan.workers : rows, plan.threads / plan.lanes)},
          Arguments{.x = launch.read(call.x),
                    .y = launch.read(call.y),
                    .out = launch.write(call.out),
@@ -124,10 +160,13 @@ void Rowwise::launch(const RowwiseCall& call) const {
                    .bias = launch.read(call.bias),
                    .mean = statistic(call.mean),
                    .rstd = statistic(call.rstd),
+                   .weight_sums = launch.write(plan.weight_sums),
+                   .bias_sums = launch.write(plan.bias_sums),
                    .eps = scalar_bits(call.eps, real),
                    .rows = to_uint(rows),
                    .length = to_uint(call.rows.length),
                    .lanes = to_uint(plan.lanes),
+                   .workers = to_uint(plan.workers),
                    .inner = Divisor(call.rows.inner)});
 }
 

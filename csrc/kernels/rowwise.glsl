@@ -3,6 +3,7 @@
 //   STRIDED  a row's elements are `inner` apart, and neighbouring threads have neighbouring rows.
 //   RAGGED   rows begin or end within an access. The accesses stay aligned, and what lies outside is dropped.
 //   STREAMS  the row is longer than what is held. The rest is read twice, the second time mostly from the cache.
+//   SUMS_COLUMNS  the threads are `workers` that each take many rows, and also leave two sums for each column.
 DEFINE_GROUP_REDUCE(reduce_group, State, combine)
 
 // Accesses to each input that a thread has in flight, where they are not held.
@@ -73,6 +74,60 @@ void emit(State s, Item item, uint vector) {
   }
 }
 
+#if SUMS_COLUMNS
+
+State begin_row(uint row, uint lane, out Item items[HELD]) {
+  row = min(row, args.rows - 1);
+  origin = uint64_t(row) * args.columns;
+  UNROLL for (uint i = 0; i < HELD; ++i)
+    items[i] = fetch(lane + i * args.lanes);
+  return identity(row);
+}
+
+void main() {
+  const uint lanes = args.lanes;
+  const uint lane = thread_id() & (lanes - 1);
+  const uint worker = (group_id().x * THREADS + thread_id()) >> findMSB(lanes);
+  shift = 0;
+  vectors = args.columns / WIDTH;
+  T weight_sums[HELD][WIDTH], bias_sums[HELD][WIDTH];
+  UNROLL for (uint i = 0; i < HELD * WIDTH; ++i)
+    weight_sums[i / WIDTH][i % WIDTH] = bias_sums[i / WIDTH][i % WIDTH] = 0;
+
+  // The next row is on its way while this one is worked on.
+  Item next[HELD];
+  State next_state = begin_row(worker, lane, next);
+  for (uint done = 0; done < args.rows; done += args.workers) {
+    const uint row = done + worker;
+    const Item held[HELD] = next;
+    State s = next_state;
+    next_state = begin_row(row + args.workers, lane, next);
+    UNROLL for (uint i = 0; i < HELD; ++i)
+      absorb(s, held[i], lane + i * lanes);
+    s = reduce_group(s, lanes);
+    if (row < args.rows) {
+      s = prepare(s, row, lane == 0);
+      origin = uint64_t(row) * args.columns;
+      UNROLL for (uint i = 0; i < HELD; ++i) {
+        emit(s, held[i], lane + i * lanes);
+        Values values[WIDTH];
+        expand(held[i], (lane + i * lanes) * WIDTH, values);
+        UNROLL for (uint j = 0; j < WIDTH; ++j)
+          add_to_column(s, values[j], weight_sums[i][j], bias_sums[i][j]);
+      }
+    }
+  }
+
+  UNROLL for (uint i = 0; i < HELD; ++i) {
+    const uint column = (lane + i * lanes) * WIDTH;
+    if (column >= args.columns) break;
+    if (args.weight_sums.address != 0) store(args.weight_sums, worker * args.columns + column, weight_sums[i]);
+    if (args.bias_sums.address != 0) store(args.bias_sums, worker * args.columns + column, bias_sums[i]);
+  }
+}
+
+#else
+
 void main() {
   const uint lanes = args.lanes;
   const uint rows_per_group = THREADS >> findMSB(lanes);
@@ -129,3 +184,5 @@ void main() {
       emit(s, held[i], lane + i * lanes);
   }
 }
+
+#endif

@@ -26,9 +26,15 @@ class Rowwise {
   Rowwise(const std::string& name, const std::string& file, const std::string& mode, bool reduces_y = false);
 
   void operator()(RowwiseCall call) const;
+  // Runs the call and, in the same pass over memory, fills those of the two sums over the rows that are defined.
+  // Does nothing and returns false where the rows are too few, too long or misaligned for that.
+  bool try_with_column_sums(const RowwiseCall& call, const at::Tensor& weight_sums, const at::Tensor& bias_sums) const;
 
  private:
-  void launch(const RowwiseCall& call) const;
+  struct Plan;
+
+  Plan make_plan(const RowwiseCall& call) const;
+  void launch(const RowwiseCall& call, const Plan& plan) const;
 
   Kernel kernel_;
   bool reduces_y_;

@@ -38,3 +38,8 @@ State prepare(State s, uint row, bool writes) {
 }
 
 T map(State s, Values v) { return (weighted(v) - s.sum - normalized(s, v) * s.dot) * s.rstd; }
+
+void add_to_column(State s, Values v, inout T weight_sum, inout T bias_sum) {
+  weight_sum += v.y * normalized(s, v);
+  bias_sum += v.y;
+}

@@ -4,6 +4,7 @@
 //   State combine(State s, State t)
 //   State prepare(State s, uint row, bool writes)  once the whole row is in `s`; `writes` is true in one thread
 //   T map(State s, Values v)
+//   void add_to_column(State s, Values v, inout T weight_sum, inout T bias_sum)  only to sum the columns
 #include "lib/group.glsl"
 #include "lib/layout.glsl"
 #include "lib/math.glsl"
@@ -16,9 +17,9 @@ struct Arguments {
   Out result;
   Weight weight;
   Bias bias;
-  Common mean, rstd;
+  Common mean, rstd, weight_sums, bias_sums;
   ScalarBits eps;
-  uint rows, columns, lanes;
+  uint rows, columns, lanes, workers;
   Divisor inner;
 };
 KERNEL_ARGUMENTS(Arguments);

@@ -93,8 +93,11 @@ std::tuple<Tensor, Tensor, Tensor> backward(const char* name, const Rowwise& ker
                          .rstd = as_column(name, rstd, input, rows.outer)};
   const Tensor grad_weight = like(weight, wanted[1]);
   const Tensor grad_bias = like(bias, wanted[2]);
-  if (call.out.defined()) kernel(call);
-  if (grad_weight.defined() || grad_bias.defined()) parameter_gradients(call, grad_weight, grad_bias);
+  const bool has_parameters = grad_weight.defined() || grad_bias.defined();
+  if (!(call.out.defined() && has_parameters && kernel.try_with_column_sums(call, grad_weight, grad_bias))) {
+    if (call.out.defined()) kernel(call);
+    if (has_parameters) parameter_gradients(call, grad_weight, grad_bias);
+  }
   return {call.out, grad_weight, grad_bias};
 }
 

@@ -14,12 +14,12 @@ namespace {
 
 using at::Tensor;
 
-void forward(const Tensor& self, const Tensor& target, at::OptionalTensorRef weight, int64_t reduction,
+void forward(const Tensor& self, const Tensor& target, const at::OptionalTensorRef& weight, int64_t reduction,
              int64_t ignore_index, const Tensor& out, const Tensor& total_weight) {
   kernels::nll_loss({target, weight.getTensorRef(), reduction, ignore_index}, out, total_weight, self);
 }
 
-void backward(const Tensor& grad, const Tensor& /*self*/, const Tensor& target, at::OptionalTensorRef weight,
+void backward(const Tensor& grad, const Tensor& /*self*/, const Tensor& target, const at::OptionalTensorRef& weight,
               int64_t reduction, int64_t ignore_index, const Tensor& total_weight, const Tensor& out) {
   kernels::nll_loss_backward({target, weight.getTensorRef(), reduction, ignore_index}, out, grad, total_weight);
 }

@@ -22,7 +22,7 @@ using at::native::make_dim_mask;
 using OptionalDtype = std::optional<at::ScalarType>;
 
 void sum(const Tensor& self, OptionalIntArrayRef dims, bool /*keepdim*/, OptionalDtype /*dtype*/, const Tensor& out) {
-  kernels::sum(out, self, dims.value_or(c10::IntArrayRef()));
+  kernels::sum(out, self, dims.value_or(c10::IntArrayRef()), out.scalar_type());
 }
 
 void mean(const Tensor& self, OptionalIntArrayRef dims, bool /*keepdim*/, OptionalDtype /*dtype*/, const Tensor& out) {

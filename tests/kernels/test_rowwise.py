@@ -44,3 +44,11 @@ def test_forward_takes_one_dispatch():
     with counting() as counts:
         x.softmax(1), F.layer_norm(x, (64,), weight, weight), F.rms_norm(x, (64,), weight)
     assert counts["dispatches"] == 3
+
+
+@pytest.mark.parametrize(("dtype", "length"), [(torch.float32, 500), (torch.bfloat16, 1000)], ids=str)
+def test_parameter_gradients_of_rows_enough_to_be_summed_in_the_same_pass(dtype, length):
+    rows = 4 * 8 * torch.vk.get_device_properties().multi_processor_count + 77
+    x, weight, bias = noise(rows, length, dtype=dtype), noise(length, dtype=dtype), noise(length, dtype=dtype)
+    operands = (t.requires_grad_() for t in (x, weight, bias))
+    assert_matches_cpu(lambda x, weight, bias: F.layer_norm(x, (length,), weight, bias), *operands, sums=True)
