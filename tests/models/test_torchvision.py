@@ -20,6 +20,22 @@ def with_small_head(build, features):
     return model
 
 
+def without(model, *blocks):
+    """Drops repeats of a block. With them all, the CPU's own rounding error is as large as the tolerance."""
+    for name in blocks:
+        setattr(model, name, nn.Identity())
+    return model
+
+
+def small_googlenet():
+    return without(models.GoogLeNet(aux_logits=False, init_weights=False), "inception4b", "inception4c", "inception5a")
+
+
+def small_inception():
+    model = models.Inception3(aux_logits=False, init_weights=False)
+    return without(model, "Mixed_5d", "Mixed_6c", "Mixed_6d", "Mixed_6e", "Mixed_7c")
+
+
 def small_efficientnet(first_block):
     blocks = [first_block(2, 3, 1, 8, 8, 2), efficientnet.MBConvConfig(4, 5, 2, 8, 16, 2)]
     return models.EfficientNet(blocks, dropout=0.2)
@@ -60,8 +76,8 @@ FAMILIES = {
     "densenet": (lambda: models.DenseNet(4, (2, 2), 8), 32),
     "efficientnet": (lambda: small_efficientnet(efficientnet.MBConvConfig), 32),
     "efficientnet_v2": (lambda: small_efficientnet(efficientnet.FusedMBConvConfig), 32),
-    "googlenet": (lambda: models.GoogLeNet(aux_logits=False, init_weights=False), 64),
-    "inception": (lambda: models.Inception3(aux_logits=False, init_weights=False), 139),
+    "googlenet": (small_googlenet, 64),
+    "inception": (small_inception, 139),
     "maxvit": (small_maxvit, 32),
     "mnasnet": (models.mnasnet0_5, 64),
     "mobilenet_v2": (
