@@ -27,10 +27,23 @@ def _keep_gloo_as_the_default() -> None:
     BackendConfig.__init__ = configure_with_cpu  # type: ignore[method-assign]
 
 
+def _choose_print_formats_on_the_host() -> None:
+    """PyTorch chooses a tensor's number format in float64, which not every device has."""
+    formatter = torch._tensor_str._Formatter
+    measure = formatter.__init__
+
+    @functools.wraps(measure)
+    def measure_on_the_host(self: torch._tensor_str._Formatter, shown: torch.Tensor) -> None:
+        measure(self, shown.cpu() if shown.device.type == "vk" else shown)  # type: ignore[no-untyped-call]
+
+    formatter.__init__ = measure_on_the_host  # type: ignore[method-assign]
+
+
 def register() -> None:
     rename_privateuse1_backend("vk")
     torch._register_device_module("vk", vk)  # type: ignore[no-untyped-call]
     generate_methods_for_privateuse1_backend(for_storage=True)
+    _choose_print_formats_on_the_host()
     if torch.distributed.is_available():
         _keep_gloo_as_the_default()
     # Merely entering Python runs its signal handlers, which is how Ctrl-C ends a wait.

@@ -53,7 +53,7 @@ def test_nan_is_nonzero_and_negative_zero_is_not():
     assert_matches_cpu(torch.nonzero, torch.tensor([0.0, float("nan"), -0.0, 1e-30]))
 
 
-def test_printing_stays_on_the_device():
+def test_printing_needs_no_fallback_and_no_float64():
     values = torch.tensor([[1.5, float("nan")], [0.0, -2e3]])
     with counting() as counts:
         text = repr(values.to("vk"))
