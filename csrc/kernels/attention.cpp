@@ -14,6 +14,11 @@ namespace {
 using at::Tensor;
 using Pass = AttentionPass;
 
+struct ForwardArguments {
+  AttentionProblem problem;
+  Address saved_source;
+};
+
 struct QueryArguments {
   AttentionProblem problem;
   AttentionOperand result_gradient;
@@ -53,8 +58,9 @@ Tensor empty_ordered_like(const Tensor& model, int64_t head_size) {
   std::ranges::sort(inner_first, {}, [&](int64_t dim) { return std::pair(model.stride(dim), -dim); });
   const std::array sizes{model.size(0), model.size(1), model.size(2), head_size};
   std::array<int64_t, 4> strides{0, 0, 0, 1};
-  for (int64_t stride = head_size; const int64_t dim : inner_first)
+  for (int64_t stride = head_size; const int64_t dim : inner_first) {
     strides[dim] = std::exchange(stride, stride * sizes[dim]);
+  }
   return empty_strided(sizes, strides, model.options());
 }
 
@@ -72,10 +78,18 @@ AttentionResult attention(Attention inputs) {
     decode(inputs, result);
     return result;
   }
-  const AttentionTiling tiling = choose_tiling(inputs, Pass::forward);
+  AttentionTiling tiling = choose_tiling(inputs, Pass::forward);
+  RandomSource source{};
+  if (inputs.dropout > 0) {
+    source = next_random_source(std::nullopt, query.device());
+    result.random_state = empty({2}, query.options().dtype(at::kLong));
+  }
+  tiling.variant.defines.push_back(source.define());
   Launch launch(query.device());
   launch(kernel, tiling.variant, tiling.grid(query),
-         attention_problem(launch, inputs, write_operand(launch, result.output), launch.write(result.logsumexp)));
+         ForwardArguments{.problem = attention_problem(launch, inputs, write_operand(launch, result.output),
+                                                       launch.write(result.logsumexp), source.argument),
+                          .saved_source = launch.write(result.random_state)});
   return result;
 }
 
@@ -93,6 +107,13 @@ std::array<Tensor, 4> attention_backward(Attention inputs, const AttentionResult
   auto& [query_gradient, key_gradient, value_gradient, bias_gradient] = gradients;
   Launch launch(query.device());
 
+  const auto declare_problem = [&](Variant& variant, const Tensor& as_result) {
+    const RandomSource source =
+        inputs.dropout > 0 ? stored_random_source(launch, result.random_state.const_data_ptr(), 0) : RandomSource{};
+    variant.defines.push_back(source.define());
+    return attention_problem(launch, inputs, read_operand(launch, as_result), launch.read(logsumexp), source.argument);
+  };
+
   // The keys need this pass too, for its deltas.
   Tensor deltas;
   if (of_query || of_key || of_bias) {
@@ -104,24 +125,22 @@ std::array<Tensor, 4> attention_backward(Attention inputs, const AttentionResult
     }
     AttentionTiling tiling = choose_tiling(inputs, Pass::query_gradient);
     tiling.variant.defines.emplace_back("BIAS_GRADIENT", of_bias);
-    launch(query_kernel, tiling.variant, tiling.grid(query),
-           QueryArguments{
-               .problem = attention_problem(launch, inputs, read_operand(launch, output), launch.read(logsumexp)),
-               .result_gradient = read_operand(launch, upstream),
-               .query_gradient = write_operand(launch, query_gradient),
-               .deltas = launch.write(deltas),
-               .bias_gradient = launch.write(bias_gradient)});
+    const QueryArguments arguments{.problem = declare_problem(tiling.variant, output),
+                                   .result_gradient = read_operand(launch, upstream),
+                                   .query_gradient = write_operand(launch, query_gradient),
+                                   .deltas = launch.write(deltas),
+                                   .bias_gradient = launch.write(bias_gradient)};
+    launch(query_kernel, tiling.variant, tiling.grid(query), arguments);
   }
 
   const auto over_keys = [&](Pass pass, const Tensor& keys, const Tensor& values) {
     AttentionTiling tiling = choose_tiling(inputs, pass);
     tiling.variant.defines.append({{"OF_KEY", keys.defined()}, {"OF_VALUE", values.defined()}});
-    launch(key_kernel, tiling.variant, tiling.grid(inputs.key),
-           KeyArguments{
-               .problem = attention_problem(launch, inputs, read_operand(launch, upstream), launch.read(logsumexp)),
-               .key_gradient = write_operand(launch, keys),
-               .value_gradient = write_operand(launch, values),
-               .deltas = keys.defined() ? launch.read(deltas) : 0});
+    const KeyArguments arguments{.problem = declare_problem(tiling.variant, upstream),
+                                 .key_gradient = write_operand(launch, keys),
+                                 .value_gradient = write_operand(launch, values),
+                                 .deltas = keys.defined() ? launch.read(deltas) : 0};
+    launch(key_kernel, tiling.variant, tiling.grid(inputs.key), arguments);
   };
   if (of_key) key_gradient = empty_ordered_like(inputs.key);
   if (of_value) value_gradient = empty_ordered_like(inputs.value);

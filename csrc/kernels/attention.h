@@ -5,8 +5,6 @@
 
 #include <array>
 
-#include "backend/generator.h"
-
 namespace torch_vk::kernels {
 
 constexpr int64_t kLargestHeadSize = 512;
@@ -21,12 +19,12 @@ struct Attention {
   double scale;
   bool causal;
   double dropout;
-  PhiloxState random;
 };
 
 struct AttentionResult {
   at::Tensor output;
-  at::Tensor logsumexp;  // Of each query's scores, in float32.
+  at::Tensor logsumexp;     // Of each query's scores, in float32.
+  at::Tensor random_state;  // With dropout, its seed and offset: two int64 on the device.
 };
 
 AttentionResult attention(Attention inputs);

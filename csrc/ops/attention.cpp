@@ -2,12 +2,14 @@
 #include "kernels/attention.h"
 
 #include <ATen/Context.h>
-#include <ATen/EmptyTensor.h>
 #include <ATen/ExpandUtils.h>
 #include <ATen/native/transformers/attention.h>
+#include <ATen/ops/stack.h>
 #include <torch/library.h>
 
 #include <cmath>
+
+#include "backend/tensor.h"
 
 namespace torch_vk {
 namespace {
@@ -73,26 +75,20 @@ kernels::Attention checked_inputs(const Tensor& query, const Tensor& key, const 
           .bias = bias,
           .scale = scale.value_or(1 / std::sqrt(static_cast<double>(query.size(3)))),
           .causal = causal,
-          .dropout = dropout,
-          .random = {}};
-}
-
-Tensor on_host(uint64_t bits) {
-  Tensor number = at::detail::empty_cpu({}, at::kLong);
-  *number.mutable_data_ptr<int64_t>() = static_cast<int64_t>(bits);
-  return number;
+          .dropout = dropout};
 }
 
 std::tuple<Tensor, Tensor, Tensor, Tensor, SymInt, SymInt, Tensor, Tensor, Tensor> attention(
     const Tensor& query, const Tensor& key, const Tensor& value, const std::optional<Tensor>& bias, double dropout,
     bool causal, bool return_debug_mask, std::optional<double> scale) {
   TORCH_CHECK(!return_debug_mask, "scaled_dot_product_attention: \"vk\" has no debug mask to return");
-  kernels::Attention inputs = checked_inputs(query, key, value, bias.value_or(Tensor()), dropout, causal, scale);
-  if (dropout > 0) inputs.random = advance_generator(std::nullopt, query.device(), 1);
-  const PhiloxState random = inputs.random;
-  auto [output, logsumexp] = kernels::attention(std::move(inputs));
-  return {std::move(output),    std::move(logsumexp),   {}, {}, query.size(2), key.size(2),
-          on_host(random.seed), on_host(random.offset), {}};
+  const auto [output, logsumexp, state] =
+      kernels::attention(checked_inputs(query, key, value, bias.value_or(Tensor()), dropout, causal, scale));
+  // Compiled graphs expect both numbers even without dropout.
+  const auto number = [&](int64_t index) {
+    return state.defined() ? state.select(0, index) : empty({}, query.options().dtype(at::kLong));
+  };
+  return {output, logsumexp, {}, {}, query.size(2), key.size(2), number(0), number(1), {}};
 }
 
 std::tuple<Tensor, Tensor, Tensor, Tensor> attention_backward(
@@ -110,12 +106,10 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> attention_backward(
   }
   TORCH_CHECK(logsumexp.sizes() == query.sizes().slice(0, 3) && logsumexp.scalar_type() == at::kFloat,
               "scaled_dot_product_attention: logsumexp must be what the forward pass returned");
-  if (dropout > 0) {
-    inputs.random = {.seed = static_cast<uint64_t>(seed.item<int64_t>()),
-                     .offset = static_cast<uint64_t>(offset.item<int64_t>())};
-  }
+  const Tensor state =
+      dropout > 0 ? at::stack({seed.squeeze(), offset.squeeze()}).to(query.device(), at::kLong) : Tensor();
   wanted[3] = wanted[3] && bias.defined();
-  return std::tuple_cat(kernels::attention_backward(std::move(inputs), {output, logsumexp}, gradient, wanted));
+  return std::tuple_cat(kernels::attention_backward(std::move(inputs), {output, logsumexp, state}, gradient, wanted));
 }
 
 }  // namespace

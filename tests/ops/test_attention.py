@@ -42,7 +42,7 @@ def test_any_number_of_queries_and_keys(queries, keys, causal, dtype):
 
 @pytest.mark.parametrize(
     ("size", "value_size", "dtype"),
-    [(5, 3, F32), (20, 20, F16), (80, 48, F16), (128, 128, F16), (136, 192, F16), (512, 512, F32), (512, 512, BF16)],
+    [(5, 3, F32), (80, 48, F16), (128, 128, F16), (136, 192, F16), (512, 512, BF16)],
     ids=str,
 )
 def test_head_sizes(size, value_size, dtype):

@@ -72,6 +72,7 @@ void add_tile(Place place, uint slice) {
 }
 
 void main() {
+  source = resolve(problem.source);
   const uint batch = group_id().z;
   const uint key_head = group_id().y;
   const uint row = group_id().x / SLICES * BLOCK;

@@ -45,6 +45,7 @@ void store_bias_gradient(Place place, float gradients[ROWS][COLUMNS]) {
 }
 
 void main() {
+  source = resolve(problem.source);
   const uint block = ceil_div(problem.queries, BLOCK) - 1 - group_id().x / SLICES;
   const uint slice = group_id().x % SLICES * SLICE;
   Place place = Place(group_id().z, group_id().y, block * BLOCK, 0);

@@ -7,6 +7,7 @@
 
 struct Arguments {
   Problem shared_problem;
+  uint64_t saved_source;  // For the backward pass, if HAS_DROPOUT.
 };
 KERNEL_ARGUMENTS(Arguments);
 
@@ -16,6 +17,8 @@ KERNEL_ARGUMENTS(Arguments);
 #include "attention/tiles.glsl"
 
 void main() {
+  source = resolve(problem.source);
+  if (HAS_DROPOUT != 0 && group_id() == uvec3(0) && thread_id() == 0) save(source, args.saved_source);
   // Under a causal mask the last queries take longest, so they start first.
   const uint block = ceil_div(problem.queries, BLOCK) - 1 - group_id().x / SLICES;
   const uint slice = group_id().x % SLICES * SLICE;

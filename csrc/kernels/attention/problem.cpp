@@ -9,15 +9,15 @@ AttentionOperand::AttentionOperand(Address first, const at::Tensor& tensor) : ad
   }
 }
 
-AttentionProblem attention_problem(Launch& launch, const Attention& inputs, AttentionOperand result,
-                                   Address logsumexp) {
+AttentionProblem attention_problem(Launch& launch, const Attention& inputs, AttentionOperand result, Address logsumexp,
+                                   Philox source) {
   return {.query = read_operand(launch, inputs.query),
           .key = read_operand(launch, inputs.key),
           .value = read_operand(launch, inputs.value),
           .bias = read_operand(launch, inputs.bias),
           .result = result,
           .logsumexp = logsumexp,
-          .source = {.seed = inputs.random.seed, .offset = inputs.random.offset},
+          .source = source,
           .heads = to_uint(inputs.query.size(1)),
           .heads_per_key = to_uint(inputs.query.size(1) / inputs.key.size(1)),
           .queries = to_uint(inputs.query.size(2)),
@@ -36,8 +36,7 @@ Variant attention_variant(const Attention& inputs, uint32_t threads, int depth) 
                       {"DEPTH", depth},
                       {"ALIGNED", has_aligned_heads(inputs)},
                       {"CAUSAL", inputs.causal},
-                      {"HAS_BIAS", inputs.bias.defined()},
-                      {"STORED_PHILOX", false}}};
+                      {"HAS_BIAS", inputs.bias.defined()}}};
 }
 
 bool has_aligned_heads(const Attention& inputs) {

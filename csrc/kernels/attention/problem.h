@@ -39,7 +39,8 @@ inline AttentionOperand write_operand(Launch& launch, const at::Tensor& tensor) 
 }
 
 // Declares the inputs to `launch`.
-AttentionProblem attention_problem(Launch& launch, const Attention& inputs, AttentionOperand result, Address logsumexp);
+AttentionProblem attention_problem(Launch& launch, const Attention& inputs, AttentionOperand result, Address logsumexp,
+                                   Philox source = {});
 
 // The parameters of problem.glsl.
 Variant attention_variant(const Attention& inputs, uint32_t threads, int depth);

@@ -14,7 +14,7 @@
 //   SUM(sum, r, c)                       one element of a sum
 //   row_max(x), row_sum(x)               combine the threads that share a row
 // The whole group calls each, except that a team, which holds the rows from team_begin() to team_end(), may pass
-// over a tile after `commit`.
+// over a tile after `commit` if TEAMS_MAY_SKIP.
 #if COOPERATIVE
 #include "attention/cooperative.glsl"
 #else
@@ -49,7 +49,7 @@ uint64_t query_index(uint batch, uint head, uint query) {
 
 // Whether the causal mask hides the whole tile from the team.
 bool is_hidden(Place place) {
-  if (CAUSAL == 0) return false;
+  if (CAUSAL == 0 || !TEAMS_MAY_SKIP) return false;
   return TRANSPOSED != 0 ? place.column + TILE <= place.row + team_begin() : place.column >= place.row + team_end();
 }
 
@@ -90,6 +90,8 @@ float in_shift_units(float score) { return score * (problem.scale * TO_BASE_TWO)
 float weight(float score, float shift) { return exp2(fma(score, problem.scale * TO_BASE_TWO, -shift)); }
 #endif
 
+Philox source;  // Each kernel resolves its argument once.
+
 // Whether dropout spares a weight. One block of Philox serves two queries and two keys, each pair eight apart.
 // Threads mostly hold such pairs, so the compiler finds four equal calls and makes one.
 bool is_kept(Place place, uint r, uint c) {
@@ -98,8 +100,7 @@ bool is_kept(Place place, uint r, uint c) {
   const uvec2 offset = score_offset(r, c);
   const uvec2 pair = (corner & ~8u) + (offset & ~8u);
   const uvec2 second = (corner | offset) & 8u;
-  const uvec4 bits =
-      random_bits(resolve(problem.source), query_index(place.batch, place.head, pair.x) * problem.keys + pair.y);
+  const uvec4 bits = random_bits(source, query_index(place.batch, place.head, pair.x) * problem.keys + pair.y);
   const uvec2 of_query = second.x != 0 ? bits.zw : bits.xy;
   return (second.y != 0 ? of_query.y : of_query.x) >> 1 >= uint(problem.dropout * 2147483648.0);
 }

@@ -1,5 +1,5 @@
 // Philox 4x32-10 (Salmon, Moraes, Dror and Shaw, 2011): random bits as a function of a seed and a counter.
-// The variant must have the parameter that `RandomSource::define` gives; see philox.h.
+// A variant that draws has the parameter that `RandomSource::define` gives; see philox.h.
 #ifndef PHILOX_GLSL
 #define PHILOX_GLSL
 
@@ -16,6 +16,11 @@ Philox resolve(Philox source) {
 #else
   return source;
 #endif
+}
+
+// Stores a resolved source, for a later kernel to draw the same numbers.
+void save(Philox source, uint64_t address) {
+  store_bits(address, 16, uvec4(unpackUint2x32(source.seed), unpackUint2x32(source.offset)));
 }
 
 // One block of the sequence.
