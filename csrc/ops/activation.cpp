@@ -1,5 +1,6 @@
 // Activations, forward and backward. `g` is the gradient that arrives, and `y` the forward result.
 #include <ATen/native/Activation.h>
+#include <ATen/native/Resize.h>
 #include <ATen/ops/_prelu_kernel_backward_native.h>
 #include <ATen/ops/_prelu_kernel_native.h>
 #include <ATen/ops/elu_backward_meta.h>
@@ -48,10 +49,10 @@ ElementwiseOptions of(std::vector<std::string> inputs, std::vector<std::string> 
       .inputs = std::move(inputs), .scalars = std::move(scalars), .dtypes = kFloats, .library = "lib/activation.glsl"};
 }
 
-struct ReluMeta : UnaryMeta {
+struct ReluMeta : at::TensorIteratorBase {
   void meta(const Tensor& self) {
     TORCH_CHECK(self.scalar_type() != at::kBool, "Boolean inputs not supported for relu");
-    UnaryMeta::meta(self);
+    build_borrowing_unary_op(maybe_get_output(), self);
   }
 };
 

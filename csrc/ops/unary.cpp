@@ -29,6 +29,7 @@ struct RealResultMeta : at::TensorIteratorBase {
     const Tensor& out = maybe_get_output();
     if (!self.is_complex())
       return kToFloat ? build_borrowing_unary_float_op(out, self) : build_borrowing_unary_op(out, self);
+    TORCH_CHECK(kToFloat || !self.is_same(out), "In-place abs is not supported for complex tensors.");
     const c10::ScalarType real = c10::toRealValueType(self.scalar_type());
     at::TensorIteratorConfig config;
     config.check_all_same_dtype(false).add_output(out).add_const_input(self);
@@ -39,14 +40,6 @@ struct RealResultMeta : at::TensorIteratorBase {
       config.declare_static_dtype(real);
     }
     build(config);
-  }
-};
-
-struct AbsMeta : RealResultMeta<false> {
-  void meta(const Tensor& self) {
-    TORCH_CHECK(!self.is_complex() || !self.is_same(maybe_get_output()),
-                "In-place abs is not supported for complex tensors.");
-    RealResultMeta::meta(self);
   }
 };
 
@@ -114,7 +107,7 @@ std::tuple<Tensor&, Tensor&> frexp_out(const Tensor& self, Tensor& mantissa, Ten
 
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   unary<structured_neg>(m, "neg", "neg(x)", kNumbers);
-  unary<AbsMeta>(m, "abs", "abs(x)", kNumbers);
+  unary<RealResultMeta<false>>(m, "abs", "abs(x)", kNumbers);
   unary<RealResultMeta<true>>(m, "angle", "angle(x)", kInexacts);
   unary<structured_sign>(m, "sign", "sgn(x)", kReals);
   unary<structured_sgn>(m, "sgn", "sgn(x)", kAllDtypes);
