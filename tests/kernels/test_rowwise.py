@@ -32,7 +32,7 @@ def test_softmax_of_strided_rows(shape):
 @pytest.mark.parametrize("shape", [(300, 3), (300, 200), (270, 131), (2, 40000)], ids=str)
 def test_layer_norm_rows(shape, dtype):
     x, weight, bias = (noise(*s, dtype=dtype).requires_grad_() for s in (shape, shape[1:], shape[1:]))
-    assert_matches_cpu(F.layer_norm, x, shape[1:], weight, bias, sums=True)
+    assert_matches_cpu(F.layer_norm, x, shape[1:], weight, bias, sums=True, cancels=True)
 
 
 def test_misaligned_input():

@@ -5,7 +5,6 @@ from tests.support import assert_close, assert_matches_cpu, noise, op_db_test
 
 test_op_db = op_db_test(
     "softmax",
-    "softmax.with_dtype",
     "log_softmax",
     "_softmax_backward_data",
     "torch.ops.aten._safe_softmax.default",
@@ -20,6 +19,11 @@ def test_masked_and_extreme_rows(softmax):
     nan, inf, low = torch.nan, torch.inf, torch.finfo(torch.float32).min
     rows = [[-inf, 1, -inf], [-inf] * 3, [low] * 3, [low, -inf, 2], [1, inf, 0], [1, nan, 0], [1e8, 1e8, -1e8]]
     assert_matches_cpu(softmax, torch.tensor(rows), 1)
+
+
+def test_result_dtype():
+    x = noise(5, 67, dtype=torch.bfloat16).requires_grad_()
+    assert_matches_cpu(lambda x: x.softmax(1, dtype=torch.float32), x, sums=True)
 
 
 def test_half_to_float():
