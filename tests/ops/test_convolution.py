@@ -33,6 +33,11 @@ def test_several_tiles_and_a_split_weight_gradient(dtype, layout):
     assert_matches_cpu(F.conv2d, *arguments, stride=2, padding=1, sums=True)
 
 
+@pytest.mark.parametrize(("dtype", "channels"), [(F32, 6), (F16, 16)], ids=str)
+def test_pointwise(dtype, channels):
+    assert_matches_cpu(F.conv2d, *operands((3, channels, 5, 7), (24, channels, 1, 1), 24, dtype, NHWC), sums=True)
+
+
 @pytest.mark.parametrize("kernel", [1, 2, 3, 5])
 def test_every_phase_of_stride_and_dilation(kernel):
     for stride, dilation, padding in (2, 1, 0), (3, 2, 2), (2, 2, 1), (4, 6, 7), ((1, 5), (2, 1), (0, 3)):

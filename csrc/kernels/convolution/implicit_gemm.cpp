@@ -81,9 +81,13 @@ void correlate_as_product(const Correlation& correlation) {
 
   const c10::Device device = source.tensor->device();
   const bool flat_image = evenly_spaced_pixels(image, correlation.batches) == pixels;
+  const bool pointwise = filter.positions() == 1 && source.sizes == image.sizes &&
+                         correlation.origin == Spatial<int64_t>{} && correlation.stride == Spatial<int64_t>{1, 1, 1} &&
+                         evenly_spaced_pixels(source, correlation.batches) == pixels;
   Launch launch(device);
   plan_product(launch, device, product, [&](Variant& variant, Grid grid, const ProductArguments& shape) {
-    variant.defines.append({{"DIMS", correlation.dims}, {"FORM", form}, {"FLAT_IMAGE", flat_image}});
+    variant.defines.append(
+        {{"DIMS", correlation.dims}, {"FORM", form}, {"FLAT_IMAGE", flat_image}, {"POINTWISE", pointwise}});
     with_dims(correlation.dims, [&](auto dims) {
       launch(kernel, variant, grid,
              Arguments<dims()>{.product = shape,

@@ -1,6 +1,7 @@
 // A correlation as a tiled product, one batch of it for each group. Three matrices take part:
 //   patches(pixel, tap and channel), read from the source    image(pixel, feature)    filter(feature, tap and channel)
 // The channels of each tap are padded to whole runs. FORM says which matrix is which operand.
+// With POINTWISE the patches are the source itself, a plain matrix.
 #include "product/interface.glsl"
 // Needs `Offset`.
 #include "convolution/correlation.glsl"
@@ -37,14 +38,19 @@ Data element(Operand operand, uint group, Offset offset) {
 }
 
 Run patch_run(uint group, uint pixel, uint column) {
+  const uint step = geometry.source.channel_stride;
+#if POINTWISE
+  return Run(element(geometry.source, group, Offset(pixel) * geometry.source.strides[0] + Offset(column) * step), step,
+             pixel < pixel_count ? int(args.channels - column) : 0);
+#else
   uint tap = column;
   const uint channel = split(tap, args.padded_channels);
   Offset offset;
   const bool inside = locate_source(geometry, pixel_position(geometry, pixel), tap_position(geometry, tap), offset);
   const bool exists = all(bvec3(inside, pixel < pixel_count, column < column_count));
-  const uint step = geometry.source.channel_stride;
   return Run(element(geometry.source, group, offset + Offset(channel) * step), step,
              exists ? int(args.channels - channel) : 0);
+#endif
 }
 
 Run filter_run(uint group, uint feature, uint column, const int along_channels) {
