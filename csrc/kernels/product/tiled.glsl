@@ -36,10 +36,12 @@ void fetch(uvec2 corner, uint k) {
 }
 
 void stage_fetched(uint stage, uvec2 corner, uint k) {
+  if (STAGES == 1) barrier();
   FOR_EACH_RUN(A_TILE_RUNS, TILE_M, A_ALONG_K,
                stage_a(stage, position, trim_a(next_a[i], corner.x + position.x, k + position.y)));
   FOR_EACH_RUN(B_TILE_RUNS, TILE_N, B_ALONG_K,
                stage_b(stage, position, trim_b(next_b[i], corner.y + position.x, k + position.y)));
+  barrier();
 }
 
 // Tiles go down bands of a few rows, so that the groups running at one time share their operands in the cache.
@@ -55,17 +57,19 @@ uvec2 tile_corner() {
 void main() {
   const uvec2 corner = tile_corner();
   const uint end = end_k();
-  clear_sums();
-  fetch(corner, first_k());
+  uint k = first_k();
   uint stage = 0;
-  for (uint k = first_k(); k < end; k += TILE_K) {
-    if (STAGES == 1) barrier();
+  clear_sums();
+  fetch(corner, k);
+  // The last step stands apart: a branch around `fetch` would stop the compiler from spreading
+  // the loads among the multiplications, which costs a fifth of the speed.
+  for (; k + TILE_K < end; k += TILE_K) {
     stage_fetched(stage, corner, k);
-    barrier();
-    // Also after the last step: a branch here stops the compiler from spreading the loads among the multiplications.
     fetch(corner, k + TILE_K);
     multiply(stage);
     stage ^= STAGES - 1;
   }
+  stage_fetched(stage, corner, k);
+  multiply(stage);
   emit_sums(corner);
 }

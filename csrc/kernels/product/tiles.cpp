@@ -12,7 +12,7 @@ constexpr Tile kRegisterTiles[] = {
     {.m = 32, .n = 32, .k = 32, .part_m = 4, .part_n = 4, .stages = 1, .speed = 0.62},
     {.m = 64, .n = 64, .k = 16, .part_m = 8, .part_n = 4, .stages = 1, .speed = 0.87},
     {.m = 64, .n = 128, .k = 16, .part_m = 8, .part_n = 8, .stages = 2, .speed = 1.0},
-    {.m = 128, .n = 128, .k = 16, .part_m = 16, .part_n = 8, .stages = 2, .speed = 0.97},
+    {.m = 128, .n = 128, .k = 32, .part_m = 8, .part_n = 8, .stages = 1, .speed = 0.97},
     {.m = 4, .n = 256, .k = 8, .part_m = 4, .part_n = 4, .stages = 1, .speed = 0.1},
 };
 // For values of 8 and 16 bytes.
@@ -22,10 +22,10 @@ constexpr Tile kWideTiles[] = {
 };
 // For 16 x 16 matrices; smaller ones shrink the tile.
 constexpr Tile kCooperativeTiles[] = {
-    {.m = 64, .n = 64, .k = 64, .part_m = 32, .part_n = 32, .stages = 1, .speed = 0.67},
+    {.m = 64, .n = 64, .k = 64, .part_m = 32, .part_n = 32, .stages = 1, .speed = 0.64},
     {.m = 128, .n = 128, .k = 64, .part_m = 64, .part_n = 64, .stages = 1, .speed = 1.0},
-    {.m = 128, .n = 64, .k = 64, .part_m = 64, .part_n = 32, .stages = 1, .speed = 0.72},
-    {.m = 64, .n = 128, .k = 64, .part_m = 32, .part_n = 64, .stages = 1, .speed = 0.72},
+    {.m = 128, .n = 64, .k = 64, .part_m = 64, .part_n = 32, .stages = 1, .speed = 0.78},
+    {.m = 64, .n = 128, .k = 64, .part_m = 32, .part_n = 64, .stages = 1, .speed = 0.78},
     {.m = 128, .n = 32, .k = 64, .part_m = 32, .part_n = 32, .stages = 1, .speed = 0.56},
     {.m = 32, .n = 128, .k = 64, .part_m = 32, .part_n = 32, .stages = 1, .speed = 0.56},
     {.m = 16, .n = 64, .k = 128, .part_m = 16, .part_n = 16, .stages = 1, .speed = 0.28},
