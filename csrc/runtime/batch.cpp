@@ -34,15 +34,22 @@ Batch::Batch(const Device& device, Queue& queue)
       commands_(std::move(
           device.handles().device.allocateCommandBuffers({.commandPool = *pool_, .commandBufferCount = 1})[0])) {}
 
-void Batch::begin(Ticket ticket) {
+void Batch::prepare() {
+  if (prepared_) return;
   pool_.reset();
   commands_.begin({.flags = vk::CommandBufferUsageFlagBits::eOneTimeSubmit});
-  ticket_ = ticket;
   bound_ = nullptr;
   kept_.clear();
   query_pages_.clear();
   awaited_semaphores_.clear();
   awaited_tickets_.clear();
+  prepared_ = true;
+}
+
+void Batch::begin(Ticket ticket) {
+  prepare();
+  prepared_ = false;
+  ticket_ = ticket;
 }
 
 void Batch::barrier() {

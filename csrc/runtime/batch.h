@@ -14,7 +14,8 @@ class Batch {
  public:
   Batch(const Device& device, Queue& queue);
 
-  // Forgets the previous use, which must have finished, and starts recording.
+  // Forgets the previous use, which must have finished. This is the slow part of `begin`, and may be done ahead of it.
+  void prepare();
   void begin(Ticket ticket);
   void barrier();
   // `push_constants` opens with a LaunchHeader, which this fills in.
@@ -36,6 +37,7 @@ class Batch {
   vk::raii::CommandPool pool_;
   vk::raii::CommandBuffer commands_;
   Ticket ticket_ = 0;
+  bool prepared_ = false;
   const Pipeline* bound_ = nullptr;
   std::vector<Allocation> kept_;
   std::vector<std::shared_ptr<QueryPage>> query_pages_;

@@ -20,9 +20,13 @@ constexpr size_t kMaxCommands = 512;
 constexpr size_t kMaxBytes = size_t{4} << 30;
 // How far the host may run ahead, which bounds the memory held by command buffers.
 constexpr Ticket kMaxBatchesInFlight = 32;
-// Sleeping in the driver wakes late, so a wait polls first, at the price of a busy core.
-constexpr auto kSpinTime = 2ms;
 constexpr std::chrono::nanoseconds kWaitSlice = 50ms;
+
+// Sleeping in the driver wakes up to half a millisecond late, so a wait polls first, at the price of a busy core.
+// An integrated GPU shares its power budget with that core, and a software driver needs the core itself.
+std::chrono::milliseconds spin_time(AdapterKind kind) {
+  return kind == AdapterKind::software ? 0ms : kind == AdapterKind::discrete ? 100ms : 1ms;
+}
 
 std::function<void()>& interrupt_poll() {
   static std::function<void()> poll = [] {};
@@ -124,6 +128,8 @@ Batch& Stream::open_batch() {
   } else {
     batch = std::make_unique<Batch>(device_, queue_);
   }
+  // Work that the host has seen finish needs no barrier: a submission makes its writes visible.
+  if (completed_.load() == submitted_.load()) hazards_.clear();
   batch->begin(submitted_.load() + 1);
   open_ = std::move(batch);
   recorded_.store(open_->ticket(), std::memory_order_release);
@@ -161,11 +167,15 @@ bool Stream::reached(Ticket ticket) {
 
 void Stream::wait(Ticket ticket) {
   if (ticket > submitted_.load()) submit();
-  // A software driver needs the core that polling would take.
-  if (device_.adapter().kind != AdapterKind::software) {
-    const auto end = std::chrono::steady_clock::now() + kSpinTime;
-    while (!reached(ticket) && std::chrono::steady_clock::now() < end) {
-    }
+  if (!reached(ticket)) {
+    // The host has nothing to do now, and the device will have nothing to do until the next batch is recorded.
+    const std::scoped_lock lock(mutex_);
+    if (submitted_batches_.size() == 1) submitted_batches_.push_front(std::make_unique<Batch>(device_, queue_));
+    if (!submitted_batches_.empty() && reached(submitted_batches_.front()->ticket()))
+      submitted_batches_.front()->prepare();
+  }
+  const auto spin_end = std::chrono::steady_clock::now() + spin_time(device_.adapter().kind);
+  while (!reached(ticket) && std::chrono::steady_clock::now() < spin_end) {
   }
   const vk::SemaphoreWaitInfo info{.semaphoreCount = 1, .pSemaphores = &*semaphore_->handle, .pValues = &ticket};
   while (!reached(ticket)) {
