@@ -47,7 +47,7 @@ def test_few_rows(dtype, rows):
     for n, k in (301, 264), (5, 3), (2, 70001):
         x = noise(rows, k, dtype=dtype)
         assert_matches_cpu(F.linear, x, noise(n, k, dtype=dtype), noise(n, dtype=dtype), sums=True)
-    assert_matches_cpu(torch.mm, noise(rows, 1030, dtype=dtype), noise(1030, 1100, dtype=dtype), sums=True)
+    assert_matches_cpu(torch.mm, matrix(rows, 1030, dtype, transposed=True), noise(1030, 1100, dtype=dtype), sums=True)
 
 
 @pytest.mark.parametrize("dtype", [F32, F16, torch.complex64], ids=str)

@@ -1,5 +1,6 @@
 #include "kernels/product/tiles.h"
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 
@@ -13,7 +14,7 @@ constexpr Tile kRegisterTiles[] = {
     {.m = 64, .n = 64, .k = 16, .part_m = 8, .part_n = 4, .stages = 1, .speed = 0.87},
     {.m = 64, .n = 128, .k = 16, .part_m = 8, .part_n = 8, .stages = 2, .speed = 1.0},
     {.m = 128, .n = 128, .k = 32, .part_m = 8, .part_n = 8, .stages = 1, .speed = 0.97},
-    {.m = 4, .n = 256, .k = 8, .part_m = 4, .part_n = 4, .stages = 1, .speed = 0.1},
+    {.m = 8, .n = 256, .k = 8, .part_m = 8, .part_n = 4, .stages = 1, .speed = 0.2},
 };
 // For values of 8 and 16 bytes.
 constexpr Tile kWideTiles[] = {
@@ -30,6 +31,14 @@ constexpr Tile kCooperativeTiles[] = {
     {.m = 32, .n = 128, .k = 64, .part_m = 32, .part_n = 32, .stages = 1, .speed = 0.56},
     {.m = 16, .n = 64, .k = 128, .part_m = 16, .part_n = 16, .stages = 1, .speed = 0.28},
 };
+
+// An operand's runs may lie along any side of a tile, and are up to 8 long.
+constexpr bool holds_whole_runs(std::span<const Tile> tiles, int step) {
+  return std::ranges::all_of(tiles,
+                             [&](const Tile& t) { return t.m % step == 0 && t.n % step == 0 && t.k % step == 0; });
+}
+static_assert(holds_whole_runs(kRegisterTiles, 8) && holds_whole_runs(kWideTiles, 8) &&
+              holds_whole_runs(kCooperativeTiles, 16));
 
 constexpr int64_t kMatvecRows = 4;
 constexpr int kMatvecColumns = 4;
