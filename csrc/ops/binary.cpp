@@ -1,4 +1,5 @@
 // Arithmetic on two or three tensors.
+#include <ATen/ScalarOps.h>
 #include <ATen/native/BinaryOps.h>
 #include <ATen/native/Pow.h>
 #include <ATen/ops/add_meta.h>
@@ -10,6 +11,7 @@
 #include <ATen/ops/lerp_meta.h>
 #include <ATen/ops/mul_meta.h>
 #include <ATen/ops/nextafter_meta.h>
+#include <ATen/ops/pow.h>
 #include <ATen/ops/pow_meta.h>
 #include <ATen/ops/pow_native.h>
 #include <ATen/ops/remainder_meta.h>
@@ -102,7 +104,11 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
                    {.inputs = {"x"}, .scalars = {"exponent"}, .dtypes = kNumbers});
   at::native::pow_tensor_scalar_stub.set_privateuse1_dispatch_ptr(pow_scalar);
   structured<at::native::structured_pow_Tensor_Scalar_out>(m, "pow.Tensor_Scalar", "pow.Tensor_Scalar_out");
-  structured<at::native::structured_pow_Scalar_out>(m, "pow.Scalar", "pow.Scalar_out");
+  // ATen would move the base to the device as a float64 tensor, which not every device can read.
+  structured<structured_pow_Scalar>(m, "pow.Scalar", "pow.Scalar_out",
+                                    [](const Scalar& base, const Tensor& exponent, Tensor out) {
+                                      at::pow_out(out, at::native::wrapped_scalar_tensor(base), exponent);
+                                    });
 
   binary<structured_copysign_Tensor>(m, "copysign.Tensor", "copysign(a, b)", kFloats);
   at::native::ldexp_stub.set_privateuse1_dispatch_ptr(ldexp);
