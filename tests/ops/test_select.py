@@ -14,10 +14,11 @@ test_extremes_op_db = op_db_test(
 
 def test_nan_survives_clamping_and_the_extremes():
     def extremes(x, y):
-        return x.clamp(-1, 1), x.clamp(min=0), x.clamp(max=math.nan), x.relu(), x.maximum(y), x.minimum(y), x.fmax(y)
+        return x.clamp(-1, 1), x.clamp(min=0), x.clamp_max(math.nan), x.relu(), x.maximum(y), x.minimum(y), x.fmax(y)
 
     x = torch.tensor([math.nan, -math.inf, 0.25, 3.0, math.inf, -2.0])
     assert_matches_cpu(extremes, x, x.flip(0), exact=True)
+    assert x.to("vk").clamp(max=math.nan).isnan().all()  # The CPU agrees in PyTorch 2.13, but not in 2.11.
 
 
 def test_masked_fill_is_one_dispatch_and_refuses_what_the_cpu_does():

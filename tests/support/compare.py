@@ -80,13 +80,13 @@ def _widen(tensor, wider):
     return tensor.detach().to(dtype, copy=True).requires_grad_(tensor.requires_grad)
 
 
-def assert_matches_cpu(function, *args, exact=False, sums=False, cancels=False, **kwargs):
+def assert_matches_cpu(function, *args, exact=False, sums=False, cancels=False, broadcasts=False, **kwargs):
     """Calls `function` with the CPU tensors in the arguments, and again with their copies on the device.
 
     Arguments that require gradients have those compared too. For half types, the CPU's float32
     answer, rounded, is right as well. `exact` allows no difference; `sums` allows for another
     order of summation. `cancels` is for a formula that costs the CPU its digits: its float64 answer
-    is then right as well.
+    is then right as well. `broadcasts` says that the gradients are sums, whatever the results are.
     """
     expected = _run(function, args, kwargs, lambda t: to_device(t, "cpu"))
     with counting() as counts:
@@ -95,16 +95,19 @@ def assert_matches_cpu(function, *args, exact=False, sums=False, cancels=False, 
     dtypes = dict.fromkeys((torch.float16, torch.bfloat16, torch.float32), torch.float64) if cancels else WIDER
     can_widen = any(isinstance(t, torch.Tensor) and t.dtype in dtypes for t in tree_leaves((args, kwargs)))
     wider = None
+    leaves = sum(isinstance(t, torch.Tensor) and t.requires_grad for t in tree_leaves((args, kwargs)))
+    first_gradient = max(len(expected) - leaves, 1)
     for index, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):
         if isinstance(theirs, torch.Tensor):
             assert (ours.device.type, ours.dtype) == ("vk", theirs.dtype)
         elif theirs is None:
             assert ours is None
             continue
+        summed = sums or (broadcasts and index >= first_gradient)
         try:
-            assert_close(ours, theirs, exact=exact, sums=sums)
+            assert_close(ours, theirs, exact=exact, sums=summed)
         except AssertionError:
             if not can_widen:
                 raise
             wider = wider or _run(function, args, kwargs, lambda t: _widen(t, dtypes), rounded_like=expected)
-            assert_close(ours, wider[index], exact=exact, sums=sums)
+            assert_close(ours, wider[index], exact=exact, sums=summed)

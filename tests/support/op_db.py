@@ -46,7 +46,9 @@ def _check_sample(op, sample, **options):
         return sample.output_process_fn_grad(op(first, *args, **kwargs))
 
     try:
-        assert_matches_cpu(call, sample.input, sample.args, sample.kwargs, **options)
+        assert_matches_cpu(
+            call, sample.input, sample.args, sample.kwargs, broadcasts=sample.broadcasts_input, **options
+        )
     except Exception as error:
         error.add_note(f"on {sample.summary()}")
         raise
@@ -90,7 +92,7 @@ def op_db_test(*names, skipped_dtypes=frozenset(), share=1.0, references=False, 
     """
 
     def test(op, dtype, request):
-        needs_dtype(dtype)
+        needs_dtype(torch.float64 if op.name == "float_power" else dtype)
         differentiable = op.supports_autograd and dtype in op.supported_backward_dtypes("cpu")
         samples = list(op.sample_inputs("cpu", dtype, requires_grad=differentiable))
         assert samples
