@@ -84,7 +84,7 @@ void set_current_device(c10::DeviceIndex index) { current = resolve_device(index
 
 c10::DeviceIndex resolve_device(c10::DeviceIndex index) {
   if (index < 0) index = current;
-  const int count = device_count();
+  const c10::DeviceIndex count = device_count();
   TORCH_CHECK(count > 0, "There is no \"vk\" device: ", selection().problem,
               ". Run `python -m torch_vk` to see the drivers and what to install.");
   TORCH_CHECK(index < count, "There is no device vk:", +index, "; the last is vk:", count - 1);

@@ -79,8 +79,8 @@ void clamp(at::TensorIteratorBase& iter, const Tensor& /*self*/, at::OptionalSca
   find_pointwise(low ? "clamp_min" : "clamp_max")(iter, low ? low.get() : high.get());
 }
 
-void clamp_tensor(at::TensorIteratorBase& iter, const Tensor& /*self*/, at::OptionalTensorRef low,
-                  at::OptionalTensorRef high) {
+void clamp_tensor(at::TensorIteratorBase& iter, const Tensor& /*self*/, const at::OptionalTensorRef& low,
+                  const at::OptionalTensorRef& high) {
   static const Elementwise kernel("clamp", "minimum(maximum(x, low), high)",
                                   {.inputs = {"x", "low", "high"}, .dtypes = kIntegers | kFloats});
   (low && high ? kernel : find_pointwise(low ? "maximum" : "minimum"))(iter);

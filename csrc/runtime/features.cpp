@@ -134,7 +134,7 @@ void hide_disabled(Capabilities& capabilities) {
       hide(capabilities);
       known = true;
     }
-    if (!known) throw Error("TORCH_VK_DISABLE names \"" + name + "\", which is not one of: " + choices);
+    if (!known) throw Error(("TORCH_VK_DISABLE names \"" + name).append("\", which is not one of: ").append(choices));
   }
 }
 
