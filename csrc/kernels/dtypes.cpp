@@ -1,6 +1,7 @@
 #include "kernels/dtypes.h"
 
 #include <cstring>
+#include <optional>
 
 namespace torch_vk {
 namespace {
@@ -9,28 +10,28 @@ using c10::ScalarType;
 
 const ShaderType* find_shader_type(ScalarType dtype) {
   static constexpr auto types = [] {
-    std::array<ShaderType, static_cast<size_t>(ScalarType::NumOptions)> table{};
-    const auto at = [&](ScalarType key) -> ShaderType& { return table[static_cast<size_t>(key)]; };
-    at(ScalarType::Bool) = {"BOOL", "int", "KIND_BOOL", kBools};
-    at(ScalarType::Byte) = {"UINT8", "int", "KIND_UNSIGNED", kIntegers};
-    at(ScalarType::UInt16) = {"UINT16", "int", "KIND_UNSIGNED", kIntegers};
-    at(ScalarType::UInt32) = {"UINT32", "uint", "KIND_UNSIGNED", kIntegers};
-    at(ScalarType::UInt64) = {"UINT64", "uint64_t", "KIND_UNSIGNED", kIntegers};
-    at(ScalarType::Char) = {"INT8", "int", "KIND_SIGNED", kIntegers};
-    at(ScalarType::Short) = {"INT16", "int", "KIND_SIGNED", kIntegers};
-    at(ScalarType::Int) = {"INT32", "int", "KIND_SIGNED", kIntegers};
-    at(ScalarType::Long) = {"INT64", "int64_t", "KIND_SIGNED", kIntegers};
-    at(ScalarType::Half) = {"FLOAT16", "float", "KIND_FLOAT", kFloats};
-    at(ScalarType::BFloat16) = {"BFLOAT16", "float", "KIND_FLOAT", kFloats};
-    at(ScalarType::Float) = {"FLOAT32", "float", "KIND_FLOAT", kFloats};
-    at(ScalarType::Double) = {"FLOAT64", "double", "KIND_FLOAT", kFloats};
-    at(ScalarType::ComplexHalf) = {"COMPLEX32", "Complex64", "KIND_COMPLEX", kComplexes};
-    at(ScalarType::ComplexFloat) = {"COMPLEX64", "Complex64", "KIND_COMPLEX", kComplexes};
-    at(ScalarType::ComplexDouble) = {"COMPLEX128", "Complex128", "KIND_COMPLEX", kComplexes};
+    std::array<std::optional<ShaderType>, static_cast<size_t>(ScalarType::NumOptions)> table{};
+    const auto at = [&](ScalarType key) -> auto& { return table[static_cast<size_t>(key)]; };
+    at(ScalarType::Bool) = ShaderType{"BOOL", "int", "KIND_BOOL", kBools};
+    at(ScalarType::Byte) = ShaderType{"UINT8", "int", "KIND_UNSIGNED", kIntegers};
+    at(ScalarType::UInt16) = ShaderType{"UINT16", "int", "KIND_UNSIGNED", kIntegers};
+    at(ScalarType::UInt32) = ShaderType{"UINT32", "uint", "KIND_UNSIGNED", kIntegers};
+    at(ScalarType::UInt64) = ShaderType{"UINT64", "uint64_t", "KIND_UNSIGNED", kIntegers};
+    at(ScalarType::Char) = ShaderType{"INT8", "int", "KIND_SIGNED", kIntegers};
+    at(ScalarType::Short) = ShaderType{"INT16", "int", "KIND_SIGNED", kIntegers};
+    at(ScalarType::Int) = ShaderType{"INT32", "int", "KIND_SIGNED", kIntegers};
+    at(ScalarType::Long) = ShaderType{"INT64", "int64_t", "KIND_SIGNED", kIntegers};
+    at(ScalarType::Half) = ShaderType{"FLOAT16", "float", "KIND_FLOAT", kFloats};
+    at(ScalarType::BFloat16) = ShaderType{"BFLOAT16", "float", "KIND_FLOAT", kFloats};
+    at(ScalarType::Float) = ShaderType{"FLOAT32", "float", "KIND_FLOAT", kFloats};
+    at(ScalarType::Double) = ShaderType{"FLOAT64", "double", "KIND_FLOAT", kFloats};
+    at(ScalarType::ComplexHalf) = ShaderType{"COMPLEX32", "Complex64", "KIND_COMPLEX", kComplexes};
+    at(ScalarType::ComplexFloat) = ShaderType{"COMPLEX64", "Complex64", "KIND_COMPLEX", kComplexes};
+    at(ScalarType::ComplexDouble) = ShaderType{"COMPLEX128", "Complex128", "KIND_COMPLEX", kComplexes};
     return table;
   }();
-  const ShaderType& type = types.at(static_cast<size_t>(dtype));
-  return type.name != nullptr ? &type : nullptr;
+  const std::optional<ShaderType>& type = types.at(static_cast<size_t>(dtype));
+  return type ? &*type : nullptr;
 }
 
 template <class Value>

@@ -20,6 +20,7 @@ std::pair<std::string, std::string> split_overload(std::string_view name) {
 
 }  // namespace
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the check does not see that try_emplace moves it.
 const Elementwise& define_pointwise(const char* name, const char* code, ElementwiseOptions options) {
   const auto [entry, added] = kernels_by_name().try_emplace(name, split_overload(name).first, code, std::move(options));
   TORCH_INTERNAL_ASSERT(added, name, " is defined twice");

@@ -41,7 +41,7 @@ std::vector<T> items_of(std::string_view bytes) {
 }  // namespace
 
 fs::path DiskCache::default_folder() {
-  if (const std::string chosen = environment_text("TORCH_VK_CACHE_DIR"); !chosen.empty()) return chosen;
+  if (std::string chosen = environment_text("TORCH_VK_CACHE_DIR"); !chosen.empty()) return chosen;
   if (const std::string caches = environment_text("XDG_CACHE_HOME"); !caches.empty())
     return fs::path(caches) / "torch-vk";
   if (const std::string home = environment_text("HOME"); !home.empty()) return fs::path(home) / ".cache" / "torch-vk";
