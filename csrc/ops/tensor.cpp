@@ -1,6 +1,7 @@
 // Making, resizing, viewing, copying and filling tensors.
 #include "backend/tensor.h"
 
+#include <ATen/Context.h>
 #include <ATen/EmptyTensor.h>
 #include <ATen/native/Resize.h>
 #include <ATen/native/ResizeCommon.h>
