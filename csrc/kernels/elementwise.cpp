@@ -6,6 +6,7 @@
 
 #include <sstream>
 
+#include "kernels/iterator.h"
 #include "kernels/launch.h"
 #include "kernels/layout.h"
 
@@ -104,12 +105,6 @@ Access access_for(const at::TensorIteratorBase& iter, int operand, int width) {
   const bool rows_aligned =
       std::all_of(strides.begin() + 1, strides.end(), [&](int64_t stride) { return stride % alignment == 0; });
   return strides[0] == size && rows_aligned ? Access::vector : Access::strided;
-}
-
-size_t extent_bytes(const at::TensorIteratorBase& iter, int operand) {
-  int64_t last = 0;
-  for (int dim = 0; dim < iter.ndim(); ++dim) last += (iter.shape()[dim] - 1) * iter.strides(operand)[dim];
-  return last + iter.element_size(operand);
 }
 
 }  // namespace

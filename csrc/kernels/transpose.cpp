@@ -1,5 +1,6 @@
 #include "kernels/transpose.h"
 
+#include "kernels/iterator.h"
 #include "kernels/launch.h"
 #include "kernels/layout.h"
 
@@ -52,12 +53,6 @@ int64_t run_length(const at::TensorIteratorBase& iter, int operand, int along, i
   return fits ? run : 1;
 }
 
-size_t span_bytes(const at::TensorIteratorBase& iter, int operand) {
-  int64_t last = 0;
-  for (int dim = 0; dim < iter.ndim(); ++dim) last += (iter.shape()[dim] - 1) * iter.strides(operand)[dim];
-  return last + iter.element_size(operand);
-}
-
 void transpose(const at::TensorIteratorBase& iter, int columns_at) {
   static const Kernel kernel("transpose", "transpose.glsl");
   Launch launch(iter.device());
@@ -82,8 +77,8 @@ void transpose(const at::TensorIteratorBase& iter, int columns_at) {
     return Axis{to_uint(size), to_uint(far_stride), to_uint(tile_size), Divisor(tile_size / run),
                 Divisor(ceil_div(size, tile_size))};
   };
-  Arguments arguments{.target = launch.write(iter.data_ptr(kTarget), span_bytes(iter, kTarget)),
-                      .source = launch.read(iter.data_ptr(kSource), span_bytes(iter, kSource)),
+  Arguments arguments{.target = launch.write(iter.data_ptr(kTarget), extent_bytes(iter, kTarget)),
+                      .source = launch.read(iter.data_ptr(kSource), extent_bytes(iter, kSource)),
                       .rows = axis(rows, stride(iter, kSource, 0), tile_rows, target_run),
                       .columns = axis(columns, stride(iter, kTarget, columns_at), tile_columns, source_run)};
   int64_t groups = int64_t{arguments.rows.tiles.value} * arguments.columns.tiles.value;
