@@ -1,3 +1,6 @@
+import json
+import os
+
 import pytest
 import torch
 
@@ -7,12 +10,46 @@ pytest.register_assert_rewrite("tests.support")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--full", action="store_true", help="take every op_db dtype and sample, not a seeded few")
+    def names(text):
+        return text.split(",")
+
+    parser.addoption("--full", action="store_true", help="take every op_db entry, dtype and sample, not a seeded few")
+    parser.addoption("--entries", type=names, help="take only these op_db entries, such as 'fft.*,sum'")
+    parser.addoption("--dtypes", type=names, help="take op_db entries in these dtypes, such as 'float16,bool'")
+    parser.addoption("--samples", type=int, help="take this many samples of each op_db entry")
+    parser.addoption("--seed", default="0", help="take another share of op_db's entries")
+    parser.addoption("--results", help="append a line of JSON for each test to this file")
 
 
 def pytest_generate_tests(metafunc):
     if cases := getattr(metafunc.function, "op_db_cases", None):
         metafunc.parametrize(("op", "dtype"), cases(metafunc.config.getoption("--full")))
+
+
+class Results:
+    """Writes each outcome as it comes, so that the file survives a crash. xdist reports a dead worker's test too."""
+
+    def __init__(self, path):
+        self.path, self.setting = path, None
+
+    def pytest_runtest_logreport(self, report):
+        if report.when != "call" and report.passed:
+            return
+        self.setting = self.setting or {"device": torch.vk.get_device_name(), "torch": torch.__version__}
+        gap = getattr(report, "wasxfail", None)
+        record = {
+            "test": report.nodeid,
+            "outcome": "gap" if gap else report.outcome,
+            "message": gap or report.longreprtext[-6000:],
+            "seconds": round(report.duration, 2),
+        }
+        with open(self.path, "a") as file:
+            file.write(json.dumps(record | dict(report.user_properties) | self.setting) + "\n")
+
+
+def pytest_configure(config):
+    if (path := config.getoption("--results")) and "PYTEST_XDIST_WORKER" not in os.environ:
+        config.pluginmanager.register(Results(path))
 
 
 @pytest.fixture(autouse=True)

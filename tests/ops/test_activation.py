@@ -5,7 +5,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from tests.support import assert_matches_cpu, counting, noise, op_db_test
+from tests.support import assert_matches_cpu, counting, noise
 
 NAMES = [
     "relu", "relu6", "gelu", "silu", "mish", "elu", "selu", "celu", "leaky_relu", "hardtanh", "hardswish",
@@ -18,15 +18,6 @@ ACTIVATIONS = {
     "tanh": torch.tanh,
     "glu": F.glu,
 }
-
-test_op_db = op_db_test(
-    *(f"nn.functional.{name}" for name in [*NAMES, "threshold", "glu", "softsign", "tanhshrink"]),
-    "nn.functional.silu.complex",
-    "sigmoid",
-    share=0.15,
-    references=True,
-)
-test_parameterized_op_db = op_db_test("nn.functional.prelu", "logit", references=True)
 
 
 @pytest.mark.parametrize("name", ACTIVATIONS)

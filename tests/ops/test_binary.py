@@ -1,15 +1,7 @@
 import pytest
 import torch
 
-from tests.support import assert_matches_cpu, op_db_test
-
-test_op_db = op_db_test(
-    "add", "sub", "rsub", "mul", "true_divide", "div.no_rounding_mode", "div.trunc_rounding", "div.floor_rounding",
-    "floor_divide", "remainder", "fmod", "pow", "float_power", "ldexp", "copysign", "nextafter", "addcmul", "addcdiv",
-    "lerp", "__rpow__", "__rmod__", "__rdiv__",
-    share=0.25,
-    references=True,
-)  # fmt: skip
+from tests.support import assert_matches_cpu
 
 
 def test_large_integers_never_pass_through_a_float():

@@ -1,13 +1,7 @@
 import pytest
 import torch
 
-from tests.support import assert_matches_cpu, op_db_test
-
-test_op_db = op_db_test(
-    "bitwise_not", "bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_left_shift", "bitwise_right_shift", "gcd",
-    "lcm",
-    references=True,
-)  # fmt: skip
+from tests.support import assert_matches_cpu
 
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.int16, torch.int64])

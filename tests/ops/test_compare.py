@@ -3,14 +3,7 @@ import math
 import pytest
 import torch
 
-from tests.support import assert_matches_cpu, op_db_test
-
-test_op_db = op_db_test(
-    "eq", "ne", "lt", "le", "gt", "ge", "isnan", "isinf", "isfinite", "isposinf", "isneginf", "isreal", "isclose",
-    "logical_not", "logical_and", "logical_or", "logical_xor",
-    share=0.2,
-    references=True,
-)  # fmt: skip
+from tests.support import assert_matches_cpu
 
 
 @pytest.mark.parametrize("name", ["eq", "ne", "lt", "le", "gt", "ge", "logical_and", "logical_or", "logical_xor"])

@@ -1,19 +1,7 @@
 import pytest
 import torch
 
-from tests.support import assert_matches_cpu, op_db_test
-
-test_op_db = op_db_test(
-    "amax",
-    "amin",
-    "aminmax",
-    "argmax",
-    "argmin",
-    "max.reduction_no_dim",
-    "min.reduction_no_dim",
-    "max.reduction_with_dim",
-    "min.reduction_with_dim",
-)
+from tests.support import assert_matches_cpu
 
 
 def extrema(x):

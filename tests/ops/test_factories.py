@@ -1,9 +1,7 @@
 import pytest
 import torch
 
-from tests.support import assert_matches_cpu, needs_dtype, noise, op_db_test
-
-test_op_db = op_db_test("tril", "triu", "complex", "polar")
+from tests.support import assert_matches_cpu, needs_dtype, noise
 
 
 def check_factory(factory, *args, dtype, exact=False, **kwargs):

@@ -2,12 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from tests.support import assert_matches_cpu, counting, noise, op_db_test
-
-test_op_db = op_db_test(
-    "__getitem__", "gather", "index_select", "take", "take_along_dim", "masked_select", "nonzero", "nonzero_static",
-    "argwhere", sums=True,
-)  # fmt: skip
+from tests.support import assert_matches_cpu, counting, noise
 
 
 @pytest.mark.parametrize(

@@ -1,19 +1,7 @@
 import pytest
 import torch
 
-from tests.support import assert_matches_cpu, counting, noise, op_db_test
-
-test_op_db = op_db_test(
-    "cat",
-    "stack",
-    "roll",
-    "flip",
-    "rot90",
-    "nn.functional.channel_shuffle",
-    "nn.functional.pixel_shuffle",
-    "nn.functional.pixel_unshuffle",
-    exact=True,
-)
+from tests.support import assert_matches_cpu, counting, noise
 
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.float16, torch.float32, torch.complex64])

@@ -1,9 +1,7 @@
 import pytest
 import torch
 
-from tests.support import assert_matches_cpu, noise, op_db_test
-
-test_op_db = op_db_test("cumsum", "cumprod", "cummax", "cummin", sums=True)
+from tests.support import assert_matches_cpu, noise
 
 
 def test_large_integers_add_up_exactly():

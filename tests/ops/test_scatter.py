@@ -2,16 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from tests.support import assert_matches_cpu, noise, op_db_test
-
-REDUCTIONS = ("sum", "prod", "mean", "amax", "amin")
-
-test_op_db = op_db_test(
-    "index_put", "index_add", "index_copy", "index_fill", "put", "scatter", "scatter_add", "masked_scatter",
-    *(f"scatter_reduce.{name}" for name in REDUCTIONS),
-    *(f"index_reduce.{name}" for name in REDUCTIONS[1:]),
-    sums=True,
-)  # fmt: skip
+from tests.support import assert_matches_cpu, noise
 
 
 @pytest.fixture

@@ -1,9 +1,7 @@
 import pytest
 import torch
 
-from tests.support import assert_matches_cpu, noise, op_db_test
-
-test_op_db = op_db_test("searchsorted", "bucketize", "isin", "repeat_interleave")
+from tests.support import assert_matches_cpu, noise
 
 
 @pytest.mark.parametrize("right", [False, True])

@@ -3,13 +3,7 @@ import math
 import pytest
 import torch
 
-from tests.support import assert_matches_cpu, counting, noise, op_db_test
-
-test_op_db = op_db_test("where", "masked_fill", "clamp", references=True)
-test_extremes_op_db = op_db_test(
-    "maximum", "minimum", "fmax", "fmin", "heaviside", "clamp_min", "clamp_max",
-    share=0.3, references=True,
-)  # fmt: skip
+from tests.support import assert_matches_cpu, counting, noise
 
 
 def test_nan_survives_clamping_and_the_extremes():

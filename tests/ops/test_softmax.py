@@ -1,15 +1,7 @@
 import pytest
 import torch
 
-from tests.support import assert_close, assert_matches_cpu, noise, op_db_test
-
-test_op_db = op_db_test(
-    "softmax",
-    "log_softmax",
-    "_softmax_backward_data",
-    "torch.ops.aten._safe_softmax.default",
-    sums=True,
-)
+from tests.support import assert_close, assert_matches_cpu, noise
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,7 @@
 import pytest
 import torch
 
-from tests.support import assert_matches_cpu, counting, noise, op_db_test
-
-test_op_db = op_db_test("msort", "median", "nanmedian", "quantile")
+from tests.support import assert_matches_cpu, counting, noise
 
 SPECIAL = [float("nan"), -float("nan"), float("inf"), -float("inf"), 0.0, -0.0, 1e-40, -1e-40]
 

@@ -1,11 +1,7 @@
 import pytest
 import torch
 
-from tests.support import assert_matches_cpu, noise, op_db_test
-
-test_op_db = op_db_test("var", "std", "var_mean", "std_mean", "linalg.vector_norm", sums=True)
-# The CPU lists complex32, but has no backward for it.
-test_legacy_norm = op_db_test("norm", skipped_dtypes={torch.complex32}, sums=True)
+from tests.support import assert_matches_cpu, noise
 
 
 @pytest.mark.parametrize("dim", [0, 1, None])

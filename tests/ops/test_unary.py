@@ -3,15 +3,7 @@ import math
 import pytest
 import torch
 
-from tests.support import assert_matches_cpu, noise, op_db_test
-
-test_op_db = op_db_test(
-    "abs", "angle", "neg", "positive", "sign", "sgn", "signbit", "reciprocal", "sqrt", "rsqrt", "square",
-    "conj_physical", "ceil", "floor", "trunc", "round", "round.decimals_0", "round.decimals_3", "round.decimals_neg_3",
-    "frac", "nan_to_num", "frexp", "deg2rad", "rad2deg",
-    share=0.25,
-    references=True,
-)  # fmt: skip
+from tests.support import assert_matches_cpu, noise
 
 
 @pytest.mark.parametrize("name", ["ceil", "floor", "trunc", "round", "frac", "abs", "neg", "sign", "nan_to_num"])

@@ -1,9 +1,7 @@
 import pytest
 import torch
 
-from tests.support import assert_matches_cpu, op_db_test
-
-test_op_db = op_db_test("unique_consecutive")
+from tests.support import assert_matches_cpu
 
 EVERYTHING = {"return_inverse": True, "return_counts": True}
 

@@ -1,0 +1,30 @@
+"""The entries that do not run on the device. Each must refuse cleanly or be right, and fails once it passes."""
+
+import dataclasses
+
+from tests.op_db.cases import dtype_name, matches
+
+
+@dataclasses.dataclass(frozen=True)
+class Gap:
+    reason: str
+    entries: str  # Patterns, parted by spaces.
+    dtypes: str = "*"
+
+
+GAPS = [
+    Gap(
+        "runs a factorization on the CPU",
+        """svd svd_lowrank pca_lowrank pinverse qr geqrf ormqr norm.nuc linalg.svd* linalg.eig* linalg.qr linalg.ldl_*
+        linalg.lstsq* linalg.householder_product linalg.pinv* linalg.matrix_rank* linalg.cond linalg.matrix_norm""",
+    ),
+    Gap("takes or gives sparse tensors", "sparse.* to_sparse"),
+    Gap("exists only for CUDA", "jiterator_*"),
+    Gap("computes in 8-bit floats", "torch._scaled_mm*"),
+]
+
+
+def gap_for(name, dtype):
+    """The reason why the entry does not run in this dtype, or None."""
+    found = (g for g in GAPS if matches(name, g.entries.split()) and matches(dtype_name(dtype), g.dtypes.split()))
+    return next((gap.reason for gap in found), None)

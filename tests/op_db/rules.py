@@ -1,0 +1,52 @@
+"""How entries are compared, where torch.testing's tolerances around the CPU's answer would be the wrong question.
+
+For a half type, the CPU's float32 answer, rounded, is always right too. A call that draws random numbers is checked for
+its results' dtypes, shapes and device; tests/ops/test_random.py checks the distributions.
+"""
+
+import dataclasses
+from collections.abc import Callable
+
+from tests.op_db.cases import matches
+
+
+@dataclasses.dataclass(frozen=True)
+class Rule:
+    sums: bool = False  # The order of a sum is open, so the error is a share of the largest result: see SUM_ERROR.
+    cancels: bool = False  # The formula costs the CPU its digits, so its float64 answer, rounded, is right too.
+    undefined: bool = False  # The values are whatever the memory held.
+    ties: int = 0  # The position of `dim`, along which any index of an equal value is right.
+    on_host: tuple = ()  # The positions of arguments that PyTorch wants on the CPU.
+    excuse: Callable | None = None  # A mask of the elements at which the CPU's own answer is no standard.
+
+
+def _functional(names):
+    return [f"nn.functional.{name}" for name in names.split()]
+
+
+PRODUCTS = """mm bmm* addmm* addbmm baddbmm mv addmv addr dot vdot matmul __rmatmul__ einsum inner tensordot
+    linalg.multi_dot linalg.vecdot linalg.matrix_power matrix_exp cov corrcoef cross linalg.cross"""
+REDUCTIONS = """sum sum_to_size nansum mean nanmean prod cumsum cumprod logsumexp logcumsumexp trace trapz *trapezoid var*
+    std* norm* dist cdist renorm linalg.*norm* masked.* *softmax* _segment_reduce.* histogram* bincount"""
+SCATTERS = """index_add index_put index_reduce.* put scatter scatter_add scatter_reduce.* _unsafe_masked_index*"""
+LAYERS = """linear* bilinear conv* *_norm normalize *pool* interpolate.* upsample_* grid_sample unfold pad.re* pad.circular
+    *loss cross_entropy kl_div softmin* *attention* embedding* cosine_similarity pdist pairwise_distance"""
+SOLVERS = """cholesky* lu* triangular_solve logdet linalg.cholesky* linalg.lu* linalg.*solve* linalg.*inv* linalg.*det
+    linalg.cond"""
+
+RULES = [
+    ({"sums": True}, f"{PRODUCTS} {REDUCTIONS} {SCATTERS} {SOLVERS} fft.*fft fft.*fft[2n] stft istft".split()),
+    ({"sums": True}, [*_functional(LAYERS), "*native_*_norm*", "_batch_norm*", "_upsample*", "grid_sampler_*"]),
+    # Near a root, the recurrence is a difference of large terms.
+    ({"sums": True}, ["special.hermite_polynomial_he"]),
+    # A row of one element has no gradient, but the CPU leaves its rounding error over sqrt(eps).
+    ({"cancels": True}, ["*layer_norm", "nn.functional.rms_norm"]),
+    ({"undefined": True}, ["empty*", "new_empty*"]),
+    ({"ties": 1}, ["mode", "median", "nanmedian"]),
+    ({"ties": 2}, ["topk", "kthvalue"]),
+    ({"on_host": (1,)}, ["tensor_split"]),
+]
+
+
+def rule_for(name):
+    return Rule(**{key: value for rule, names in RULES if matches(name, names) for key, value in rule.items()})

@@ -1,0 +1,51 @@
+"""The error inputs of every entry raise on the device as they do on the CPU."""
+
+import re
+
+import pytest
+import torch
+
+from tests.op_db import cases
+from tests.op_db.gaps import gap_for
+from tests.op_db.rules import rule_for
+from tests.op_db.run import place
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+SHARE = 0.5  # Of the entries, without --full. Few of these inputs reach a kernel.
+
+
+def pytest_generate_tests(metafunc):
+    def dtypes_of(op):
+        return [torch.float32] if op.error_inputs_func and not gap_for(op.full_name, torch.float32) else []
+
+    chosen = [op for op, _ in cases.choose(metafunc.config, dtypes_of, SHARE)]
+    metafunc.parametrize("op", chosen, ids=[op.full_name for op in chosen])
+
+
+def raised(call, device, on_host=()):
+    """The call's error, or None, and whether a kernel left it for the next synchronization."""
+    args, kwargs, _ = place(call, device, on_host=on_host)
+    returned = False
+    try:
+        call.function(*args, **kwargs)
+        returned = True
+        torch.vk.synchronize()
+    except Exception as error:
+        return error, returned
+    return None, False
+
+
+def test_errors(op):
+    faults = []
+    for case in op.error_inputs_func(op, "cpu"):
+        call = cases.Call.of("error", op.op, case.sample_input)
+        if not isinstance(raised(call, "cpu")[0], case.error_type):
+            continue  # The case is about another device, or about two.
+        error, deferred = raised(call, "vk", rule_for(op.full_name).on_host)
+        if deferred or (not torch.ops.torch_vk.has_float64() and "float64" in str(error)):
+            continue
+        if not (isinstance(error, case.error_type) and re.search(case.error_regex, str(error))):
+            faults.append(f"{error!r:.200} for {case.error_type.__name__}({case.error_regex!r})\n    in {call}")
+    if faults:
+        pytest.fail("\n".join(faults), pytrace=False)
