@@ -8,13 +8,14 @@
 #include "backend/stream.h"
 #include "backend/trace.h"
 #include "runtime/error.h"
+#include "runtime/graph.h"
 
 namespace torch_vk {
 namespace {
 
 using runtime::Block;
 
-Block* allocate_block(runtime::Allocator& allocator, size_t size, runtime::Stream* stream, const char* what) {
+Block* allocate_block(runtime::Allocator& allocator, size_t size, runtime::Timeline* stream, const char* what) {
   try {
     return allocator.allocate(size, stream).release();
   } catch (const runtime::OutOfMemory& error) {
@@ -62,7 +63,9 @@ struct DeviceAllocator final : c10::DeviceAllocator {
     const c10::Device device(kVk, current_device());
     runtime::Stream& stream = current_runtime_stream(device.index());
     if (size == 0) return {nullptr, device};
-    Block* block = allocate_block(stream.device().memory(), size, &stream, "memory");
+    runtime::Timeline* owner = &stream;
+    if (const auto graph = stream.capture()) owner = &graph->pool();
+    Block* block = allocate_block(stream.device().memory(), size, owner, "memory");
     if (is_tracing()) report_to_profiler(block->allocator(), block->address(), static_cast<int64_t>(block->size()));
     return {pointer_to(block->address(), device.index()), block, free_block, device};
   }

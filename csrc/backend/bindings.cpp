@@ -1,14 +1,17 @@
 // What the Python package calls, as operators under `torch.ops.torch_vk`: the library has no Python ABI.
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <torch/custom_class.h>
 #include <torch/library.h>
 
 #include "backend/allocator.h"
 #include "backend/device.h"
 #include "backend/fallback.h"
 #include "backend/generator.h"
+#include "backend/graph.h"
 #include "backend/stream.h"
 #include "runtime/counters.h"
 #include "runtime/disk_cache.h"
+#include "runtime/error.h"
 
 namespace torch_vk {
 namespace {
@@ -102,8 +105,33 @@ void poll_interrupt() {
 // Lets the devices finish, so that no driver is unloaded under running work.
 void finish() {
   for (c10::DeviceIndex index = 0; index < kMaxDevices && !in_bad_fork(); ++index) {
-    if (runtime::Device* device = device_if_open(index)) device->synchronize();
+    try {
+      if (runtime::Device* device = device_if_open(index)) device->synchronize();
+    } catch (const runtime::DeviceLost&) {
+      continue;  // It runs nothing any more.
+    }
   }
+}
+
+using PoolId = std::tuple<int64_t, int64_t>;
+
+struct GraphHolder : torch::CustomClassHolder {
+  using Self = const c10::intrusive_ptr<GraphHolder>&;
+
+  Graph graph;
+};
+
+void define_graph(torch::Library& library) {
+  using Self = GraphHolder::Self;
+  library.class_<GraphHolder>("Graph")
+      .def(torch::init())
+      .def("capture_begin",
+           [](Self self, PoolId pool) { self->graph.capture_begin({std::get<0>(pool), std::get<1>(pool)}); })
+      .def("capture_end", [](Self self) { self->graph.capture_end(); })
+      .def("replay", [](Self self) { self->graph.replay(); })
+      .def("reset", [](Self self) { self->graph.reset(); })
+      .def("pool", [](Self self) { return PoolId(self->graph.pool()); })
+      .def("dump", [](Self self, const std::string& path) { self->graph.dump(path); });
 }
 
 // These are no tensor operations, so dispatch modes and tracers must not see them.
@@ -146,6 +174,10 @@ TORCH_LIBRARY(torch_vk, m) {
 
   def("default_generator", [](int64_t device) { return std::optional(default_generator(to_index(device))); });
   def("share_seed", share_seed);
+
+  define_graph(m);
+  def("new_pool_id", [] { return PoolId(new_pool_id()); });
+  def("is_current_stream_capturing", [] { return is_current_stream_capturing(current_device()); });
 
   def("fallback_enabled", fallback_enabled);
   def("set_fallback_enabled", set_fallback_enabled);

@@ -16,3 +16,10 @@
 #else
 #define TORCH_VK_HAS_LANCZOS 0
 #endif
+
+// `torch.accelerator.Graph` came in 2.12.
+#if __has_include(<ATen/core/GraphImplInterface.h>)
+#define TORCH_VK_HAS_GRAPH_INTERFACE 1
+#else
+#define TORCH_VK_HAS_GRAPH_INTERFACE 0
+#endif

@@ -18,7 +18,11 @@ class Event {
   double milliseconds_until(const Event& end) const;
 
  private:
+  void check_not_captured() const;
+
   c10::Stream stream_;
+  std::weak_ptr<runtime::Graph> capture_;  // That it was recorded in. It then only draws other streams into that.
+  bool captured_ = false;
   runtime::Timestamp timestamp_;  // Empty unless timed.
   runtime::Ticket ticket_ = 0;
 };

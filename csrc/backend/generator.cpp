@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "backend/device.h"
+#include "backend/graph.h"
 
 namespace torch_vk {
 namespace {
@@ -23,7 +24,15 @@ struct Generator final : c10::GeneratorImpl {
 
   static c10::DeviceType device_type() { return kVk; }
 
-  void set_current_seed(uint64_t seed) override { state = {.seed = seed, .offset = 0}; }
+  void check_not_capturing() const {
+    TORCH_CHECK(!is_current_stream_capturing(device().index()),
+                "Cannot seed a generator while a graph is being captured. Seed it before the replay.");
+  }
+
+  void set_current_seed(uint64_t seed) override {
+    check_not_capturing();
+    state = {.seed = seed, .offset = 0};
+  }
   uint64_t current_seed() const override { return state.seed; }
   void set_offset(uint64_t offset) override { state.offset = offset; }
   uint64_t get_offset() const override { return state.offset; }
@@ -48,6 +57,7 @@ struct Generator final : c10::GeneratorImpl {
     std::memcpy(&saved, bytes.data(), sizeof(saved));
     TORCH_CHECK(saved.version == SavedState::kVersion, "This RNG state has format ", saved.version,
                 ", and this torch-vk reads format ", SavedState::kVersion);
+    if (saved.philox.seed != state.seed) check_not_capturing();
     state = saved.philox;
   }
 
@@ -71,7 +81,7 @@ const at::Generator& default_generator(c10::DeviceIndex device) {
     auto* all = new std::array<at::Generator, kMaxDevices>;
     for (c10::DeviceIndex index = 0; index < kMaxDevices; ++index) {
       (*all)[index] = make_generator(index);
-      (*all)[index].seed();
+      (*all)[index].get<Generator>()->state.seed = c10::detail::getNonDeterministicRandom();
     }
     return all;
   }();

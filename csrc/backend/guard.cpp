@@ -2,6 +2,7 @@
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 
 #include "backend/allocator.h"
+#include "backend/compat.h"
 #include "backend/device.h"
 #include "backend/event.h"
 #include "backend/stream.h"
@@ -51,9 +52,15 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
   }
   bool queryStream(const c10::Stream& stream) const override {
     runtime::Stream& queried = runtime_stream(stream);
+    queried.check_not_capturing("query the stream");
     queried.submit();
     return queried.reached(queried.ticket());
   }
+#if TORCH_VK_HAS_GRAPH_INTERFACE
+  bool isStreamCapturing(const c10::Stream& stream) const override {
+    return device_if_open(stream.device_index()) != nullptr && runtime_stream(stream).capture() != nullptr;
+  }
+#endif
   void synchronizeStream(const c10::Stream& stream) const override { synchronize(runtime_stream(stream)); }
   void synchronizeDevice(c10::DeviceIndex device) const override { synchronize_device(device); }
   void recordDataPtrOnStream(const c10::DataPtr& data, const c10::Stream& stream) const override {

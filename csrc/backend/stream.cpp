@@ -52,6 +52,7 @@ void raise_kernel_errors(runtime::Stream& stream) {
 }
 
 void synchronize(runtime::Stream& stream) {
+  stream.check_not_capturing("wait for the stream or run an operator on the CPU");
   stream.synchronize();
   raise_kernel_errors(stream);
 }
@@ -60,6 +61,7 @@ void synchronize_device(c10::DeviceIndex device) {
   // A CPU program gets here too, at the end of a profile, and must open no device.
   if (device_if_open(device < 0 ? current_device() : resolve_device(device)) == nullptr) return;
   runtime::Device& opened = open_device(device);
+  current_runtime_stream(index_of(opened)).check_not_capturing("wait for the device");
   opened.synchronize();
   opened.for_each_stream(raise_kernel_errors);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backend/generator.h"
+#include "backend/graph.h"
 #include "kernels/launch.h"
 
 namespace torch_vk {
@@ -23,6 +24,9 @@ struct RandomSource {
 
 // Takes the next sequence of `generator`, or of the device's default one.
 inline RandomSource next_random_source(const std::optional<at::Generator>& generator, c10::Device device) {
+  if (const auto draw = capture_draw(generator, device)) {
+    return {.argument = {.seed = draw->state, .offset = draw->offset}, .stored = true};
+  }
   const PhiloxState state = advance_generator(generator, device, 1);
   return {.argument = {.seed = state.seed, .offset = state.offset}, .stored = false};
 }

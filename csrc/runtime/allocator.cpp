@@ -92,6 +92,7 @@ Block* Allocator::try_allocate(size_t size, Timeline* stream, bool exact_segment
   }
   if (block == nullptr) return nullptr;
   if (block->size_ > size) split(block, size);
+  block->owners_ = 1;
   stats_.blocks.add(1);
   stats_.allocated_bytes.add(static_cast<int64_t>(size));
   return block;
@@ -140,6 +141,7 @@ void Allocator::split(Block* block, size_t size) {
 
 void Allocator::free(Block* block) {
   const std::scoped_lock lock(mutex_);
+  if (--block->owners_ > 0) return;
   stats_.blocks.add(-1);
   stats_.allocated_bytes.add(-static_cast<int64_t>(block->size_));
   if (const Timeline* stream = block->segment_->stream) block->segment_->last_freed = stream->ticket();
@@ -186,17 +188,30 @@ void Allocator::record_use(Block& block, Timeline& stream) {
   if (!known && block.segment_->stream != &stream) block.other_users_.emplace_back(&stream, 0);
 }
 
+Block* Allocator::block_at(const Segment& segment, size_t offset) {
+  if (offset >= segment.memory->size) return nullptr;
+  Block* block = segment.first;
+  while (offset >= block->offset_ + block->size_) block = block->next_;
+  return block->owners_ > 0 ? block : nullptr;
+}
+
+Allocation Allocator::share(Address address) {
+  const std::scoped_lock lock(mutex_);
+  auto found = segments_.upper_bound(address);
+  if (found == segments_.begin()) return nullptr;
+  --found;
+  Block* block = block_at(*found->second, address - found->first);
+  if (block != nullptr) ++block->owners_;
+  return Allocation(block);
+}
+
 Block* Allocator::find_mapped(const void* pointer) {
   const auto* byte = static_cast<const std::byte*>(pointer);
   const std::scoped_lock lock(mutex_);
   auto found = mapped_segments_.upper_bound(byte);
   if (found == mapped_segments_.begin()) return nullptr;
   const Segment& segment = *(--found)->second;
-  const size_t offset = reinterpret_cast<uintptr_t>(byte) - reinterpret_cast<uintptr_t>(segment.memory->mapped);
-  if (offset >= segment.memory->size) return nullptr;
-  Block* block = segment.first;
-  while (offset >= block->offset_ + block->size_) block = block->next_;
-  return block->cached_ ? nullptr : block;
+  return block_at(segment, reinterpret_cast<uintptr_t>(byte) - reinterpret_cast<uintptr_t>(segment.memory->mapped));
 }
 
 void Allocator::release_cache() {
@@ -223,6 +238,11 @@ void Allocator::release_cache() {
     stats_.reserved_bytes.add(-static_cast<int64_t>(segment.memory->size));
     return true;
   });
+}
+
+bool Allocator::has_segment_of(const Timeline& stream) {
+  const std::scoped_lock lock(mutex_);
+  return std::ranges::any_of(segments_, [&](const auto& entry) { return entry.second->stream == &stream; });
 }
 
 void Allocator::set_limit(size_t reserved_bytes) {

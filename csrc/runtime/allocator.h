@@ -34,6 +34,8 @@ class Block {
   std::byte* mapped() const { return segment_->memory->mapped ? segment_->memory->mapped + offset_ : nullptr; }
   size_t size() const { return size_; }
   Allocator& allocator() const { return *segment_->allocator; }
+  // The one that it was allocated for.
+  const Timeline* stream() const { return segment_->stream; }
 
  private:
   friend class Allocator;
@@ -53,6 +55,7 @@ class Block {
   Block* previous_ = nullptr;
   Block* next_ = nullptr;
   bool cached_ = false;
+  uint32_t owners_ = 0;
   std::vector<std::pair<Timeline*, Ticket>> other_users_;  // Tickets are taken when the block is freed.
 };
 
@@ -93,10 +96,13 @@ class Allocator {
   Allocation allocate(size_t size, Timeline* stream);
   // Once freed, `block` is not reused until `stream` has run all that it had recorded by then.
   void record_use(Block& block, Timeline& stream);
+  // Another owner of the live block that holds `address`, or null. A block is freed with its last owner.
+  Allocation share(Address address);
   // The live block whose mapping holds `pointer`, or null.
   Block* find_mapped(const void* pointer);
   // Waits for the work that uses free blocks, then returns every unused segment to the driver.
   void release_cache();
+  bool has_segment_of(const Timeline& stream);
 
   void set_limit(size_t reserved_bytes);
   MemoryStats stats();
@@ -110,6 +116,8 @@ class Allocator {
   struct BestFit {
     bool operator()(const Block* a, const Block* b) const;
   };
+
+  static Block* block_at(const Segment& segment, size_t offset);
 
   void free(Block* block);
   Block* try_allocate(size_t size, Timeline* stream, bool exact_segment);

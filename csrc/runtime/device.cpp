@@ -40,6 +40,15 @@ Allocator::Source source(Buffers& buffers, MemoryKind kind) {
   return [&buffers, kind](size_t size) { return buffers.allocate(size, kind); };
 }
 
+// A driver may grant more than its budget, and then pages memory out or starves the desktop that shares it.
+Allocator::Source source_within_budget(Device& device) {
+  return [&device](size_t size) -> std::unique_ptr<Memory> {
+    if (device.handles().reports_budget && size > device.free_memory()) return nullptr;
+    return device.buffers().allocate(size,
+                                     device.capabilities().unified_memory ? MemoryKind::unified : MemoryKind::device);
+  };
+}
+
 }  // namespace
 
 Device::Handles::Handles(const Adapter& adapter)
@@ -47,6 +56,7 @@ Device::Handles::Handles(const Adapter& adapter)
       queue_families(choose_queue_families(physical)),
       timestamp_bits(physical.getQueueFamilyProperties()[queue_families[0]].timestampValidBits),
       nanoseconds_per_tick(physical.getProperties().limits.timestampPeriod),
+      reports_budget(has_extension(physical, VK_EXT_MEMORY_BUDGET_EXTENSION_NAME)),
       device(nullptr),
       layout(nullptr) {
   const std::vector<float> priorities(kMaxQueues, 1.0F);
@@ -74,8 +84,7 @@ Device::Device(const Adapter& adapter)
     : adapter_(adapter),
       handles_(std::make_unique<Handles>(adapter)),
       buffers_(std::make_unique<Buffers>(*handles_)),
-      memory_(source(*buffers_, capabilities().unified_memory ? MemoryKind::unified : MemoryKind::device),
-              capabilities().largest_allocation),
+      memory_(source_within_budget(*this), capabilities().largest_allocation),
       host_memory_(source(*buffers_, MemoryKind::host), capabilities().largest_allocation),
       argument_memory_(source(*buffers_, MemoryKind::arguments), capabilities().largest_allocation) {
   std::deque<Queue>& copying = handles_->copy_queues;
@@ -107,7 +116,7 @@ Stream& Device::stream(size_t index) {
 size_t Device::free_memory() {
   const size_t total = adapter_.memory_bytes;
   const auto unused = [](size_t limit, size_t used) { return limit - std::min(limit, used); };
-  if (!has_extension(handles_->physical, VK_EXT_MEMORY_BUDGET_EXTENSION_NAME)) {
+  if (!handles_->reports_budget) {
     return unused(total, memory_.stats().reserved_bytes.current);
   }
   const auto properties =

@@ -9,6 +9,10 @@ struct Error : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+struct DeviceLost : Error {
+  using Error::Error;
+};
+
 struct OutOfMemory : Error {
   using Error::Error;
 };

@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "runtime/device.h"
+#include "runtime/health.h"
 #include "runtime/instance.h"
 #include "runtime/pipeline.h"
 #include "runtime/stream.h"
@@ -35,7 +36,9 @@ struct Device::Handles {
   std::vector<uint32_t> queue_families;  // The one that computes, then the one that only copies, if there is one.
   uint32_t timestamp_bits;               // Zero where the queues have no clock.
   double nanoseconds_per_tick;
+  bool reports_budget;
   vk::raii::Device device;
+  Health health;
   std::deque<Queue> queues;
   std::deque<Queue> copy_queues;
   // Large transfers run on these, beside the kernels.

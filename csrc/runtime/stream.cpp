@@ -6,6 +6,7 @@
 #include "runtime/batch.h"
 #include "runtime/counters.h"
 #include "runtime/error.h"
+#include "runtime/graph.h"
 
 namespace torch_vk::runtime {
 namespace {
@@ -15,9 +16,6 @@ using namespace std::chrono_literals;
 // A submission costs the host as much as several dispatches, so an idle device gets work only once this much is ready.
 constexpr size_t kWorthwhileCommands = 32;
 constexpr size_t kWorthwhileBytes = size_t{32} << 20;
-// Desktop drivers kill a submission that runs for seconds.
-constexpr size_t kMaxCommands = 512;
-constexpr size_t kMaxBytes = size_t{4} << 30;
 // How far the host may run ahead, which bounds the memory held by command buffers.
 constexpr Ticket kMaxBatchesInFlight = 32;
 constexpr std::chrono::nanoseconds kWaitSlice = 50ms;
@@ -33,7 +31,25 @@ std::function<void()>& interrupt_poll() {
   return poll;
 }
 
+thread_local int capture_pauses = 0;
+
+ErrorRecord& record_in(const Block& block) { return *reinterpret_cast<ErrorRecord*>(block.mapped()); }
+
+bool is_raised(const Block& block) {
+  return std::atomic_ref(record_in(block).raised).load(std::memory_order_acquire) != 0;
+}
+
 }  // namespace
+
+Allocation make_error_record(Device& device) {
+  Allocation block = device.host_memory().allocate(sizeof(ErrorRecord), nullptr);
+  std::memset(block->mapped(), 0, sizeof(ErrorRecord));
+  return block;
+}
+
+CapturePause::CapturePause() { ++capture_pauses; }
+
+CapturePause::~CapturePause() { --capture_pauses; }
 
 void set_interrupt_poll(std::function<void()> poll) { interrupt_poll() = std::move(poll); }
 
@@ -42,37 +58,36 @@ struct Stream::Semaphore {
 };
 
 Stream::Stream(Device& device, size_t index, Queue& queue)
-    : device_(device),
-      index_(index),
-      queue_(queue),
-      error_record_(device.host_memory().allocate(sizeof(ErrorRecord), nullptr)) {
+    : device_(device), index_(index), queue_(queue), error_record_(make_error_record(device)) {
   const vk::SemaphoreTypeCreateInfo timeline{.semaphoreType = vk::SemaphoreType::eTimeline};
   semaphore_ = std::make_unique<Semaphore>(Semaphore{device.handles().device.createSemaphore({.pNext = &timeline})});
-  std::memset(error_record_->mapped(), 0, sizeof(ErrorRecord));
 }
 
 Stream::~Stream() = default;
 
-template <class Record>
-void Stream::record(const Command& command, std::span<const Access> accesses, Record record_command) {
+void Stream::limit_lead() {
   if (const Ticket submitted = submitted_.load(); submitted > kMaxBatchesInFlight) {
     const Ticket oldest = submitted - kMaxBatchesInFlight;
     if (!reached(oldest)) wait(oldest);
   }
+}
+
+template <class Record>
+void Stream::record(const Command& command, std::span<const Access> accesses, Record record_command) {
+  limit_lead();
   const std::scoped_lock lock(mutex_);
   Batch& batch = open_batch();
-  size_t bytes = 0;
-  for (const Access& access : accesses) bytes += access.end - access.begin;
+  const size_t bytes = total_bytes(accesses);
   const bool conflicts = hazards_.add(accesses);
   if (conflicts) counters.barriers.add();
   const CommandObserver observer = command_observer.load(std::memory_order_relaxed);
   if (observer != nullptr && queue_.computes && device_.handles().timestamp_bits != 0) [[unlikely]] {
-    batch.barrier();
+    batch.commands().barrier();
     Timestamp start = batch.timestamp(query_page_);
     record_command(batch);
     observer({command, bytes, this, std::move(start), batch.timestamp(query_page_)});
   } else {
-    if (conflicts) batch.barrier();
+    if (conflicts) batch.commands().barrier();
     record_command(batch);
   }
   ++open_commands_;
@@ -81,22 +96,79 @@ void Stream::record(const Command& command, std::span<const Access> accesses, Re
 }
 
 void Stream::dispatch(const Dispatch& dispatch) {
-  std::array<std::byte, 256> push_constants;
-  const size_t size = sizeof(LaunchHeader) + dispatch.arguments.size();
-  if (size > device_.capabilities().push_constant_bytes) {
+  if (sizeof(LaunchHeader) + dispatch.arguments.size() > device_.capabilities().push_constant_bytes) {
     throw Error("The arguments of " + dispatch.pipeline.name() + " do not fit the push constants");
   }
-  std::ranges::copy(dispatch.arguments, push_constants.begin() + sizeof(LaunchHeader));
+  if (const auto graph = capture()) return graph->add(dispatch);
   record({CommandKind::kernel, dispatch.pipeline.name(), dispatch.groups}, dispatch.accesses, [&](Batch& batch) {
     for (Allocation& table : dispatch.tables) batch.keep(std::move(table));
-    batch.dispatch(dispatch.pipeline, dispatch.groups, std::span(push_constants).first(size));
+    counters.dispatches.add(batch.commands().dispatch(dispatch.pipeline, dispatch.groups, dispatch.arguments));
   });
 }
 
 void Stream::copy(Address target, Address source, size_t size, CommandKind kind) {
   const std::array<Access, 2> accesses{{{.begin = source, .end = source + size, .writes = false},
                                         {.begin = target, .end = target + size, .writes = true}}};
-  record({.kind = kind}, accesses, [&](Batch& batch) { batch.copy(target, source, size); });
+  if (const auto graph = capture()) return graph->add_copy(accesses, kind);
+  record({.kind = kind}, accesses, [&](Batch& batch) { batch.commands().copy(target, source, size); });
+}
+
+void Stream::begin_capture(std::shared_ptr<Graph> graph) {
+  const std::scoped_lock lock(mutex_);
+  if (capture_) throw Error("This stream is already being captured, into another graph");
+  capture_ = std::move(graph);
+  capturing_ = true;
+}
+
+void Stream::end_capture() {
+  const std::scoped_lock lock(mutex_);
+  capturing_ = false;
+  capture_.reset();
+}
+
+std::shared_ptr<Graph> Stream::unpaused_capture() const {
+  const std::scoped_lock lock(mutex_);
+  return capture_pauses == 0 ? capture_ : nullptr;
+}
+
+void Stream::check_not_capturing(const char* action) const {
+  if (!capture()) return;
+  throw Error(std::string("Cannot ") + action +
+              " while a graph is being captured: capturing runs nothing. Move this out of the capture.");
+}
+
+void Stream::replay(const std::shared_ptr<const Graph>& graph) {
+  if (command_observer.load(std::memory_order_relaxed) != nullptr) [[unlikely]] {
+    // The profiler's barriers order the commands after the writes of the graph's parameters, which they do not declare.
+    graph->issue_commands(*this);
+    const std::scoped_lock lock(mutex_);
+    Batch& batch = open_batch();
+    batch.commands().barrier();
+    return keep_until_run(graph, batch.ticket());
+  }
+  limit_lead();
+  const std::scoped_lock lock(mutex_);
+  for (const auto& part : graph->parts()) {
+    Batch& batch = open_batch();
+    batch.append(*part);
+    keep_until_run(graph, batch.ticket());
+    hazards_.clear();
+    submit_locked();
+  }
+  graph->count_replay();
+  forget_finished_replays();
+}
+
+void Stream::keep_until_run(const std::shared_ptr<const Graph>& graph, Ticket ticket) {
+  const auto known = std::ranges::find(replays_, graph, &Replay::graph);
+  (known != replays_.end() ? *known : replays_.emplace_back(Replay{graph})).ticket = ticket;
+}
+
+void Stream::forget_finished_replays() {
+  const Ticket completed = completed_.load();
+  std::erase_if(replays_, [&](const Replay& replay) {
+    return replay.ticket <= completed && !is_raised(replay.graph->error_record());
+  });
 }
 
 Timestamp Stream::timestamp() {
@@ -104,7 +176,7 @@ Timestamp Stream::timestamp() {
   const std::scoped_lock lock(mutex_);
   Batch& batch = open_batch();
   Timestamp timestamp = batch.timestamp(query_page_);
-  batch.barrier();
+  batch.commands().barrier();
   hazards_.clear();
   ++open_commands_;
   return timestamp;
@@ -120,24 +192,27 @@ void Stream::wait_for(Stream& other, Ticket ticket) {
 }
 
 Batch& Stream::open_batch() {
+  Health& health = device_.handles().health;
+  health.check();
+  if (open_ && open_->ended()) submit_locked();
   if (open_) return *open_;
   std::unique_ptr<Batch> batch;
   if (!submitted_batches_.empty() && reached(submitted_batches_.front()->ticket())) {
     batch = std::move(submitted_batches_.front());
     submitted_batches_.pop_front();
   } else {
-    batch = std::make_unique<Batch>(device_, queue_);
+    batch = health.repeatable([&] { return std::make_unique<Batch>(device_, queue_); });
   }
   // Work that the host has seen finish needs no barrier: a submission makes its writes visible.
   if (completed_.load() == submitted_.load()) hazards_.clear();
-  batch->begin(submitted_.load() + 1);
+  health.repeatable([&] { batch->begin(submitted_.load() + 1); });
   open_ = std::move(batch);
   recorded_.store(open_->ticket(), std::memory_order_release);
   return *open_;
 }
 
 bool Stream::should_submit() {
-  if (open_commands_ >= kMaxCommands || open_bytes_ >= kMaxBytes) return true;
+  if (open_commands_ >= kMaxSubmittedCommands || open_bytes_ >= kMaxSubmittedBytes) return true;
   if (open_commands_ % kWorthwhileCommands != 0 && open_bytes_ < kWorthwhileBytes) return false;
   // With only the last batch left to run, the device would soon idle.
   const Ticket submitted = submitted_.load();
@@ -160,37 +235,67 @@ void Stream::submit_locked() {
 bool Stream::reached(Ticket ticket) {
   if (ticket <= completed_.load(std::memory_order_acquire)) return true;
   if (ticket > submitted_.load()) return false;
-  const Ticket completed = semaphore_->handle.getCounterValue();
+  Health& health = device_.handles().health;
+  const Ticket completed = health.repeatable([&] { return semaphore_->handle.getCounterValue(); });
+  // Some drivers report a loss only by signalling every semaphore to its largest value.
+  if (completed > recorded_.load()) health.lose("the driver abandoned its work");
   completed_.store(completed, std::memory_order_release);
   return ticket <= completed;
 }
 
 void Stream::wait(Ticket ticket) {
+  Health& health = device_.handles().health;
+  health.check();
   if (ticket > submitted_.load()) submit();
   if (!reached(ticket)) {
     // The host has nothing to do now, and the device will have nothing to do until the next batch is recorded.
     const std::scoped_lock lock(mutex_);
-    if (submitted_batches_.size() == 1) submitted_batches_.push_front(std::make_unique<Batch>(device_, queue_));
-    if (!submitted_batches_.empty() && reached(submitted_batches_.front()->ticket()))
-      submitted_batches_.front()->prepare();
+    health.repeatable([&] {
+      if (submitted_batches_.size() == 1) submitted_batches_.push_front(std::make_unique<Batch>(device_, queue_));
+      if (!submitted_batches_.empty() && reached(submitted_batches_.front()->ticket())) {
+        submitted_batches_.front()->prepare();
+      }
+    });
   }
   const auto spin_end = std::chrono::steady_clock::now() + spin_time(device_.adapter().kind);
   while (!reached(ticket) && std::chrono::steady_clock::now() < spin_end) {
   }
   const vk::SemaphoreWaitInfo info{.semaphoreCount = 1, .pSemaphores = &*semaphore_->handle, .pValues = &ticket};
   while (!reached(ticket)) {
-    if (device_.handles().device.waitSemaphores(info, kWaitSlice.count()) == vk::Result::eTimeout) interrupt_poll()();
+    const auto sleep = [&] { return device_.handles().device.waitSemaphores(info, kWaitSlice.count()); };
+    if (health.repeatable(sleep) == vk::Result::eTimeout) interrupt_poll()();
+  }
+  {
+    const std::scoped_lock lock(mutex_);
+    forget_finished_replays();
   }
   throw_validation_errors();
 }
 
+Address Stream::error_record() const {
+  const auto graph = capture();
+  return (graph ? graph->error_record() : *error_record_).address();
+}
+
 std::optional<ErrorRecord> Stream::take_error() {
-  auto* record = reinterpret_cast<ErrorRecord*>(error_record_->mapped());
-  if (std::atomic_ref(record->raised).load(std::memory_order_acquire) == 0) return std::nullopt;
+  const auto first_raised = [&]() -> ErrorRecord* {
+    if (is_raised(*error_record_)) return &record_in(*error_record_);
+    for (const Replay& replay : replays_) {
+      if (is_raised(replay.graph->error_record())) return &record_in(replay.graph->error_record());
+    }
+    return nullptr;
+  };
+  std::unique_lock lock(mutex_);
+  if (first_raised() == nullptr) return std::nullopt;
+  lock.unlock();
   synchronize();  // The kernel that raised it may still be writing the details.
-  const std::scoped_lock lock(mutex_);
-  if (record->raised == 0) return std::nullopt;
-  return std::exchange(*record, {});
+  lock.lock();
+  ErrorRecord* record = first_raised();
+  if (record == nullptr) return std::nullopt;
+  const ErrorRecord error = *record;
+  std::atomic_ref(record->raised).store(0, std::memory_order_release);
+  forget_finished_replays();
+  return error;
 }
 
 }  // namespace torch_vk::runtime

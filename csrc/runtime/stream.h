@@ -9,6 +9,7 @@
 #include <mutex>
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "runtime/allocator.h"
 #include "runtime/hazards.h"
@@ -19,6 +20,7 @@ namespace torch_vk::runtime {
 
 class Batch;
 class Device;
+class Graph;
 class Pipeline;
 struct Queue;
 
@@ -37,6 +39,18 @@ struct ErrorRecord {
   const char* operator_name;
   int64_t index;
   int64_t size;  // Negative for a failed assertion, whose message is in place of the name.
+};
+
+// Zeroed, in memory that the host can read.
+Allocation make_error_record(Device& device);
+
+// While one exists, this thread's commands run even on a capturing stream. For work that is done once, such as a probe.
+class CapturePause {
+ public:
+  CapturePause();
+  CapturePause(const CapturePause&) = delete;
+  CapturePause& operator=(const CapturePause&) = delete;
+  ~CapturePause();
 };
 
 // Called now and then while the host waits; it may throw to end the wait. Set it before any device is opened.
@@ -61,18 +75,39 @@ class Stream final : public Timeline {
   // Hands all recorded work to the device.
   void submit();
 
+  // The graph that takes the dispatches and copies instead of the device, or null. Tickets do not count those.
+  std::shared_ptr<Graph> capture() const { return capturing_.load() ? unpaused_capture() : nullptr; }
+  // Throws an error that says `action` is impossible, if there is a capture.
+  void check_not_capturing(const char* action) const;
+  // Submits an instantiated graph, after all earlier work and before any later.
+  void replay(const std::shared_ptr<const Graph>& graph);
+
   Ticket ticket() const override { return recorded_.load(std::memory_order_acquire); }
   bool reached(Ticket ticket) override;
   void wait(Ticket ticket) override;
   void synchronize() { wait(ticket()); }
 
-  Address error_record() const { return error_record_->address(); }
+  // For the next dispatch.
+  Address error_record() const;
   // The first error that finished work has raised since the last call.
   std::optional<ErrorRecord> take_error();
 
  private:
+  friend class Graph;
   struct Semaphore;
 
+  struct Replay {
+    std::shared_ptr<const Graph> graph;
+    Ticket ticket;
+  };
+
+  void begin_capture(std::shared_ptr<Graph> graph);
+  void end_capture();
+  std::shared_ptr<Graph> unpaused_capture() const;
+  void keep_until_run(const std::shared_ptr<const Graph>& graph, Ticket ticket);
+  void forget_finished_replays();
+
+  void limit_lead();
   template <class Record>
   void record(const Command& command, std::span<const Access> accesses, Record record_command);
   Batch& open_batch();
@@ -90,7 +125,11 @@ class Stream final : public Timeline {
   std::atomic<Ticket> submitted_{0};
   std::atomic<Ticket> recorded_{0};
 
-  std::mutex mutex_;
+  std::atomic<bool> capturing_{false};
+
+  mutable std::mutex mutex_;
+  std::shared_ptr<Graph> capture_;
+  std::vector<Replay> replays_;  // Of each graph the last, until it has run and its error has been taken.
   Hazards hazards_;
   std::shared_ptr<QueryPage> query_page_;
   std::unique_ptr<Batch> open_;

@@ -78,10 +78,21 @@ void download_staged(Stream& stream, std::byte* target, Address source, size_t s
   }
 }
 
+// A replay reads pinned memory as it then is, if the copy is non-blocking. Any other source is copied now.
+void capture_upload(Stream& stream, Address target, const void* source, size_t size, bool non_blocking) {
+  if (const Address pinned = non_blocking ? use_pinned(stream, source) : 0) {
+    return stream.copy(target, pinned, size, CommandKind::upload);
+  }
+  const Allocation snapshot = staging(stream, size);
+  std::memcpy(snapshot->mapped(), source, size);
+  stream.copy(target, snapshot->address(), size, CommandKind::upload);
+}
+
 }  // namespace
 
 void upload(Stream& stream, Address target, const void* source, size_t size, bool non_blocking) {
   if (size == 0) return;
+  if (stream.capture()) return capture_upload(stream, target, source, size, non_blocking);
   counters.bytes_to_device.add(size);
   Device& device = stream.device();
   if (device.capabilities().unified_memory && stream.reached(stream.ticket())) {
@@ -95,6 +106,12 @@ void upload(Stream& stream, Address target, const void* source, size_t size, boo
 
 void download(Stream& stream, void* target, Address source, size_t size, bool non_blocking) {
   if (size == 0) return;
+  if (const Address pinned = non_blocking && stream.capture() ? use_pinned(stream, target) : 0) {
+    return stream.copy(pinned, source, size, CommandKind::download);
+  }
+  stream.check_not_capturing(
+      "read a tensor's values on the host (as item(), cpu(), print, `if` and operators whose result's shape depends on "
+      "values do)");
   counters.bytes_to_host.add(size);
   Device& device = stream.device();
   if (const Address pinned = use_pinned(stream, target)) {

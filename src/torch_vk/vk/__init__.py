@@ -22,6 +22,7 @@ from torch_vk.vk.fallback import (
     reset_fallback_stats,
     set_fallback_enabled,
 )
+from torch_vk.vk.graphs import Graph, graph, graph_pool_handle, is_current_stream_capturing
 from torch_vk.vk.memory import (
     empty_cache,
     max_memory_allocated,
@@ -52,6 +53,7 @@ __all__ = [
     "DeviceProperties",
     "Event",
     "FallbackStats",
+    "Graph",
     "Stream",
     "current_device",
     "current_stream",
@@ -66,9 +68,12 @@ __all__ = [
     "get_device_properties",
     "get_rng_state",
     "get_rng_state_all",
+    "graph",
+    "graph_pool_handle",
     "initial_seed",
     "is_available",
     "is_bf16_supported",
+    "is_current_stream_capturing",
     "is_fallback_enabled",
     "is_initialized",
     "manual_seed",

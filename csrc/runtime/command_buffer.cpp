@@ -1,0 +1,88 @@
+#include "runtime/command_buffer.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "runtime/buffer.h"
+
+namespace torch_vk::runtime {
+namespace {
+
+using Stage = vk::PipelineStageFlagBits;
+using Flag = vk::AccessFlagBits;
+
+// All that the commands of a queue can do.
+struct Scope {
+  vk::PipelineStageFlags stages;
+  vk::AccessFlags writes;
+  vk::AccessFlags reads;
+};
+
+Scope scope_of(const Queue& queue) {
+  if (!queue.computes) return {Stage::eTransfer, Flag::eTransferWrite, Flag::eTransferRead};
+  return {Stage::eComputeShader | Stage::eTransfer, Flag::eShaderWrite | Flag::eTransferWrite,
+          Flag::eShaderRead | Flag::eTransferRead};
+}
+
+}  // namespace
+
+CommandBuffer::CommandBuffer(const Device& device, const Queue& queue)
+    : device_(device),
+      queue_(queue),
+      pool_(device.handles().device, {.queueFamilyIndex = queue.family}),
+      commands_(std::move(
+          device.handles().device.allocateCommandBuffers({.commandPool = *pool_, .commandBufferCount = 1})[0])) {}
+
+void CommandBuffer::begin(vk::CommandBufferUsageFlags usage) {
+  pool_.reset();
+  commands_.begin({.flags = usage});
+  bound_ = nullptr;
+}
+
+void CommandBuffer::barrier() {
+  const auto [stages, writes, reads] = scope_of(queue_);
+  const vk::MemoryBarrier barrier{.srcAccessMask = writes, .dstAccessMask = reads | writes};
+  commands_.pipelineBarrier(stages, stages, {}, barrier, {}, {});
+}
+
+size_t CommandBuffer::dispatch(const Pipeline& pipeline, const std::array<uint32_t, 3>& groups,
+                               std::span<const std::byte> arguments) {
+  if (std::exchange(bound_, &pipeline) != &pipeline) {
+    commands_.bindPipeline(vk::PipelineBindPoint::eCompute, *pipeline.handle().pipeline);
+  }
+  std::array<std::byte, 256> push_constants;
+  std::ranges::copy(arguments, push_constants.begin() + sizeof(LaunchHeader));
+  const vk::ArrayProxy<const std::byte> bytes(static_cast<uint32_t>(sizeof(LaunchHeader) + arguments.size()),
+                                              push_constants.data());
+  const auto& limit = device_.capabilities().max_groups;
+  const auto part = [&](size_t axis, uint32_t first) { return std::min(limit[axis], groups[axis] - first); };
+  size_t dispatches = 0;
+  for (uint32_t z = 0; z < groups[2]; z += part(2, z)) {
+    for (uint32_t y = 0; y < groups[1]; y += part(1, y)) {
+      for (uint32_t x = 0; x < groups[0]; x += part(0, x)) {
+        const LaunchHeader header{.first_group = {x, y, z}, .unused = 0};
+        std::memcpy(push_constants.data(), &header, sizeof(header));
+        commands_.pushConstants(*device_.handles().layout, vk::ShaderStageFlagBits::eCompute, 0, bytes);
+        commands_.dispatch(part(0, x), part(1, y), part(2, z));
+        ++dispatches;
+      }
+    }
+  }
+  return dispatches;
+}
+
+void CommandBuffer::copy(Address target, Address source, size_t size) {
+  const BufferOffset from = device_.buffers().locate(source);
+  const BufferOffset to = device_.buffers().locate(target);
+  commands_.copyBuffer(from.buffer, to.buffer,
+                       vk::BufferCopy{.srcOffset = from.offset, .dstOffset = to.offset, .size = size});
+}
+
+void CommandBuffer::end() {
+  const Scope scope = scope_of(queue_);
+  const vk::MemoryBarrier to_host{.srcAccessMask = scope.writes, .dstAccessMask = Flag::eHostRead};
+  commands_.pipelineBarrier(scope.stages, Stage::eHost, {}, to_host, {}, {});
+  commands_.end();
+}
+
+}  // namespace torch_vk::runtime

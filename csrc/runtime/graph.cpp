@@ -1,0 +1,152 @@
+#include "runtime/graph.h"
+
+#include <ostream>
+
+#include "runtime/command_buffer.h"
+#include "runtime/counters.h"
+#include "runtime/schedule.h"
+
+namespace torch_vk::runtime {
+namespace {
+
+// Reusing a block at once would order commands that have nothing to do with each other, and small kernels take less
+// time than the barrier between them. Holding back more blocks trades memory against barriers.
+constexpr size_t kLargestRecentBlock = size_t{64} << 10;
+constexpr size_t kRecentBlocks = 256;
+
+bool contains(const std::map<Address, Allocation>& blocks, Address address) {
+  const auto after = blocks.upper_bound(address);
+  return after != blocks.begin() && address - std::prev(after)->first < std::prev(after)->second->size();
+}
+
+}  // namespace
+
+// A dispatch, or without a pipeline a copy from its first access to its second.
+struct Graph::Node {
+  CommandKind kind;
+  const Pipeline* pipeline;
+  std::array<uint32_t, 3> groups;
+  std::vector<std::byte> arguments;
+  std::vector<Access> accesses;
+};
+
+Graph::Graph(GraphPool& pool) : pool_(pool), error_record_(make_error_record(pool.device())) { pool_.add_graph(); }
+
+Graph::~Graph() { pool_.remove_graph(); }
+
+void Graph::capture_from(Stream& stream) {
+  const std::scoped_lock lock(mutex_);
+  if (ended_ || std::ranges::find(streams_, &stream) != streams_.end()) return;
+  stream.begin_capture(shared_from_this());
+  streams_.push_back(&stream);
+}
+
+void Graph::add(const Dispatch& dispatch) {
+  const std::scoped_lock lock(mutex_);
+  hold(dispatch.accesses);
+  for (Allocation& table : dispatch.tables) tables_.push_back(std::move(table));
+  nodes_.push_back({.kind = CommandKind::kernel,
+                    .pipeline = &dispatch.pipeline,
+                    .groups = dispatch.groups,
+                    .arguments = {dispatch.arguments.begin(), dispatch.arguments.end()},
+                    .accesses = {dispatch.accesses.begin(), dispatch.accesses.end()}});
+}
+
+void Graph::add_copy(std::span<const Access, 2> source_and_target, CommandKind kind) {
+  const std::scoped_lock lock(mutex_);
+  hold(source_and_target);
+  nodes_.push_back({.kind = kind, .accesses = {source_and_target.begin(), source_and_target.end()}});
+}
+
+Address Graph::add_parameter(size_t bytes) {
+  Allocation block = device().argument_memory().allocate(bytes, nullptr);
+  const std::scoped_lock lock(mutex_);
+  return tables_.emplace_back(std::move(block))->address();
+}
+
+void Graph::hold(std::span<const Access> accesses) {
+  if (ended_) throw Error("A graph's capture ended while another thread was still adding to it");
+  if (recent_.size() >= kRecentBlocks) recent_.clear();
+  for (const Access& access : accesses) {
+    if (contains(held_, access.begin) || contains(recent_, access.begin)) continue;
+    Allocation block = device().memory().share(access.begin);
+    if (!block) block = device().host_memory().share(access.begin);
+    if (!block) continue;
+    const Address address = block->address();
+    if (block->stream() != &pool_) {
+      held_.emplace(address, std::move(block));
+    } else if (block->size() <= kLargestRecentBlock) {
+      recent_.emplace(address, std::move(block));
+    }
+  }
+}
+
+void Graph::end_capture() {
+  const std::scoped_lock lock(mutex_);
+  ended_ = true;
+  recent_.clear();
+  for (Stream* stream : std::exchange(streams_, {})) stream->end_capture();
+}
+
+void Graph::instantiate() {
+  std::vector<std::span<const Access>> accesses;
+  accesses.reserve(nodes_.size());
+  for (const Node& node : nodes_) accesses.emplace_back(node.accesses);
+  waves_ = schedule(accesses);
+
+  CommandBuffer* part = nullptr;
+  size_t commands = 0, bytes = 0;
+  const auto end_part = [&] {
+    part->barrier();
+    std::exchange(part, nullptr)->end();
+    commands = bytes = 0;
+  };
+  for (const std::vector<size_t>& wave : waves_) {
+    if (part != nullptr) part->barrier();
+    for (const size_t position : wave) {
+      if (part == nullptr) {
+        part = parts_.emplace_back(std::make_unique<CommandBuffer>(device(), device().handles().queues.front())).get();
+        part->begin(vk::CommandBufferUsageFlagBits::eSimultaneousUse);
+        part->barrier();
+      }
+      const Node& node = nodes_[position];
+      if (node.pipeline != nullptr) {
+        dispatches_ += part->dispatch(*node.pipeline, node.groups, node.arguments);
+      } else {
+        part->copy(node.accesses[1].begin, node.accesses[0].begin, total_bytes(node.accesses) / 2);
+      }
+      bytes += total_bytes(node.accesses);
+      if (++commands >= kMaxSubmittedCommands || bytes >= kMaxSubmittedBytes) end_part();
+    }
+  }
+  if (part != nullptr) end_part();
+}
+
+void Graph::count_replay() const {
+  counters.dispatches.add(dispatches_);
+  counters.barriers.add(waves_.size());
+}
+
+void Graph::issue_commands(Stream& stream) const {
+  for (const Node& node : nodes_) {
+    if (node.pipeline != nullptr) {
+      stream.dispatch(
+          {.pipeline = *node.pipeline, .groups = node.groups, .arguments = node.arguments, .accesses = node.accesses});
+    } else {
+      stream.copy(node.accesses[1].begin, node.accesses[0].begin, total_bytes(node.accesses) / 2, node.kind);
+    }
+  }
+}
+
+void Graph::describe(std::ostream& text) const {
+  for (size_t wave = 0; wave < waves_.size(); ++wave) {
+    for (const size_t position : waves_[wave]) {
+      const Node& node = nodes_[position];
+      text << "wave " << wave << ", command " << position << ": "
+           << (node.pipeline != nullptr ? node.pipeline->name() : "memcpy") << ", " << total_bytes(node.accesses)
+           << " bytes\n";
+    }
+  }
+}
+
+}  // namespace torch_vk::runtime

@@ -1,0 +1,65 @@
+// Whether a device has lost work. From then on no result can be trusted, so every use of the device raises.
+#pragma once
+
+#include <atomic>
+#include <mutex>
+#include <string>
+
+#include "runtime/error.h"
+#include "runtime/vulkan.h"
+
+namespace torch_vk::runtime {
+
+class Health {
+ public:
+  void check() const {
+    if (lost_.load(std::memory_order_acquire)) throw DeviceLost(message_);
+  }
+
+  [[noreturn]] void lose(const std::string& cause) {
+    std::call_once(first_loss_, [&] {
+      message_ = "The \"vk\" device was lost (" + cause +
+                 "), and its tensors with it. A kernel may have run past the driver's time limit, or the GPU was "
+                 "reset. Restart the process to use the device again.";
+      lost_.store(true, std::memory_order_release);
+    });
+    throw DeviceLost(message_);
+  }
+
+  // Makes a Vulkan call whose every failure loses work.
+  template <class Call>
+  auto vital(Call call) {
+    check();
+    try {
+      return call();
+    } catch (const vk::SystemError& error) {
+      lose(error.what());
+    }
+  }
+
+  // Makes a Vulkan call that changes nothing when it runs out of memory.
+  template <class Call>
+  auto repeatable(Call call) {
+    return vital([&] {
+      try {
+        return call();
+      } catch (const vk::OutOfHostMemoryError& error) {
+        refuse(error);
+      } catch (const vk::OutOfDeviceMemoryError& error) {
+        refuse(error);
+      }
+    });
+  }
+
+ private:
+  [[noreturn]] static void refuse(const vk::SystemError& error) {
+    throw Error(std::string("The Vulkan driver ran out of memory (") + error.what() +
+                "). Earlier work is not lost: free some memory and go on.");
+  }
+
+  std::atomic<bool> lost_{false};
+  std::once_flag first_loss_;
+  std::string message_;
+};
+
+}  // namespace torch_vk::runtime
