@@ -61,6 +61,7 @@ void Batch::submit(vk::Semaphore semaphore) {
                                         .pSignalSemaphores = &semaphore});
   });
   counters.submits.add();
+  if (ClockKeeper* keeper = device_.handles().clock_keeper) keeper->note_work();
 }
 
 }  // namespace torch_vk::runtime

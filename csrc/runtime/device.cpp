@@ -78,6 +78,7 @@ Device::Handles::Handles(const Adapter& adapter)
   const vk::PushConstantRange range{.stageFlags = vk::ShaderStageFlagBits::eCompute,
                                     .size = adapter.capabilities.push_constant_bytes};
   layout = device.createPipelineLayout({.pushConstantRangeCount = 1, .pPushConstantRanges = &range});
+  clock_keeper = runtime::clock_keeper(adapter, queue_families.back());
 }
 
 Device::Device(const Adapter& adapter)

@@ -4,6 +4,7 @@
 #include <deque>
 #include <mutex>
 
+#include "runtime/clock_keeper.h"
 #include "runtime/device.h"
 #include "runtime/health.h"
 #include "runtime/instance.h"
@@ -45,6 +46,7 @@ struct Device::Handles {
   std::unique_ptr<Stream> upload_stream;
   std::unique_ptr<Stream> download_stream;
   vk::raii::PipelineLayout layout;  // Of every pipeline: push constants and nothing else.
+  ClockKeeper* clock_keeper = nullptr;
 };
 
 // Timestamp queries, each used once.
