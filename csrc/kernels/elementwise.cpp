@@ -37,6 +37,8 @@ std::string declare_apply(const std::string& code, const ElementwiseOptions& opt
   std::ostringstream text;
   text << "#include \"lib/math.glsl\"\n";
   text << "#define T CommonValue\n#define number(x) convert(Common, x)\n#define INDEXED " << options.indexed << '\n';
+  if (options.failure != nullptr)
+    text << "#define MAY_FAIL\nbool failed = false;\nvoid expect(bool holds) { failed = failed || !holds; }\n";
   if (!options.library.empty()) text << "#include \"" << options.library << "\"\n";
   text << "#define INPUTS " << options.inputs.size() << "\n#define OUTPUTS " << outputs.size() << '\n';
   define_for_each(text, "FOR_EACH_INPUT", options.inputs.size());
@@ -171,6 +173,7 @@ void Elementwise::launch(at::TensorIteratorBase& iter, c10::ScalarType common,
     variant.defines.emplace_back(kInputNames[operand - outputs], dtype);
     variant.defines.emplace_back(kAccessNames[operand - outputs], accesses[operand]);
   }
+  if (options_.failure != nullptr) arguments.add(launch.bounds(options_.failure));
   if (options_.indexed) arguments.add(iter.view_offsets()[0]);
   for (const c10::Scalar& scalar : scalars) arguments.add_value(scalar, common);
   variant.defines.emplace_back("HAS_CONSTANT", constant.has_value());

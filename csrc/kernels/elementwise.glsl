@@ -1,6 +1,9 @@
 // Calls `apply`, which elementwise.cpp generates, on every element.
 // A thread owns WIDTH elements: adjacent ones when VECTORIZED, and otherwise ones THREADS apart.
 // ACCESSi says how input i is read, and RANK is the capacity of the layout.
+#ifdef MAY_FAIL
+#include "lib/bounds.glsl"
+#endif
 #include "lib/layout.glsl"
 
 #define STRIDED 0
@@ -17,6 +20,9 @@ DEFINE_LAYOUT(Layout, RANK, OPERANDS)
 struct Arguments {
   FOR_EACH_OUTPUT(DECLARE_OUTPUT)
   FOR_EACH_INPUT(DECLARE_INPUT)
+#ifdef MAY_FAIL
+  Bounds bounds;
+#endif
 #if INDEXED
   int64_t first_index;
 #endif
@@ -95,4 +101,7 @@ void main() {
     apply(FOR_EACH_INPUT(PASS_INPUT) FOR_EACH_SCALAR(PASS_SCALAR) PASS_INDEX PASS_OUTPUTS);
   }
   FOR_EACH_OUTPUT(STORE);
+#ifdef MAY_FAIL
+  if (failed) report_failure(args.bounds);
+#endif
 }

@@ -31,6 +31,8 @@ struct ElementwiseOptions {
   bool indexed = false;
   // One more file to include, for functions that most kernels do not need. It may use T.
   std::string library;
+  // With a message here, the code may call `expect(condition)`. If that is false, the next synchronization raises.
+  const char* failure = nullptr;
 };
 
 class Elementwise {

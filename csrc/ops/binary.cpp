@@ -32,7 +32,17 @@ ElementwiseOptions arithmetic(Dtypes dtypes, std::vector<std::string> scalars = 
   return {.inputs = {"a", "b"}, .scalars = std::move(scalars), .dtypes = dtypes, .exact_numbers = true};
 }
 
-// Only a divisor on the host can be checked without waiting for the device.
+// For an expression of `a` and `b`, where `b` divides.
+std::string checking_divisor(const std::string& code) { return "expect(CommonKind == KIND_FLOAT || b != 0), " + code; }
+
+ElementwiseOptions division_options(bool exact_numbers) {
+  return {.inputs = {"a", "b"},
+          .dtypes = kIntegers | kFloats,
+          .exact_numbers = exact_numbers,
+          .failure = "ZeroDivisionError: an integer was divided by zero"};
+}
+
+// An integer zero raises at once if it is on the host, and otherwise at the next synchronization.
 void divide(const Elementwise& kernel, at::TensorIteratorBase& iter, const Tensor& divisor) {
   const bool known = divisor.is_cpu() && c10::isIntegralType(iter.common_dtype(), /*includeBool=*/false);
   TORCH_CHECK(!known || iter.numel() == 0 || divisor.item().toDouble() != 0, "ZeroDivisionError");
@@ -41,8 +51,7 @@ void divide(const Elementwise& kernel, at::TensorIteratorBase& iter, const Tenso
 
 template <class Meta>
 void division(torch::Library& m, const char* name, const char* code, bool exact_numbers) {
-  const Elementwise& kernel = define_pointwise(
-      name, code, {.inputs = {"a", "b"}, .dtypes = kIntegers | kFloats, .exact_numbers = exact_numbers});
+  const Elementwise& kernel = define_pointwise(name, checking_divisor(code).c_str(), division_options(exact_numbers));
   pointwise<Meta>(m, name, [&kernel](at::TensorIteratorBase& iter, const Tensor& /*a*/, const Tensor& b) {
     divide(kernel, iter, b);
   });
@@ -50,7 +59,8 @@ void division(torch::Library& m, const char* name, const char* code, bool exact_
 
 void div_with_mode(at::TensorIteratorBase& iter, const Tensor& /*a*/, const Tensor& b,
                    std::optional<std::string_view> mode) {
-  static const Elementwise truncating("div_trunc", "trunc_div(a, b)", arithmetic(kIntegers | kFloats));
+  static const Elementwise truncating("div_trunc", checking_divisor("trunc_div(a, b)"),
+                                      division_options(/*exact_numbers=*/true));
   if (!mode) return find_pointwise("div.Tensor")(iter);
   divide(mode == "trunc" ? truncating : find_pointwise("floor_divide"), iter, b);
 }

@@ -28,6 +28,19 @@ def test_dividing_integers_by_the_number_zero_raises():
         torch.ones(3, dtype=torch.int64, device="vk") // 0
 
 
+@pytest.mark.parametrize(
+    "divide",
+    [torch.floor_divide, torch.remainder, torch.fmod, lambda a, b: a.div_(b, rounding_mode="trunc")],
+    ids=["floor", "remainder", "fmod", "trunc"],
+)
+def test_dividing_integers_by_a_zero_on_the_device_raises_at_the_next_wait(divide):
+    divisor = torch.arange(-1, 6, device="vk")
+    quotient = divide(torch.ones_like(divisor), divisor)
+    with pytest.raises(RuntimeError, match="ZeroDivisionError"):
+        quotient.cpu()
+    assert_matches_cpu(divide, torch.ones(7), torch.arange(-1.0, 6))
+
+
 @pytest.mark.parametrize("exponent", [0, 1, 2, 3, 0.5, -0.5, -1, -2, 5, 1.7])
 def test_power_of_a_number(exponent):
     assert_matches_cpu(torch.pow, torch.tensor([-2.0, -0.5, 0.0, 0.3, 1.0, 7.0, float("nan")]), exponent)

@@ -3,7 +3,7 @@
 uint abs(uint x) { return x; }
 uint64_t abs(uint64_t x) { return x; }
 
-// `%` is undefined for negative operands. Dividing by zero gives zero: a kernel cannot raise ZeroDivisionError.
+// `%` is undefined for negative operands. Dividing by zero gives zero: to raise is the operator's job.
 #define INTEGER_MATH(T)                                                                               \
   bool isnan(T x) { return false; }                                                                   \
   bool isinf(T x) { return false; }                                                                   \
