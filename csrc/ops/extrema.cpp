@@ -1,5 +1,6 @@
 // Maxima and minima, and where they lie.
 #include <ATen/native/ReduceOpsUtils.h>
+#include <ATen/ops/_aminmax_native.h>
 #include <ATen/ops/amax_meta.h>
 #include <ATen/ops/amin_meta.h>
 #include <ATen/ops/aminmax_meta.h>
@@ -117,6 +118,8 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   structured<at::meta::structured_max_dim, 2>(m, "max.dim", "max.dim_max", values_and_indices<maximum>);
   structured<at::meta::structured_min_dim, 2>(m, "min.dim", "min.dim_min", values_and_indices<minimum>);
   structured<at::meta::structured_aminmax, 2>(m, "aminmax", "aminmax.out", aminmax);
+  m.impl("_aminmax", at::native::_aminmax_all);
+  m.impl("_aminmax.dim", at::native::_aminmax);
   m.impl("max", overall<maximum>);
   m.impl("min", overall<minimum>);
   m.impl("max.unary_out", overall_out<maximum>);

@@ -8,6 +8,7 @@
 
 #include "kernels/concatenate.h"
 #include "kernels/flip.h"
+#include "ops/indexing.h"
 #include "ops/structured.h"
 
 namespace torch_vk {
@@ -23,6 +24,12 @@ void cat(const at::meta::structured_cat::meta_return_ty& checked, const at::ITen
 
 void flip(at::TensorIterator& iter, bool /*quantized*/) { kernels::flip(iter); }
 
+Tensor& narrow_copy_out(const Tensor& self, int64_t dim, int64_t start, int64_t length, Tensor& out) {
+  const Tensor part = self.narrow(dim, start, length);
+  prepare_out("narrow_copy", out, part.sizes(), self.scalar_type(), {&self});
+  return out.copy_(part);
+}
+
 }  // namespace
 
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
@@ -31,6 +38,7 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   m.impl("flip", at::native::flip);
   m.impl("channel_shuffle", at::native::channel_shuffle);
   m.impl("roll", at::native::roll);
+  m.impl("narrow_copy.out", narrow_copy_out);
 }
 
 }  // namespace torch_vk

@@ -5,6 +5,7 @@
 #include <ATen/native/ReduceOpsUtils.h>
 #include <ATen/ops/all_meta.h>
 #include <ATen/ops/any_meta.h>
+#include <ATen/ops/hash_tensor_meta.h>
 #include <ATen/ops/mean_meta.h>
 #include <ATen/ops/prod_meta.h>
 #include <ATen/ops/result_type.h>
@@ -93,6 +94,22 @@ bool equal(const Tensor& self, const Tensor& other) {
   return out.item<bool>();
 }
 
+Tensor trace(const Tensor& self) {
+  TORCH_CHECK(self.dim() == 2, "trace: expected a matrix, but got tensor with dim ", self.dim());
+  return self.diagonal().sum();
+}
+
+// The exclusive or of the elements' bits, as int64 or float64.
+void hash_tensor(const Tensor& self, c10::IntArrayRef dims, bool /*keepdim*/, int64_t mode, const Tensor& out) {
+  static const Reduce kernel("hash_tensor", fold("0", "x", "a ^ b", "value"));
+  TORCH_CHECK(mode == 0, "Unknown hash_tensor mode: ", mode);
+  check_dtype("hash_tensor", self.scalar_type(), kReals);
+  kernel({.inputs = self.is_floating_point() ? self.to(at::kDouble).view(at::kLong) : self,
+          .dims = make_dim_mask(dims, self.dim()),
+          .dtype = at::kLong,
+          .outputs = out});
+}
+
 template <class Dim, class Dims, class Whole>
 void register_logical(torch::Library& m, const Reduce& kernel, std::array<const char*, 6> names) {
   const auto dims = [&kernel](const Tensor& self, OptionalIntArrayRef dims, bool /*keepdim*/, const Tensor& out) {
@@ -116,6 +133,8 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   m.impl("nansum.out", nansum_out);
   m.impl("count_nonzero.dim_IntList", count_nonzero);
   m.impl("equal", equal);
+  m.impl("trace", trace);
+  structured<at::meta::structured_hash_tensor>(m, "hash_tensor", "hash_tensor.out", hash_tensor);
 
   static const Reduce any("any", fold("0", "x", "a | b", "value"));
   static const Reduce all("all", fold("1", "x", "a & b", "value"));

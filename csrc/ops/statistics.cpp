@@ -1,11 +1,14 @@
 // Variances and vector norms.
+#include <ATen/native/Normalization.h>
 #include <ATen/native/ReduceOpsUtils.h>
 #include <ATen/ops/linalg_vector_norm_meta.h>
 #include <ATen/ops/norm_meta.h>
+#include <ATen/ops/renorm_native.h>
 
 #include <cmath>
 
 #include "backend/tensor.h"
+#include "kernels/elementwise.h"
 #include "kernels/reduce.h"
 #include "ops/structured.h"
 
@@ -132,6 +135,12 @@ void legacy_norm_dtype(const Tensor& self, at::OptionalScalarRef p, c10::IntArra
   legacy_norm(self, p, dims, keepdim, out);
 }
 
+void renorm_factor(at::TensorIteratorBase& iter, double limit) {
+  static const Elementwise kernel("renorm", "norm > limit ? div(limit, norm + T(1e-7LF)) : 1",
+                                  {.inputs = {"norm"}, .scalars = {"limit"}, .dtypes = kFloats});
+  kernel(iter, limit);
+}
+
 }  // namespace
 
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
@@ -145,6 +154,8 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   structured<at::meta::structured_norm_ScalarOpt_dim>(m, "norm.ScalarOpt_dim", "norm.out", legacy_norm);
   structured<at::meta::structured_norm_ScalarOpt_dim_dtype>(m, "norm.ScalarOpt_dim_dtype", "norm.dtype_out",
                                                             legacy_norm_dtype);
+  at::native::renorm_scale_factor_stub.set_privateuse1_dispatch_ptr(renorm_factor);
+  structured<at::native::structured_renorm_out>(m, "renorm", "renorm.out");
 }
 
 }  // namespace torch_vk
