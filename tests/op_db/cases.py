@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 # Without --full. Every new layout and dtype is a kernel to compile, which is nearly all of the cost.
 SAMPLES = 4
 LARGEST_QUICK_SAMPLE = 10_000
+PERMUTED_SAMPLES = 4  # Even with --full.
 
 
 @functools.cache
@@ -88,13 +89,24 @@ def few(samples, count, op):
     return random.Random(op.full_name).sample(samples, min(count, len(samples)))
 
 
+def _is_extreme(sample):
+    tensors = [t for t in tensors_in((sample.input, sample.args)) if t.is_floating_point() or t.is_complex()]
+    return any(t.numel() > 1 and t.itemsize > 1 and not (t.to(torch.complex128).abs() < 500).all() for t in tensors)
+
+
 def _gapped_like(tensor):
     return tensor.new_zeros((*tensor.shape, 2))[..., 1]
 
 
-def _writing_forms(op, sample):
+def _permuted(tensor):
+    """The same values with the strides in reverse order, off the alignment, and lazily conjugated."""
+    moved = tensor.new_zeros(tensor.numel() + 1)[1:].view(tensor.shape[::-1]).permute(tuple(range(tensor.dim()))[::-1])
+    return moved.conj().copy_(tensor.detach()).detach().requires_grad_(tensor.requires_grad)
+
+
+def _writing_forms(op, call, sample, out=True):
     """The `out=` forms, into tensors to be resized and into strided ones, and the in-place form."""
-    args, kwargs = tree_map_only(torch.Tensor, torch.detach, ((sample.input, *sample.args), sample.kwargs))
+    args, kwargs = tree_map_only(torch.Tensor, torch.detach, (call.args, call.kwargs))
     try:
         result = op(*tree_map_only(torch.Tensor, torch.clone, args), **kwargs)
     except Exception:
@@ -110,16 +122,20 @@ def _writing_forms(op, sample):
         op(*args, **kwargs, out=targets[0] if single else tuple(targets))
         return [t if t is target else t.copy_(target) for t, target in zip(out, targets, strict=True)]
 
-    if op.supports_out:
+    if op.supports_out and out:
         yield Call("out", into, args, kwargs | {"out": [t.new_empty(0) for t in results]})
         yield Call("out", into, args, kwargs | {"out": [_gapped_like(t) for t in results]})
-    first = args[0]
-    if op.inplace_variant and single and isinstance(first, torch.Tensor) and not sample.broadcasts_input:
+    if op.inplace_variant and single and isinstance(args[0], torch.Tensor) and not sample.broadcasts_input:
         yield Call("in-place", op.inplace_variant, args, kwargs)
 
 
+def _has_layout(sample):
+    tensors = tensors_in((sample.input, sample.args, sample.kwargs))
+    return any(t.numel() > 1 for t in tensors) and all(t.layout == torch.strided for t in tensors)
+
+
 def calls(op, dtype, count):
-    """Plain and non-contiguous samples, the forms that write, and reference inputs: all, or of `count` samples."""
+    """Samples in three layouts, the forms that write, and reference inputs: all, or of `count` samples."""
     differentiable = op.supports_autograd and dtype in op.supported_backward_dtypes("cpu")
     samples = generate(op.sample_inputs_func, op, dtype, differentiable)
     references = generate(op.reference_inputs_func, op, dtype, False) if op.reference_inputs_func else []
@@ -128,12 +144,18 @@ def calls(op, dtype, count):
         references = references[len(samples) :]
     varied = samples
     if count is not None:
-        samples, references = few(samples, count, op) or samples[:1], few(references, count // 2, op)
+        samples = few(samples, count, op) or samples[:1]
+        references = sorted(few(references, len(references), op), key=_is_extreme, reverse=True)[: count // 2]
         varied = samples[: max(count // 4, 1)]
+
     yield from (Call.of("plain", op.op, sample) for sample in samples)
     for sample in varied:
-        tensors = tensors_in((sample.input, sample.args, sample.kwargs))
-        if any(t.numel() > 1 for t in tensors) and all(t.layout == torch.strided for t in tensors):
+        if _has_layout(sample):
             yield Call.of("non-contiguous", op.op, sample.noncontiguous())
-        yield from _writing_forms(op, sample)
+        yield from _writing_forms(op, Call.of("plain", op.op, sample), sample)
+    for sample in few(filter(_has_layout, varied), PERMUTED_SAMPLES, op):
+        call = Call.of("permuted", op.op, sample)
+        call.args, call.kwargs = tree_map_only(torch.Tensor, _permuted, (call.args, call.kwargs))
+        yield call
+        yield from _writing_forms(op, call, sample, out=False)
     yield from (Call.of("reference", op.op, sample) for sample in references)
