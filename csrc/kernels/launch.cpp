@@ -66,10 +66,12 @@ void Launch::dispatch(const Kernel& kernel, const Variant& variant, Grid grid, s
                       .groups = {to_uint(grid.x), to_uint(grid.y), to_uint(grid.z)},
                       .arguments = arguments,
                       .accesses = {accesses_.data(), accesses_.size()},
-                      .tables = {tables_.data(), tables_.size()}});
+                      .tables = {tables_.data(), tables_.size()},
+                      .multiplications = multiplications_});
   }
   accesses_.clear();
   tables_.clear();
+  multiplications_ = 0;
 }
 
 }  // namespace torch_vk

@@ -84,6 +84,10 @@ class Launch {
   // `operator_name` must be a string literal.
   Bounds bounds(const char* operator_name) const { return {stream_.error_record(), operator_name}; }
 
+  // For a kernel whose time goes into arithmetic: its count in the next dispatch, which is split among several
+  // submissions if it would outlast the driver's patience.
+  void multiplies(double count) { multiplications_ = count; }
+
   // Records the dispatch, then forgets what was declared, so that the next one can follow.
   template <class Arguments>
   void operator()(const Kernel& kernel, const Variant& variant, Grid grid, const Arguments& arguments) {
@@ -104,6 +108,7 @@ class Launch {
   runtime::Stream& stream_;
   c10::SmallVector<runtime::Access, 16> accesses_;
   c10::SmallVector<runtime::Allocation, 2> tables_;
+  double multiplications_ = 0;
 };
 
 // A size, stride or count as a kernel's 32-bit argument. Throws rather than wraps.

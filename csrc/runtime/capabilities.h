@@ -36,6 +36,7 @@ struct Capabilities {
   uint32_t push_constant_bytes = 0;
   std::array<uint32_t, 3> max_groups{};
   size_t largest_allocation = 0;
+  size_t max_submitted_work = 0;  // What takes the device a fraction of a second; see work.h.
 };
 
 }  // namespace torch_vk::runtime

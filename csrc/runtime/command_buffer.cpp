@@ -45,8 +45,7 @@ void CommandBuffer::barrier() {
   commands_.pipelineBarrier(stages, stages, {}, barrier, {}, {});
 }
 
-size_t CommandBuffer::dispatch(const Pipeline& pipeline, const std::array<uint32_t, 3>& groups,
-                               std::span<const std::byte> arguments) {
+size_t CommandBuffer::dispatch(const Pipeline& pipeline, const GridPart& groups, std::span<const std::byte> arguments) {
   if (std::exchange(bound_, &pipeline) != &pipeline) {
     commands_.bindPipeline(vk::PipelineBindPoint::eCompute, *pipeline.handle().pipeline);
   }
@@ -54,20 +53,14 @@ size_t CommandBuffer::dispatch(const Pipeline& pipeline, const std::array<uint32
   std::ranges::copy(arguments, push_constants.begin() + sizeof(LaunchHeader));
   const vk::ArrayProxy<const std::byte> bytes(static_cast<uint32_t>(sizeof(LaunchHeader) + arguments.size()),
                                               push_constants.data());
-  const auto& limit = device_.capabilities().max_groups;
-  const auto part = [&](size_t axis, uint32_t first) { return std::min(limit[axis], groups[axis] - first); };
   size_t dispatches = 0;
-  for (uint32_t z = 0; z < groups[2]; z += part(2, z)) {
-    for (uint32_t y = 0; y < groups[1]; y += part(1, y)) {
-      for (uint32_t x = 0; x < groups[0]; x += part(0, x)) {
-        const LaunchHeader header{.first_group = {x, y, z}, .unused = 0};
-        std::memcpy(push_constants.data(), &header, sizeof(header));
-        commands_.pushConstants(*device_.handles().layout, vk::ShaderStageFlagBits::eCompute, 0, bytes);
-        commands_.dispatch(part(0, x), part(1, y), part(2, z));
-        ++dispatches;
-      }
-    }
-  }
+  for_each_part(groups, device_.capabilities().max_groups, [&](const GridPart& part) {
+    const LaunchHeader header{.first_group = part.first, .unused = 0};
+    std::memcpy(push_constants.data(), &header, sizeof(header));
+    commands_.pushConstants(*device_.handles().layout, vk::ShaderStageFlagBits::eCompute, 0, bytes);
+    commands_.dispatch(part.count[0], part.count[1], part.count[2]);
+    ++dispatches;
+  });
   return dispatches;
 }
 

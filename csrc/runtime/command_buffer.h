@@ -4,12 +4,9 @@
 #include <span>
 
 #include "runtime/handles.h"
+#include "runtime/work.h"
 
 namespace torch_vk::runtime {
-
-// Desktop drivers kill a submission that runs for seconds.
-constexpr size_t kMaxSubmittedCommands = 512;
-constexpr size_t kMaxSubmittedBytes = size_t{4} << 30;
 
 class CommandBuffer {
  public:
@@ -19,8 +16,7 @@ class CommandBuffer {
   void begin(vk::CommandBufferUsageFlags usage);
   void barrier();
   // `arguments` must fit the push constants, after the LaunchHeader. Returns how many dispatches the grid took.
-  size_t dispatch(const Pipeline& pipeline, const std::array<uint32_t, 3>& groups,
-                  std::span<const std::byte> arguments);
+  size_t dispatch(const Pipeline& pipeline, const GridPart& groups, std::span<const std::byte> arguments);
   void copy(Address target, Address source, size_t size);
   // Lets the host see what the commands wrote.
   void end();

@@ -75,6 +75,12 @@ size_t largest_allocation(const vk::raii::PhysicalDevice& device) {
   return std::min<size_t>(memory, properties_of<vk::PhysicalDeviceMaintenance4PropertiesKHR>(device).maxBufferSize);
 }
 
+// About a fifth of a second on the weakest GPU of its kind. Windows resets a GPU after two seconds.
+size_t max_submitted_work(const vk::raii::PhysicalDevice& device) {
+  const bool discrete = device.getProperties().deviceType == vk::PhysicalDeviceType::eDiscreteGpu;
+  return count_compute_units(device) * (discrete ? size_t{2} << 30 : size_t{512} << 20);
+}
+
 void query_matrix_shapes([[maybe_unused]] const vk::raii::PhysicalDevice& device,
                          [[maybe_unused]] Capabilities& capabilities) {
 #ifdef VK_KHR_cooperative_matrix
@@ -114,6 +120,7 @@ void hide_disabled(Capabilities& capabilities) {
       {"float64", [](Capabilities& c) { c.float64 = false; }},
       {"float_atomics", [](Capabilities& c) { c.float_atomics = false; }},
       {"int64_atomics", [](Capabilities& c) { c.int64_atomics = false; }},
+      {"long_submissions", [](Capabilities& c) { c.max_submitted_work = size_t{128} << 20; }},
       {"subgroups", [](Capabilities& c) { c.subgroup_size = 0; }},
       {"unified_memory", [](Capabilities& c) { c.unified_memory = false; }},
       {"large_limits",
@@ -182,6 +189,7 @@ Capabilities query_capabilities(const vk::raii::PhysicalDevice& device) {
       .push_constant_bytes = std::min(limits.maxPushConstantsSize, 256U),
       .max_groups = limits.maxComputeWorkGroupCount,
       .largest_allocation = largest_allocation(device),
+      .max_submitted_work = max_submitted_work(device),
   };
   query_matrix_shapes(device, capabilities);
   hide_disabled(capabilities);

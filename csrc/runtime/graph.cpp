@@ -28,6 +28,7 @@ struct Graph::Node {
   std::array<uint32_t, 3> groups;
   std::vector<std::byte> arguments;
   std::vector<Access> accesses;
+  double multiplications = 0;
 };
 
 Graph::Graph(GraphPool& pool) : pool_(pool), error_record_(make_error_record(pool.device())) { pool_.add_graph(); }
@@ -49,13 +50,15 @@ void Graph::add(const Dispatch& dispatch) {
                     .pipeline = &dispatch.pipeline,
                     .groups = dispatch.groups,
                     .arguments = {dispatch.arguments.begin(), dispatch.arguments.end()},
-                    .accesses = {dispatch.accesses.begin(), dispatch.accesses.end()}});
+                    .accesses = {dispatch.accesses.begin(), dispatch.accesses.end()},
+                    .multiplications = dispatch.multiplications});
 }
 
 void Graph::add_copy(std::span<const Access, 2> source_and_target, CommandKind kind) {
   const std::scoped_lock lock(mutex_);
   hold(source_and_target);
-  nodes_.push_back({.kind = kind, .accesses = {source_and_target.begin(), source_and_target.end()}});
+  nodes_.push_back(
+      {.kind = kind, .groups = {1, 1, 1}, .accesses = {source_and_target.begin(), source_and_target.end()}});
 }
 
 Address Graph::add_parameter(size_t bytes) {
@@ -94,29 +97,34 @@ void Graph::instantiate() {
   for (const Node& node : nodes_) accesses.emplace_back(node.accesses);
   waves_ = schedule(accesses);
 
+  const size_t limit = device().capabilities().max_submitted_work;
   CommandBuffer* part = nullptr;
-  size_t commands = 0, bytes = 0;
+  size_t commands = 0, work = 0;
   const auto end_part = [&] {
     part->barrier();
     std::exchange(part, nullptr)->end();
-    commands = bytes = 0;
+    commands = work = 0;
+  };
+  const auto record = [&](const Node& node, const GridPart& groups, size_t share) {
+    if (part == nullptr) {
+      part = parts_.emplace_back(std::make_unique<CommandBuffer>(device(), device().handles().queues.front())).get();
+      part->begin(vk::CommandBufferUsageFlagBits::eSimultaneousUse);
+      part->barrier();
+    }
+    if (node.pipeline != nullptr) {
+      dispatches_ += part->dispatch(*node.pipeline, groups, node.arguments);
+    } else {
+      part->copy(node.accesses[1].begin, node.accesses[0].begin, total_bytes(node.accesses) / 2);
+    }
+    work += share;
+    if (++commands >= kMaxSubmittedCommands || work >= limit / 2) end_part();
   };
   for (const std::vector<size_t>& wave : waves_) {
     if (part != nullptr) part->barrier();
     for (const size_t position : wave) {
-      if (part == nullptr) {
-        part = parts_.emplace_back(std::make_unique<CommandBuffer>(device(), device().handles().queues.front())).get();
-        part->begin(vk::CommandBufferUsageFlagBits::eSimultaneousUse);
-        part->barrier();
-      }
       const Node& node = nodes_[position];
-      if (node.pipeline != nullptr) {
-        dispatches_ += part->dispatch(*node.pipeline, node.groups, node.arguments);
-      } else {
-        part->copy(node.accesses[1].begin, node.accesses[0].begin, total_bytes(node.accesses) / 2);
-      }
-      bytes += total_bytes(node.accesses);
-      if (++commands >= kMaxSubmittedCommands || bytes >= kMaxSubmittedBytes) end_part();
+      split_work(node.groups, estimate_work(node.accesses, node.multiplications), limit,
+                 [&](const GridPart& groups, size_t share) { record(node, groups, share); });
     }
   }
   if (part != nullptr) end_part();
@@ -130,8 +138,11 @@ void Graph::count_replay() const {
 void Graph::issue_commands(Stream& stream) const {
   for (const Node& node : nodes_) {
     if (node.pipeline != nullptr) {
-      stream.dispatch(
-          {.pipeline = *node.pipeline, .groups = node.groups, .arguments = node.arguments, .accesses = node.accesses});
+      stream.dispatch({.pipeline = *node.pipeline,
+                       .groups = node.groups,
+                       .arguments = node.arguments,
+                       .accesses = node.accesses,
+                       .multiplications = node.multiplications});
     } else {
       stream.copy(node.accesses[1].begin, node.accesses[0].begin, total_bytes(node.accesses) / 2, node.kind);
     }

@@ -1,5 +1,6 @@
 #include "runtime/stream.h"
 
+#include <bit>
 #include <chrono>
 #include <cstring>
 
@@ -16,6 +17,8 @@ using namespace std::chrono_literals;
 // A submission costs the host as much as several dispatches, so an idle device gets work only once this much is ready.
 constexpr size_t kWorthwhileCommands = 32;
 constexpr size_t kWorthwhileBytes = size_t{32} << 20;
+// Work that is held back for a busy device stays unsubmitted if the host turns to something else.
+constexpr size_t kMaxHeldBytes = size_t{4} << 30;
 // How far the host may run ahead, which bounds the memory held by command buffers.
 constexpr Ticket kMaxBatchesInFlight = 32;
 constexpr std::chrono::nanoseconds kWaitSlice = 50ms;
@@ -73,7 +76,7 @@ void Stream::limit_lead() {
 }
 
 template <class Record>
-void Stream::record(const Command& command, std::span<const Access> accesses, Record record_command) {
+void Stream::record(const Command& command, std::span<const Access> accesses, size_t work, Record record_command) {
   limit_lead();
   const std::scoped_lock lock(mutex_);
   Batch& batch = open_batch();
@@ -92,6 +95,7 @@ void Stream::record(const Command& command, std::span<const Access> accesses, Re
   }
   ++open_commands_;
   open_bytes_ += bytes;
+  open_work_ += work;
   if (should_submit()) submit_locked();
 }
 
@@ -100,17 +104,24 @@ void Stream::dispatch(const Dispatch& dispatch) {
     throw Error("The arguments of " + dispatch.pipeline.name() + " do not fit the push constants");
   }
   if (const auto graph = capture()) return graph->add(dispatch);
-  record({CommandKind::kernel, dispatch.pipeline.name(), dispatch.groups}, dispatch.accesses, [&](Batch& batch) {
-    for (Allocation& table : dispatch.tables) batch.keep(std::move(table));
-    counters.dispatches.add(batch.commands().dispatch(dispatch.pipeline, dispatch.groups, dispatch.arguments));
-  });
+  const auto record_part = [&](const GridPart& part, size_t work) {
+    record({CommandKind::kernel, dispatch.pipeline.name(), part.count}, dispatch.accesses, work, [&](Batch& batch) {
+      for (Allocation& table : dispatch.tables) {
+        batch.keep(part.count == dispatch.groups ? std::move(table) : table->allocator().share(table->address()));
+      }
+      counters.dispatches.add(batch.commands().dispatch(dispatch.pipeline, part, dispatch.arguments));
+    });
+  };
+  split_work(dispatch.groups, estimate_work(dispatch.accesses, dispatch.multiplications),
+             device_.capabilities().max_submitted_work, record_part);
 }
 
 void Stream::copy(Address target, Address source, size_t size, CommandKind kind) {
   const std::array<Access, 2> accesses{{{.begin = source, .end = source + size, .writes = false},
                                         {.begin = target, .end = target + size, .writes = true}}};
   if (const auto graph = capture()) return graph->add_copy(accesses, kind);
-  record({.kind = kind}, accesses, [&](Batch& batch) { batch.commands().copy(target, source, size); });
+  record({.kind = kind}, accesses, estimate_work(accesses),
+         [&](Batch& batch) { batch.commands().copy(target, source, size); });
 }
 
 void Stream::begin_capture(std::shared_ptr<Graph> graph) {
@@ -183,7 +194,10 @@ Timestamp Stream::timestamp() {
 }
 
 void Stream::wait_for(Stream& other, Ticket ticket) {
-  if (&other == this || other.reached(ticket)) return;
+  if (&other == this) return;
+  // The two streams that only copy raise nothing, and bring no other stream's results.
+  if (other.index_ < Device::kStreams) upstream_ |= other.upstream_.load() | uint64_t{1} << other.index_;
+  if (other.reached(ticket)) return;
   // The two may share a queue, where a wait submitted before its signal would never end.
   if (ticket > other.submitted_.load()) other.submit();
   const std::scoped_lock lock(mutex_);
@@ -212,7 +226,9 @@ Batch& Stream::open_batch() {
 }
 
 bool Stream::should_submit() {
-  if (open_commands_ >= kMaxSubmittedCommands || open_bytes_ >= kMaxSubmittedBytes) return true;
+  if (open_commands_ >= kMaxSubmittedCommands || open_bytes_ >= kMaxHeldBytes) return true;
+  // The next command may add the whole limit.
+  if (open_work_ >= device_.capabilities().max_submitted_work / 2) return true;
   if (open_commands_ % kWorthwhileCommands != 0 && open_bytes_ < kWorthwhileBytes) return false;
   // With only the last batch left to run, the device would soon idle.
   const Ticket submitted = submitted_.load();
@@ -229,7 +245,7 @@ void Stream::submit_locked() {
   open_->submit(*semaphore_->handle);
   submitted_.store(open_->ticket());
   submitted_batches_.push_back(std::move(open_));
-  open_commands_ = open_bytes_ = 0;
+  open_commands_ = open_bytes_ = open_work_ = 0;
 }
 
 bool Stream::reached(Ticket ticket) {
@@ -278,6 +294,16 @@ Address Stream::error_record() const {
 }
 
 std::optional<ErrorRecord> Stream::take_error() {
+  const uint64_t upstream = upstream_.load();
+  const bool finished = completed_.load() == recorded_.load();
+  for (uint64_t left = upstream; left != 0; left &= left - 1) {
+    if (const auto error = device_.stream(std::countr_zero(left)).take_own_error()) return error;
+  }
+  if (finished) upstream_ &= ~upstream;
+  return take_own_error();
+}
+
+std::optional<ErrorRecord> Stream::take_own_error() {
   const auto first_raised = [&]() -> ErrorRecord* {
     if (is_raised(*error_record_)) return &record_in(*error_record_);
     for (const Replay& replay : replays_) {

@@ -30,6 +30,7 @@ struct Dispatch {
   std::span<const std::byte> arguments;  // They must fit the push constants, after the LaunchHeader.
   std::span<const Access> accesses;
   std::span<Allocation> tables;  // Memory that only this dispatch reads. The stream takes it over.
+  double multiplications = 0;    // Where those take longer than the accesses; see work.h.
 };
 
 // What a kernel writes on meeting an index out of range. Mirrors `ErrorRecord` in bounds.glsl.
@@ -89,7 +90,7 @@ class Stream final : public Timeline {
 
   // For the next dispatch.
   Address error_record() const;
-  // The first error that finished work has raised since the last call.
+  // The first error since the last call that finished work has raised, here or on a stream that this one waited for.
   std::optional<ErrorRecord> take_error();
 
  private:
@@ -107,9 +108,11 @@ class Stream final : public Timeline {
   void keep_until_run(const std::shared_ptr<const Graph>& graph, Ticket ticket);
   void forget_finished_replays();
 
+  std::optional<ErrorRecord> take_own_error();
+
   void limit_lead();
   template <class Record>
-  void record(const Command& command, std::span<const Access> accesses, Record record_command);
+  void record(const Command& command, std::span<const Access> accesses, size_t work, Record record_command);
   Batch& open_batch();
   bool should_submit();
   void submit_locked();
@@ -126,6 +129,8 @@ class Stream final : public Timeline {
   std::atomic<Ticket> recorded_{0};
 
   std::atomic<bool> capturing_{false};
+  // A bit for each stream whose results may have come to this one since the host last saw all its work finish.
+  std::atomic<uint64_t> upstream_{0};
 
   mutable std::mutex mutex_;
   std::shared_ptr<Graph> capture_;
@@ -135,6 +140,7 @@ class Stream final : public Timeline {
   std::unique_ptr<Batch> open_;
   size_t open_commands_ = 0;
   size_t open_bytes_ = 0;
+  size_t open_work_ = 0;
   std::deque<std::unique_ptr<Batch>> submitted_batches_;  // Oldest first; reused once they have run.
 };
 
