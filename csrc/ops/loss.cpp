@@ -5,6 +5,7 @@
 #include <ATen/native/TypeProperties.h>
 
 #include "backend/tensor.h"
+#include "kernels/assertion.h"
 #include "kernels/elementwise.h"
 #include "kernels/reduce.h"
 #include "ops/structured.h"
@@ -108,7 +109,7 @@ const Loss& huber(double delta) {
   return loss;
 }
 
-// The logarithms and the divisor are bounded as PyTorch documents. An input outside [0, 1] gives NaN.
+// The logarithms and the divisor are bounded as PyTorch documents.
 const Loss& cross_entropy(const Tensors& inputs) {
   static const std::string value = "((y - 1) * maximum(log1p(-x), T(-100)) - y * maximum(log(x), T(-100)))";
   static const std::string slope = "(x - y) / maximum((1 - x) * x, T(1e-12))";
@@ -159,14 +160,30 @@ Tensors with_weight(const Tensor& x, const Tensor& y, Weight weight) {
   return weight && weight->defined() ? Tensors{x, y, *weight} : Tensors{x, y};
 }
 
-Tensor bce(const Tensor& x, const Tensor& y, Weight weight, int64_t reduction) {
+// Without waiting: the error comes at the next synchronization.
+void check_probabilities(const Tensor& tensor, const char* complaint) {
+  static const Reduce all_in_range("is_probability",
+                                   fold("1", "x >= 0 && x <= 1", "min(a, b)", "value", {.dtypes = kFloats}));
+  if (!tensor.is_floating_point()) return;
+  const Tensor valid = empty({}, tensor.options().dtype(at::kBool));
+  all_in_range({.inputs = tensor, .dims = DimMask().flip(), .dtype = tensor.scalar_type(), .outputs = valid});
+  kernels::assert_async(valid, complaint);
+}
+
+Tensor bce_into(const Tensor& out, const Tensor& x, const Tensor& y, Weight weight, int64_t reduction) {
+  check_same_device("binary_cross_entropy", {&x, &y});
+  check_probabilities(x, "binary_cross_entropy: all elements of input should be between 0 and 1");
+  check_probabilities(y, "binary_cross_entropy: all elements of target should be between 0 and 1");
   const Tensors inputs = with_weight(x, y, weight);
-  return cross_entropy(inputs).forward({}, inputs, reduction);
+  return cross_entropy(inputs).forward(out, inputs, reduction);
+}
+
+Tensor bce(const Tensor& x, const Tensor& y, Weight weight, int64_t reduction) {
+  return bce_into({}, x, y, weight, reduction);
 }
 
 Tensor& bce_out(const Tensor& x, const Tensor& y, Weight weight, int64_t reduction, Tensor& out) {
-  const Tensors inputs = with_weight(x, y, weight);
-  return written(out, cross_entropy(inputs).forward(out, inputs, reduction));
+  return written(out, bce_into(out, x, y, weight, reduction));
 }
 
 Tensor bce_backward(const Tensor& grad, const Tensor& x, const Tensor& y, Weight weight, int64_t reduction) {

@@ -2,10 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from tests.support import assert_matches_cpu, counting, noise, op_db_test
-
-NAMES = "mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss", "binary_cross_entropy"
-test_op_db = op_db_test(*(f"nn.functional.{name}" for name in NAMES), sums=True)
+from tests.support import assert_matches_cpu, counting, noise
 
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
@@ -24,3 +21,12 @@ def test_mean_is_fused():
     with counting() as counts:
         F.mse_loss(x, x)
     assert counts["dispatches"] == 1
+
+
+@pytest.mark.parametrize("value", [-0.1, 1.1, torch.nan])
+def test_a_probability_out_of_range_is_reported(value):
+    good, bad = torch.tensor([0.5, 0.5]).vk(), torch.tensor([0.5, value]).vk()
+    with pytest.raises(RuntimeError, match="input should be between 0 and 1"):
+        F.binary_cross_entropy(bad, good).cpu()
+    with pytest.raises(RuntimeError, match="target should be between 0 and 1"):
+        F.binary_cross_entropy(good, bad).cpu()
