@@ -205,6 +205,8 @@ void run_pass(const at::Tensor& target, const at::Tensor& source, const Pass& pa
   to_uint(reach);
 }
 
+bool is_exact(c10::ScalarType dtype) { return dtype != at::kByte && c10::isIntegralType(dtype, /*includeBool=*/true); }
+
 // The last two axes share a pass if both have windows. Passes that shrink go first, to keep what lies between small.
 c10::SmallVector<Pass, 3> plan_passes(int64_t first_dim, const AxisMaps& maps) {
   c10::SmallVector<Pass, 3> passes;
@@ -242,7 +244,8 @@ void resample(const at::Tensor& target, const at::Tensor& source, int64_t first_
     for (const Step& step : {pass.columns, pass.rows}) {
       if (step.map != nullptr) sizes[step.dim] = step.map->target_size();
     }
-    const c10::ScalarType dtype = picks ? source.scalar_type() : pass.columns.map->weight_dtype();
+    const c10::ScalarType dtype =
+        picks || is_exact(source.scalar_type()) ? source.scalar_type() : pass.columns.map->weight_dtype();
     at::Tensor next = empty(sizes, source.options().dtype(dtype).memory_format(target.suggest_memory_format()));
     run_pass(next, current, pass, picks);
     current = std::move(next);

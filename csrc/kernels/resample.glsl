@@ -18,6 +18,10 @@ bool is_tap(float weight) { return floatBitsToUint(weight) != 0x80000000u; }
 #define Value SourceValue
 #define ZERO convert(Source, 0)
 #define accumulate(sum, weight, x) sum = x
+#elif SourceKind == KIND_SIGNED || SourceKind == KIND_BOOL
+#define Value SourceValue
+#define ZERO Value(0)
+#define accumulate(sum, weight, x) sum += x
 #else
 #define Value WeightValue
 #define ZERO Value(0)

@@ -3,6 +3,7 @@
 #include <ATen/ops/avg_pool2d_meta.h>
 #include <ATen/ops/avg_pool3d_backward_meta.h>
 #include <ATen/ops/avg_pool3d_meta.h>
+#include <ATen/ops/tensor.h>
 
 #include "kernels/dtypes.h"
 #include "kernels/pool_window.h"
@@ -22,14 +23,18 @@ using kernels::PoolWindow;
 struct Average {
   bool operator==(const Average&) const = default;
 
+  int64_t begin(int64_t i) const { return std::max<int64_t>(window.begin(i), 0); }
+  int64_t end(int64_t i) const { return std::min(window.end(i), input_size); }
+  int64_t count(int64_t i) const {
+    const int64_t padded = std::min(window.end(i), input_size + window.padding) - window.begin(i);
+    return divisor.value_or(counts_padding ? padded : end(i) - begin(i));
+  }
+
   std::vector<kernels::Tap> taps() const {
     std::vector<kernels::Tap> taps;
     for (int64_t i = 0; i < output_size; ++i) {
-      const int64_t begin = std::max<int64_t>(window.begin(i), 0);
-      const int64_t end = std::min(window.end(i), input_size);
-      const int64_t padded = std::min(window.end(i), input_size + window.padding) - window.begin(i);
-      const auto count = static_cast<double>(divisor.value_or(counts_padding ? padded : end - begin));
-      for (int64_t j = begin; j < end; ++j) taps.push_back({.target = i, .source = j, .weight = 1 / count});
+      const double weight = 1 / static_cast<double>(count(i));
+      for (int64_t j = begin(i); j < end(i); ++j) taps.push_back({.target = i, .source = j, .weight = weight});
     }
     return taps;
   }
@@ -41,18 +46,37 @@ struct Average {
   std::optional<int64_t> divisor;
 };
 
+using Rules = c10::SmallVector<Average, 3>;
+
+void resample(const Tensor& target, const Tensor& source, const Rules& rules, Direction direction) {
+  kernels::AxisMaps maps;
+  for (const Average& rule : rules) maps.push_back(kernels::axis_map(rule, direction, source.scalar_type()));
+  kernels::resample(target, source, source.dim() - std::ssize(rules), maps);
+}
+
+// Integers are summed exactly, and divided once for all axes, towards zero.
+void average_integers(const Tensor& target, const Tensor& source, Rules rules, Direction direction) {
+  Tensor counts = source.new_ones({});
+  for (Average& rule : rules) {
+    std::vector<int64_t> along(rule.output_size);
+    for (int64_t i = 0; i < rule.output_size; ++i) along[i] = rule.count(i);
+    counts = counts.unsqueeze(-1).mul(at::tensor(along, source.options()));
+    rule.divisor = 1;
+  }
+  resample(target, direction == Direction::backward ? source.div(counts, "trunc") : source, rules, direction);
+  if (direction == Direction::forward) target.div_(counts, "trunc");
+}
+
 // `rule(axis, input_size, output_size)` describes each of the last `dims` dimensions.
 void average(const Tensor& target, const Tensor& source, int64_t dims, Direction direction, const auto& rule) {
-  check_dtype("avg_pool", source.scalar_type(), kFloats);
   const Tensor& input = direction == Direction::forward ? source : target;
   const Tensor& output = direction == Direction::forward ? target : source;
-  const int64_t first_dim = input.dim() - dims;
-  kernels::AxisMaps maps;
-  for (int64_t axis = 0; axis < dims; ++axis) {
-    maps.push_back(kernels::axis_map(rule(axis, input.size(first_dim + axis), output.size(first_dim + axis)), direction,
-                                     source.scalar_type()));
-  }
-  kernels::resample(target, source, first_dim, maps);
+  Rules rules;
+  for (int64_t axis = 0; axis < dims; ++axis)
+    rules.push_back(rule(axis, input.size(axis - dims), output.size(axis - dims)));
+  if (source.scalar_type() == at::kLong) return average_integers(target, source, rules, direction);
+  check_dtype("avg_pool", source.scalar_type(), kFloats);
+  resample(target, source, rules, direction);
 }
 
 template <int64_t kDims, Direction kDirection = Direction::forward>
@@ -80,6 +104,7 @@ void avg_pool_backward(const Tensor& grad_output, const Tensor& self, IntArrayRe
 }
 
 void check_adaptive(const Tensor& self, size_t dims, IntArrayRef output_size) {
+  check_dtype("adaptive_avg_pool", self.scalar_type(), kFloats);
   const IntArrayRef sizes = self.sizes();
   TORCH_CHECK(sizes.size() == dims + 1 || sizes.size() == dims + 2, "adaptive_avg_pool", dims, "d(): Expected ",
               dims + 1, "D or ", dims + 2, "D tensor, but got ", sizes);

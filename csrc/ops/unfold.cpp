@@ -2,6 +2,8 @@
 #include <ATen/native/im2col_shape_check.h>
 #include <ATen/ops/constant_pad_nd.h>
 
+#include <bit>
+
 #include "backend/tensor.h"
 #include "kernels/copy.h"
 #include "kernels/dtypes.h"
@@ -95,7 +97,7 @@ void im2col(const Patches& patches, const Tensor& self, IntArrayRef /*size*/, In
 struct Col2Im : at::impl::MetaBase {
   Patches meta(const Tensor& self, IntArrayRef image, IntArrayRef size, IntArrayRef dilation, IntArrayRef padding,
                IntArrayRef stride) {
-    check_dtype("col2im", self.scalar_type(), kInexacts);
+    check_dtype("col2im", self.scalar_type(), kInexacts | kBools);
     check_pairs("col2im", {image, size, dilation, padding, stride});
     at::native::col2im_shape_check(self, {}, image[0], image[1], size[0], size[1], dilation[0], dilation[1], padding[0],
                                    padding[1], stride[0], stride[1]);
@@ -115,7 +117,12 @@ void col2im(const Patches& patches, const Tensor& self, IntArrayRef /*image*/, I
 }
 
 Tensor unfold_backward(const Tensor& grad, IntArrayRef input_sizes, int64_t dim, int64_t size, int64_t step) {
-  check_dtype("unfold_backward", grad.scalar_type(), kInexacts);
+  if (const c10::ScalarType dtype = grad.scalar_type(); dtype != at::kBool && !c10::isSignedType(dtype)) {
+    // Sums wrap alike with and without a sign.
+    const std::array signed_dtypes{at::kChar, at::kShort, at::kInt, at::kLong};
+    const Tensor bits = grad.view(signed_dtypes[std::countr_zero(grad.itemsize())]);
+    return unfold_backward(bits, input_sizes, dim, size, step).view(dtype);
+  }
   Tensor grad_input = empty(input_sizes, grad.options());
   dim = at::maybe_wrap_dim(dim, grad_input.dim());
   check_operand("unfold_backward", "a gradient", grad, grad_input.unfold(dim, size, step).sizes(), grad.scalar_type());

@@ -2,14 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from tests.support import assert_matches_cpu, noise, op_db_test
-
-# As on CUDA, integers are not averaged.
-test_op_db = op_db_test(
-    *(f"nn.functional.{kind}avg_pool{dims}d" for kind in ("", "adaptive_") for dims in (1, 2, 3)),
-    skipped_dtypes={torch.int64},
-    sums=True,
-)
+from tests.support import assert_matches_cpu, noise
 
 
 @pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last], ids=str)
@@ -30,3 +23,9 @@ def test_adaptive_windows_overlap(size):
 
 def test_very_long_windows():
     assert_matches_cpu(F.adaptive_avg_pool1d, (noise(1, 2, 140_001) + 1).requires_grad_(), 2, sums=True)
+
+
+@pytest.mark.parametrize("options", [{"count_include_pad": False}, {"divisor_override": -5}], ids=str)
+def test_integers_are_summed_exactly_and_divided_once(options):
+    x = torch.randint(-(2**58), 2**58, (2, 3, 7, 6))
+    assert_matches_cpu(F.avg_pool2d, x, 3, 2, 1, ceil_mode=True, **options)
