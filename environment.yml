@@ -28,6 +28,7 @@ dependencies:
   - pytest
   - pytest-xdist
   - hypothesis
+  - scipy
   - gtest
   - vulkan-validation-layers
   # Models that the tests and examples run

@@ -42,10 +42,11 @@ void Distribution::operator()(const Tensors& tensors, const std::optional<at::Ge
 
   Tensors dense = tensors;
   if (!output.is_non_overlapping_and_dense()) dense.output = empty(output.sizes(), output.options());
-  if (const at::Tensor& input = tensors.input;
-      input.defined() && (input.device() != output.device() || !same_dense_layout(input, dense.output))) {
-    dense.input = empty_strided(output.sizes(), dense.output.strides(), output.options().dtype(input.dtype()));
-    kernels::copy(dense.input, input);
+  for (at::Tensor* input : {&dense.input, &dense.other}) {
+    if (!input->defined() || (input->device() == output.device() && same_dense_layout(*input, dense.output))) continue;
+    const at::Tensor given = *input;
+    *input = empty_strided(output.sizes(), dense.output.strides(), output.options().dtype(given.dtype()));
+    kernels::copy(*input, given);
   }
   launch(dense, generator, scalars);
   if (!dense.output.is_same(output)) kernels::copy(output, dense.output);
@@ -53,10 +54,10 @@ void Distribution::operator()(const Tensors& tensors, const std::optional<at::Ge
 
 void Distribution::launch(const Tensors& tensors, const std::optional<at::Generator>& generator,
                           c10::ArrayRef<c10::Scalar> scalars) const {
-  const auto& [output, input, mask] = tensors;
+  const auto& [output, input, mask, other] = tensors;
   const bool precise = has_dtype(output, at::kDouble) || has_dtype(input, at::kDouble);
   const c10::ScalarType number = options_.draw == Draw::bits ? at::kUInt64 : precise ? at::kDouble : at::kFloat;
-  const int width = output.itemsize() <= 2 ? 8 : 4;
+  const int width = options_.draw == Draw::many ? 1 : output.itemsize() <= 2 ? 8 : 4;
   const RandomSource source = next_random_source(generator, output.device());
 
   Launch launch(output.device());
@@ -68,6 +69,7 @@ void Distribution::launch(const Tensors& tensors, const std::optional<at::Genera
                                     {"DRAW", options_.draw},
                                     {"WIDTH", width},
                                     {"HAS_INPUT", input.defined()},
+                                    {"HAS_OTHER", other.defined()},
                                     {"HAS_MASK", mask.defined()},
                                     source.define()}};
   ArgumentPack arguments;
@@ -75,6 +77,7 @@ void Distribution::launch(const Tensors& tensors, const std::optional<at::Genera
   arguments.add(launch.bounds(options_.complaint));
   arguments.add(launch.write(output));
   arguments.add(launch.read(input));
+  arguments.add(launch.read(other));
   arguments.add(launch.write(mask));
   arguments.add(output.numel());
   arguments.add(uint32_t{allows_vectors(output) && allows_vectors(input) && allows_vectors(mask)});

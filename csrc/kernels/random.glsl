@@ -7,6 +7,7 @@
 #define UNIFORM 0
 #define NORMAL 1
 #define BITS 2
+#define MANY 3
 
 #define T NumberValue
 #define DECLARE_SCALAR(name) T name;
@@ -15,12 +16,21 @@ struct Arguments {
   Bounds bounds;
   Output output_;
   Input input_;
+  Input other;
   Mask mask;
   uint64_t count;
   uint aligned;
   FOR_EACH_SCALAR(DECLARE_SCALAR)
 };
 KERNEL_ARGUMENTS(Arguments);
+
+#if DRAW == MANY
+
+#include "random_rejection.glsl"
+
+void draw_numbers(uint64_t first, out T draws[WIDTH]) { start_drawing(resolve(args.source), first); }
+
+#else
 
 void draw_numbers(uint64_t first, out T draws[WIDTH]) {
   const uint per_block = 16 / NumberSize;
@@ -51,11 +61,13 @@ void draw_numbers(uint64_t first, out T draws[WIDTH]) {
 #endif
 }
 
+#endif
+
 // The value that the output would hold for `x`.
 #define stored(x) narrow(Output, x)
 
 #define READ_SCALAR(name) const T name = args.name;
-OutputValue apply(T draw, InputValue x, out int mask) {
+OutputValue apply(T draw, InputValue x, InputValue y, out int mask) {
   FOR_EACH_SCALAR(READ_SCALAR)
   if (!(REQUIREMENT)) report_failure(args.bounds);
   const bool kept = MASK_EXPRESSION;
@@ -78,12 +90,18 @@ void main() {
   }
 #endif
 
+  InputValue ys[WIDTH];
+#if HAS_OTHER
+  UNROLL for (uint j = 0; j < WIDTH; ++j)
+    ys[j] = load(args.other, min(first + j, args.count - 1));
+#endif
+
   T draws[WIDTH];
   draw_numbers(first, draws);
   OutputValue results[WIDTH];
   int masks[WIDTH];
   UNROLL for (uint j = 0; j < WIDTH; ++j)
-    results[j] = apply(draws[j], xs[j], masks[j]);
+    results[j] = apply(draws[j], xs[j], ys[j], masks[j]);
 
   if (vectorized) {
     store(args.output_, first, results);

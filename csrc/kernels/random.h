@@ -17,6 +17,7 @@ enum class Draw : uint8_t {
   uniform,  // Strictly between zero and one.
   normal,
   bits,  // All 64.
+  many,  // None: the expression calls random_rejection.glsl, which draws as often as it needs.
 };
 
 // In the expression, `T` is the type of `draw` and of the scalars: uint64_t for bits, and otherwise float, or
@@ -40,6 +41,7 @@ class Distribution {
     at::Tensor output;
     at::Tensor input;  // Optional. The expression sees it, broadcast, as `x`.
     at::Tensor mask;   // Optional. Laid out as the output, which must then be dense.
+    at::Tensor other;  // Optional, and of the input's dtype. The expression sees it, broadcast, as `y`.
   };
 
   Distribution(const std::string& name, const std::string& expression, DistributionOptions options);
