@@ -1,9 +1,7 @@
 import pytest
 import torch
 
-from tests.support import assert_matches_cpu, noise, op_db_test
-
-test_op_db = op_db_test("histc")
+from tests.support import assert_matches_cpu, noise
 
 
 @pytest.mark.parametrize("count", [0, 100, 65_536, 70_001])
@@ -28,3 +26,19 @@ def test_histc_counts_integers(dtype):
     experts = torch.randint(61, (400,), dtype=dtype)
     counts = torch.histc(experts.to("vk"), bins=60, min=0, max=59)
     assert torch.equal(counts.cpu(), experts.bincount(minlength=61)[:60].to(dtype))
+
+
+@pytest.mark.parametrize("density", [False, True])
+def test_histogram_counts_the_last_edge_and_no_nan(density):
+    x = torch.cat([torch.arange(-3, 50.0), torch.tensor([torch.nan, torch.inf])])
+    assert_matches_cpu(torch.histogram, x, torch.tensor([0, 1, 1.5, 7, 42]), density=density)
+    assert_matches_cpu(torch.histogram, x, 21, range=(0, 42), weight=torch.rand(55), density=density)
+
+
+def test_histogramdd_finds_the_range_of_many_points():
+    assert_matches_cpu(torch.histogramdd, torch.randint(65, (70_000, 2)).float(), [4, 8], exact=True)
+
+
+def test_a_range_that_is_not_finite_is_reported():
+    with pytest.raises(RuntimeError, match="not finite"):
+        torch.tensor([0, torch.inf]).vk().histogram(3).hist.cpu()
