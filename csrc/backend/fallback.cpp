@@ -171,9 +171,11 @@ void fall_back(const c10::OperatorHandle& op, c10::Stack* stack) {
 }
 
 void refuse_layout(const c10::OperatorHandle& op, c10::Stack* /*stack*/) {
-  TORCH_CHECK_NOT_IMPLEMENTED(false, op.operator_name(), ": \"vk\" has no sparse or quantized tensors. ",
+  TORCH_CHECK_NOT_IMPLEMENTED(false, op.operator_name(), ": \"vk\" has no sparse, nested or quantized tensors. ",
                               "Keep them on the CPU, or make them dense.");
 }
+
+torch::CppFunction refusal() { return torch::CppFunction::makeFromBoxedFunction<refuse_layout>(); }
 
 }  // namespace
 
@@ -193,12 +195,20 @@ void reset_fallback_costs() {
 
 TORCH_LIBRARY_IMPL(_, PrivateUse1, m) { m.fallback(torch::CppFunction::makeFromBoxedFunction<fall_back>()); }
 
-TORCH_LIBRARY_IMPL(_, SparsePrivateUse1, m) { m.fallback(torch::CppFunction::makeFromBoxedFunction<refuse_layout>()); }
-TORCH_LIBRARY_IMPL(_, SparseCsrPrivateUse1, m) {
-  m.fallback(torch::CppFunction::makeFromBoxedFunction<refuse_layout>());
-}
-TORCH_LIBRARY_IMPL(_, QuantizedPrivateUse1, m) {
-  m.fallback(torch::CppFunction::makeFromBoxedFunction<refuse_layout>());
+TORCH_LIBRARY_IMPL(_, SparsePrivateUse1, m) { m.fallback(refusal()); }
+TORCH_LIBRARY_IMPL(_, SparseCsrPrivateUse1, m) { m.fallback(refusal()); }
+TORCH_LIBRARY_IMPL(_, NestedTensorPrivateUse1, m) { m.fallback(refusal()); }
+TORCH_LIBRARY_IMPL(_, QuantizedPrivateUse1, m) { m.fallback(refusal()); }
+
+// These make such tensors from dense ones, so the CPU fallback is no help.
+TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
+  for (const char* name :
+       {"_to_sparse", "_to_sparse.sparse_dim", "_to_sparse_csr", "_to_sparse_csc", "_to_sparse_bsr", "_to_sparse_bsc",
+        "_spdiags", "_nested_tensor_from_tensor_list", "_nested_view_from_buffer", "quantize_per_tensor",
+        "quantize_per_tensor.tensor_qparams", "quantize_per_tensor.tensors", "quantize_per_tensor_dynamic",
+        "quantize_per_channel", "_make_per_tensor_quantized_tensor", "_make_per_channel_quantized_tensor"}) {
+    m.impl(name, refusal());
+  }
 }
 
 }  // namespace torch_vk
