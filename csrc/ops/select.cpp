@@ -50,7 +50,9 @@ void masked_fill_into(const Tensor& out, const Tensor& self, const Tensor& mask,
                                     {.inputs = {"x", "mask", "value"}, .keep_dtypes = true});
     TORCH_CHECK(value.dim() == 0, "masked_fill_ only supports a 0-dimensional value tensor, but got tensor with ",
                 value.dim(), " dimension(s).");
-    if (value.is_cpu()) return masked_fill_into(out, self, mask, value.item());
+    // Only the host can tell whether a real tensor would lose an imaginary part.
+    if (value.is_cpu() || (value.is_complex() && !self.is_complex()))
+      return masked_fill_into(out, self, mask, value.item());
     at::TensorIterator iter = config.add_owned_const_input(value.is_alias_of(out) ? value.clone() : value).build();
     kernel(iter);
   }

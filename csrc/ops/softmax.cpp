@@ -50,6 +50,24 @@ void log_softmax_backward(const Tensor& grad, const Tensor& output, int64_t dim,
   backward(kernel, grad, output, dim, out);
 }
 
+// `mask_type` 1 says that the mask is [batch, key], beside scores [batch, head, query, key]. Any other broadcasts.
+Tensor masked_softmax(const Tensor& self, const Tensor& mask, std::optional<int64_t> dim,
+                      std::optional<int64_t> mask_type) {
+  TORCH_CHECK(mask_type >= 0 && mask_type <= 2,
+              "Mask Type should be 0 (src_mask), 1 (src_key_padding_mask), or 2 (default_mask)");
+  const bool pads_keys = mask_type == 1 && mask.dim() == 2 && self.dim() == 4;
+  const Tensor hidden = (pads_keys ? mask.unsqueeze(1).unsqueeze(1) : mask).expand_as(self);
+  return self.masked_fill(hidden, -INFINITY).softmax(dim.value_or(-1));
+}
+
+Tensor masked_softmax_backward(const Tensor& grad, const Tensor& output, const Tensor& mask,
+                               std::optional<int64_t> dim) {
+  TORCH_CHECK(grad.sizes() == mask.sizes(), "Output tensor and grad tensor must have the same shape as the mask");
+  Tensor out = empty(grad.sizes(), grad.options());
+  softmax_backward(grad.masked_fill(mask, 0), output.masked_fill(mask, 0), dim.value_or(-1), grad.scalar_type(), out);
+  return out;
+}
+
 }  // namespace
 
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
@@ -60,6 +78,8 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   structured<at::meta::structured__log_softmax_backward_data>(m, "_log_softmax_backward_data",
                                                               "_log_softmax_backward_data.out", log_softmax_backward);
   m.impl("_safe_softmax", safe_softmax);
+  m.impl("_masked_softmax", masked_softmax);
+  m.impl("_masked_softmax_backward", masked_softmax_backward);
 }
 
 }  // namespace torch_vk

@@ -218,3 +218,13 @@ def test_set_shares_and_grows_a_storage():
     assert y.set_().shape == (0,)
     with pytest.raises(RuntimeError, match="device"):
         y.set_(torch.zeros(2).untyped_storage())
+
+
+def test_a_lazy_clone_keeps_the_layout_and_shares_no_writes():
+    def clone_then_write(x):
+        view = x[1:, ::2]
+        twin = view._lazy_clone()
+        assert (twin.stride(), twin.storage_offset()) == (view.stride(), view.storage_offset())
+        return twin.add_(1), x.mul_(2)
+
+    assert_matches_cpu(clone_then_write, torch.randn(3, 6), exact=True)

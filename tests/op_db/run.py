@@ -36,7 +36,7 @@ def place(call, device, dtypes=None, on_host=()):
             return dtypes.get(value, value)
         if isinstance(value, str | torch.device) and str(value).partition(":")[0] in ("cpu", "cuda"):
             return device
-        if not isinstance(value, torch.Tensor):
+        if not isinstance(value, torch.Tensor) or value.is_meta:
             return value
         if value.layout != torch.strided:
             return value.detach().to(device, copy=True).requires_grad_(value.requires_grad)

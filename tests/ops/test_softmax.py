@@ -21,3 +21,11 @@ def test_result_dtype():
 def test_half_to_float():
     x = noise(5, 67, dtype=torch.float16)
     assert_close(torch._softmax(x.to("vk"), 1, True), x.float().softmax(1))
+
+
+def test_masked_softmax():
+    scores, mask = torch.randn(2, 3, 4, 4), torch.rand(2, 3, 4, 4) < 0.3
+    mask[..., 0] = False
+    assert_matches_cpu(torch._masked_softmax, scores, mask[0, 0], 3, 0)
+    assert_matches_cpu(torch._masked_softmax, scores, mask[:, 0, 0], 3, 1)
+    assert_matches_cpu(torch._masked_softmax, scores.requires_grad_(), mask, 3, 2)
