@@ -228,3 +228,9 @@ def test_a_lazy_clone_keeps_the_layout_and_shares_no_writes():
         return twin.add_(1), x.mul_(2)
 
     assert_matches_cpu(clone_then_write, torch.randn(3, 6), exact=True)
+
+
+def test_a_float_that_an_integer_cannot_hold_converts_alike_on_every_device():
+    x = torch.tensor([float("nan"), float("inf"), -1e30, -2.5], device="vk")
+    for dtype in (torch.int32, torch.int64):
+        assert x.to(dtype).tolist() == [torch.iinfo(dtype).min] * 3 + [-2]

@@ -80,9 +80,19 @@ bool is_nonzero(bool x) { return x; }
   bool is_nonzero(T x) { return x.re != Part(0) || x.im != Part(0); }
 FOR_EACH_COMPLEX_VALUE(COMPLEX_BASICS)
 
-#define to_int(x) int(real(x))
-#define to_uint(x) uint(int64_t(real(x)))
-#define to_int64_t(x) int64_t(real(x))
+// Vulkan leaves a float that an integer cannot hold undefined. Here it gives the lowest integer, as on x86.
+#define INTEGER_TO_INTEGER(T)         \
+  int whole32(T x) { return int(x); } \
+  int64_t whole64(T x) { return int64_t(x); }
+#define FLOAT_TO_INTEGER(T)                                                   \
+  int whole32(T x) { return int(abs(x) < 2147483648.0 ? x : -2147483648.0); } \
+  int64_t whole64(T x) { return int64_t(abs(x) < 9223372036854775808.0 ? x : -9223372036854775808.0); }
+FOR_EACH_INTEGER_VALUE(INTEGER_TO_INTEGER)
+FOR_EACH_FLOAT_VALUE(FLOAT_TO_INTEGER)
+
+#define to_int(x) whole32(real(x))
+#define to_uint(x) uint(whole64(real(x)))
+#define to_int64_t(x) whole64(real(x))
 #define to_uint64_t(x) uint64_t(real(x))
 #define to_float(x) float(real(x))
 #define to_double(x) double(real(x))

@@ -82,8 +82,19 @@ Complex log1p(Complex z) {
   return abs(z.re) + abs(z.im) < 0.5 ? Complex(0.5 * log1p(z.re * (2 + z.re) + z.im * z.im), result.im) : result;
 }
 
+// Where an infinite number points. A NaN beside the infinity counts as zero.
+Complex heading(Complex z) {
+  if (isinf(z)) return Complex(isinf(z.re) ? sgn(z.re) : 0, isinf(z.im) ? sgn(z.im) : 0);
+  return Complex(isnan(z.re) ? 0 : z.re, isnan(z.im) ? 0 : z.im);
+}
+
 Complex pow(Complex base, Complex exponent) {
-  return is_nonzero(exponent) ? exp(mul(exponent, log(base))) : Complex(1, 0);
+  if (!is_nonzero(exponent)) return Complex(1, 0);
+  const Complex logarithm = log(base);
+  const Complex product = mul(exponent, logarithm);
+  // As in C's annex G, an infinite factor does not give two NaNs.
+  const bool lost = isnan(product.re) && isnan(product.im) && (isinf(exponent) || isinf(logarithm));
+  return exp(lost ? scaled(mul(heading(exponent), heading(logarithm)), Float(INFINITY)) : product);
 }
 
 Complex sigmoid(Complex z) { return reciprocal(plus(exp(neg(z)), Float(1))); }

@@ -84,9 +84,11 @@ T airy_ai(T x) {
   if (x > 0 && z > 2) return far_airy(4 / z - 1) * rsqrt(root) * accurate_exp(-z);
   if (x < 0 && z > 4) {
     const T t = 32 / (z * z) - 1;
-    T re, im;
-    rotate(far_airy_p(t), far_airy_q(t) / z, z, re, im);
-    return re * rsqrt(root);
+    // The sum is rounded, as on the CPU. That loses no more than the rounding of z has.
+    precise T phase = z + T(PI / 4);
+    T sine, cosine;
+    sincos(phase, sine, cosine);
+    return (far_airy_p(t) * sine + far_airy_q(t) / z * cosine) * rsqrt(root);
   }
   T even = T(0.35502805388781724LF);
   T odd = T(-0.25881940379280680LF) * x;

@@ -106,8 +106,10 @@ T zeta(T s, T q) {
   if (!(q < 0)) return positive_zeta(s, q);
   // The negative terms are a difference of two such sums.
   const T below = ceil(q) - q;
-  const T negative = positive_zeta(s, below) - positive_zeta(s, 1 - q);
-  return positive_zeta(s, q - floor(q)) + (fmod(s, T(2)) == 0 ? negative : -negative);
+  const T negative = (positive_zeta(s, below) - positive_zeta(s, 1 - q)) * (fmod(s, T(2)) == 0 ? 1 : -1);
+  const T positive = positive_zeta(s, q - floor(q));
+  // If both overflow, the nearer pole wins.
+  return isinf(positive) && isinf(negative) ? (below < 0.5 ? negative : positive) : positive + negative;
 }
 
 // m - log(1 + m), where m = x/a - 1, without the cancellation.
