@@ -1,5 +1,6 @@
 """Decides whether the device's outcome of a call agrees with the CPU's, and says where it does not."""
 
+import dataclasses
 import functools
 
 import torch
@@ -31,6 +32,18 @@ def _differing(ours, theirs, sums):
         parts = torch.isclose(torch.view_as_real(ours), torch.view_as_real(theirs), rtol, atol, equal_nan=True)
         wrong &= ~parts.all(-1)
     return wrong
+
+
+def _nearby_answers(call, part, index, dtype):
+    """The CPU's float64 answer, and how far that moves with the last three bits of the first argument."""
+    first = call.args[0]
+    wide = first.detach().to(torch.promote_types(first.dtype, torch.float64))
+    shift = 8 * torch.finfo(WIDER.get(dtype, dtype)).eps
+    answers = []
+    for factor in (1, 1 - shift, 1 + shift):
+        args = ((wide * factor).requires_grad_(first.requires_grad), *call.args[1:])
+        answers.append(run(dataclasses.replace(call, args=args), "cpu", dtypes=WIDEST).parts()[part][index])
+    return answers[0], torch.maximum((answers[1] - answers[0]).abs(), (answers[2] - answers[0]).abs())
 
 
 def _describe(wrong, ours, theirs, operands):
@@ -107,12 +120,16 @@ def value_fault(call, actual, expected, rule):
             # The gradient of an operand that was broadcast is a sum.
             broadcast = part == "gradient" and any(t.numel() > theirs.numel() for t in tensors_in(expected.results))
             wrong = differing(rule.sums or broadcast, rule.cancels)
+            if wrong.any() and rule.sensitive and part != "memory" and isinstance(call.args[0], torch.Tensor):
+                answer, spread = _nearby_answers(call, part, index, theirs.dtype)
+                rtol, atol = default_tolerances(theirs.dtype)
+                wrong = wrong & ~((_comparable(ours) - answer).abs() <= spread + atol + rtol * answer.abs())
             if wrong.any() and rule.excuse:
                 wrong = wrong & ~rule.excuse(call, part, _comparable(ours), _comparable(theirs))
             if wrong.any():
                 lenient = {"cancels": (False, True), "sums": (True, False), "sums and cancels": (True, True)}
                 hint = next((f" (passes as {name})" for name, how in lenient.items() if not differing(*how).any()), "")
                 return f"{part} {index}{hint}: {_describe(wrong, ours, theirs, operands)}"
-            if part == "result" and call.form in ("out", "in-place") and rule.excuse:
+            if part == "result" and call.form in ("out", "in-place") and (rule.excuse or rule.sensitive):
                 return None  # The memory holds the same elements.
     return None

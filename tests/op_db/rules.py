@@ -7,6 +7,8 @@ its results' dtypes, shapes and device; tests/ops/test_random.py checks the dist
 import dataclasses
 from collections.abc import Callable
 
+import torch
+
 from tests.op_db.cases import matches
 
 
@@ -14,6 +16,8 @@ from tests.op_db.cases import matches
 class Rule:
     sums: bool = False  # The order of a sum is open, so the error is a share of the largest result: see SUM_ERROR.
     cancels: bool = False  # The formula costs the CPU its digits, so its float64 answer, rounded, is right too.
+    # The function magnifies its input's rounding, so any answer for an input a few ULP away is right.
+    sensitive: bool = False
     undefined: bool = False  # The values are whatever the memory held.
     ties: int = 0  # The position of `dim`, along which any index of an equal value is right.
     on_host: tuple = ()  # The positions of arguments that PyTorch wants on the CPU.
@@ -24,21 +28,34 @@ def _functional(names):
     return [f"nn.functional.{name}" for name in names.split()]
 
 
+def _rounded_as_logarithms(call, part, ours, theirs):
+    """The gradient is an exponential of differences of the inputs, so their absolute error is its relative one."""
+    x = call.args[0].detach()
+    error = 4 * torch.finfo(x.dtype).eps * x.abs().max().item() * theirs.abs().nan_to_num(0, 0, 0).max()
+    return ((ours - theirs).abs() <= error) & (part == "gradient")
+
+
+def _series_overflows(call, part, ours, theirs):
+    """For a huge exponent the CPU's series gives NaN, where the sum is plainly zero or infinite."""
+    return theirs.isnan() & ((ours == 0) | ours.isinf()) & (torch.as_tensor(call.args[0]) > 1e6)
+
+
 PRODUCTS = """mm bmm* addmm* addbmm baddbmm mv addmv addr dot vdot matmul __rmatmul__ einsum inner tensordot
     linalg.multi_dot linalg.vecdot linalg.matrix_power matrix_exp cov corrcoef cross linalg.cross"""
-REDUCTIONS = """sum sum_to_size nansum mean nanmean prod cumsum cumprod logsumexp logcumsumexp trace trapz *trapezoid var*
-    std* norm* dist cdist renorm linalg.*norm* masked.* *softmax* _segment_reduce.* histogram* bincount"""
+REDUCTIONS = """sum sum_to_size nansum mean nanmean prod cumsum cumprod logsumexp logcumsumexp trace trapz *trapezoid
+    var* std* norm* dist cdist renorm linalg.*norm* masked.* *softmax* _segment_reduce.* histogram* bincount"""
 SCATTERS = """index_add index_put index_reduce.* put scatter scatter_add scatter_reduce.* _unsafe_masked_index*"""
-LAYERS = """linear* bilinear conv* *_norm normalize *pool* interpolate.* upsample_* grid_sample unfold pad.re* pad.circular
-    *loss cross_entropy kl_div softmin* *attention* embedding* cosine_similarity pdist pairwise_distance"""
+LAYERS = """linear* bilinear conv* *_norm normalize *pool* interpolate.* upsample_* grid_sample unfold pad.re*
+    pad.circular *loss cross_entropy kl_div softmin* *attention* embedding* cosine_similarity pdist pairwise_distance"""
 SOLVERS = """cholesky* lu* triangular_solve logdet linalg.cholesky* linalg.lu* linalg.*solve* linalg.*inv* linalg.*det
     linalg.cond"""
 
 RULES = [
     ({"sums": True}, f"{PRODUCTS} {REDUCTIONS} {SCATTERS} {SOLVERS} fft.*fft fft.*fft[2n] stft istft".split()),
     ({"sums": True}, [*_functional(LAYERS), "*native_*_norm*", "_batch_norm*", "_upsample*", "grid_sampler_*"]),
-    # Near a root, the recurrence is a difference of large terms.
-    ({"sums": True}, ["special.hermite_polynomial_he"]),
+    ({"sensitive": True}, ["pow", "__rpow__", "*polygamma*", "*erfcx", "special.bessel_*", "*_polynomial_*"]),
+    ({"excuse": _rounded_as_logarithms}, ["logcumsumexp"]),
+    ({"excuse": _series_overflows}, ["special.zeta"]),
     # A row of one element has no gradient, but the CPU leaves its rounding error over sqrt(eps).
     ({"cancels": True}, ["*layer_norm", "nn.functional.rms_norm"]),
     ({"undefined": True}, ["empty*", "new_empty*"]),
