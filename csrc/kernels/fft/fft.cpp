@@ -1,0 +1,120 @@
+#include "kernels/fft/fft.h"
+
+#include <ATen/ExpandUtils.h>
+
+#include "backend/tensor.h"
+#include "kernels/fft/pass.h"
+#include "kernels/launch.h"
+#include "kernels/powers.h"
+
+namespace torch_vk::kernels {
+namespace {
+
+// A pass over a long signal gathers strided elements. With this many lines in a group, it uses whole sectors of memory.
+constexpr int64_t kStridedLines = 4;
+
+using Radices = c10::SmallVector<int64_t, 4>;
+
+bool has_butterflies(int64_t length) {
+  for (const int64_t butterfly : kButterflies) {
+    while (length % butterfly == 0) length /= butterfly;
+  }
+  return length == 1;
+}
+
+// The fewest passes, with radices as even as the prime factors allow.
+Radices choose_radices(int64_t length, int64_t capacity) {
+  if (length <= capacity) return {length};
+  for (size_t passes = 2;; ++passes) {
+    Radices radices(passes, 1);
+    int64_t rest = length;
+    for (const int64_t prime : {7, 5, 3, 2}) {
+      for (; rest % prime == 0; rest /= prime) *std::ranges::min_element(radices) *= prime;
+    }
+    if (std::ranges::max(radices) <= capacity / kStridedLines) return radices;
+  }
+}
+
+int64_t capacity_for(const at::Tensor& tensor) {
+  return pass_capacity(capabilities(tensor.device()), tensor.scalar_type());
+}
+
+// Complex, with the order of dimensions of `model`.
+at::Tensor scratch(const at::Tensor& model, int64_t dim, int64_t length) {
+  at::DimVector sizes(model.sizes());
+  sizes[dim] = length;
+  return empty_strided(sizes, at::infer_dense_strides(sizes, model.strides()),
+                       model.options().dtype(c10::toComplexType(model.scalar_type())));
+}
+
+// The forward transform, for a length that has butterflies.
+void stockham(const Signals& output, const Signals& input, int64_t dim, int64_t length, double scale) {
+  Pass pass{.input = input, .dim = dim, .length = length};
+  for (const int64_t radix : choose_radices(length, capacity_for(output.tensor))) {
+    const bool last = pass.done * radix == length;
+    pass.output = last ? output : Signals{.tensor = scratch(output.tensor, dim, length)};
+    pass.radix = radix;
+    pass.scale = last ? scale : 1;
+    run_pass(pass);
+    pass.input = pass.output;
+    pass.done *= radix;
+  }
+}
+
+// exp(i pi n^2 / length) for |n| < length, wrapped around a vector of `padded` elements.
+at::Tensor make_chirp(int64_t length, int64_t padded, const at::Tensor& model) {
+  static const Kernel kernel("fft_chirp", "fft/chirp.glsl");
+  struct Arguments {
+    Address chirp;
+    uint32_t length, padded;
+  };
+  const c10::ScalarType dtype = c10::toComplexType(model.scalar_type());
+  at::Tensor chirp = empty({padded}, model.options().dtype(dtype));
+  Launch launch(model.device());
+  launch(kernel, {.threads = launch.threads(), .defines = {{"Output", dtype}, {"Real", c10::toRealValueType(dtype)}}},
+         {ceil_div(padded, launch.threads())},
+         Arguments{.chirp = launch.write(chirp), .length = to_uint(length), .padded = to_uint(padded)});
+  return chirp;
+}
+
+// The forward transform of any length, as a convolution with a chirp (Bluestein, 1970).
+void bluestein(Signals output, Signals input, int64_t dim, int64_t length, double scale) {
+  // A power of two times 4, 5, 6 or 7, so that at most one stage has an odd radix.
+  const int64_t padded = round_up(2 * length - 1, power_below(length / 2));
+
+  const at::Tensor chirp = make_chirp(length, padded, output.tensor);
+  const at::Tensor filter = empty({padded}, chirp.options());
+  stockham({.tensor = filter}, {.tensor = chirp}, 0, padded, 1.0 / static_cast<double>(padded));
+
+  // The inverse transform of the product is the conjugate of the forward one of its conjugate.
+  const at::Tensor product = scratch(output.tensor, dim, padded);
+  input.factors = output.factors = chirp;
+  output.conjugate = !output.conjugate;
+  stockham({.tensor = product, .conjugate = true, .factors = filter}, input, dim, padded, 1);
+  stockham(output, {.tensor = product}, dim, padded, scale);
+}
+
+}  // namespace
+
+void fft(const at::Tensor& output, const at::Tensor& input, const Transform& transform) {
+  if (output.numel() == 0) return;
+  const auto [dim, length, inverse, scale] = transform;
+  // The inverse is the forward transform between two conjugations.
+  const Signals from{.tensor = input, .real_length = output.is_complex() ? 0 : length, .conjugate = inverse};
+  const Signals to{.tensor = output, .real_length = input.is_complex() ? 0 : length, .conjugate = inverse};
+  if (!has_butterflies(length)) return bluestein(to, from, dim, length, scale);
+
+  const bool real = !output.is_complex() || (!input.is_complex() && output.size(dim) == length / 2 + 1);
+  if (real && length % 2 == 0 && length / 2 <= capacity_for(output)) {
+    return run_pass({.input = from,
+                     .output = to,
+                     .dim = dim,
+                     .length = length,
+                     .radix = length / 2,
+                     .paired = true,
+                     .scale = scale});
+  }
+  stockham(to, from, dim, length, scale);
+}
+
+}  // namespace torch_vk::kernels

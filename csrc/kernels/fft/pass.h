@@ -1,0 +1,40 @@
+// One dispatch of a Fourier transform: many short transforms, each in a group's shared memory.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include "backend/device.h"
+
+namespace torch_vk::kernels {
+
+// The radices that a group has butterflies for, best first. A pass's radix is a product of these.
+constexpr std::array<int64_t, 6> kButterflies{8, 4, 2, 3, 5, 7};
+
+// One side of a pass.
+struct Signals {
+  at::Tensor tensor;  // Where it is shorter than the transform, zeros are read and nothing is written.
+  // If nonzero, this is the spectrum of a real signal of that length. Only the first half of such an input is read.
+  int64_t real_length = 0;
+  bool conjugate = false;  // Before the input's factors, and after the output's.
+  at::Tensor factors;      // A dense vector, or undefined. It multiplies the output, and its conjugate the input.
+};
+
+// A step of Stockham's algorithm for the forward transform. Passes whose radices multiply to `length` complete it.
+struct Pass {
+  Signals input, output;
+  int64_t dim;
+  int64_t length;
+  int64_t radix;
+  int64_t done = 1;  // The product of the radices of earlier passes.
+  // The only pass of a real transform, with a radix of half its length: pairs of real elements count as complex ones.
+  bool paired = false;
+  double scale = 1;
+};
+
+// The largest radix of a pass.
+int64_t pass_capacity(const Capabilities& capabilities, c10::ScalarType dtype);
+
+// The output is dense. It may be the input if there is no other pass.
+void run_pass(const Pass& pass);
+
+}  // namespace torch_vk::kernels
