@@ -22,18 +22,10 @@ namespace torch_vk {
 namespace {
 
 // Iterative factorizations, which are LAPACK's work. docs/api.md lists them.
-constexpr std::array<std::string_view, 12> kAlwaysOnCpu{"aten::_linalg_svd",
-                                                        "aten::_linalg_eigh",
-                                                        "aten::linalg_eig",
-                                                        "aten::linalg_eigvals",
-                                                        "aten::_linalg_eigvals",
-                                                        "aten::linalg_qr",
-                                                        "aten::geqrf",
-                                                        "aten::ormqr",
-                                                        "aten::linalg_householder_product",
-                                                        "aten::linalg_ldl_factor_ex",
-                                                        "aten::linalg_ldl_solve",
-                                                        "aten::linalg_lstsq"};
+constexpr std::array<std::string_view, 10> kAlwaysOnCpu{
+    "aten::_linalg_svd",      "aten::_linalg_eigh", "aten::linalg_eig", "aten::linalg_eigvals",
+    "aten::_linalg_eigvals",  "aten::linalg_qr",    "aten::geqrf",      "aten::linalg_ldl_factor_ex",
+    "aten::linalg_ldl_solve", "aten::linalg_lstsq"};
 
 std::atomic<bool> enabled{runtime::environment_flag("PYTORCH_ENABLE_VK_FALLBACK")};
 

@@ -111,6 +111,19 @@ void multiply(const Matrices& out, const Matrices& a, const Matrices& b, const s
   });
 }
 
+// The kernel writes along rows, and its skinny tiles have few rows. Otherwise it computes the transpose.
+// Leaves `b` transposed, as `multiply` takes it.
+void orient(Matrices& out, Matrices& a, Matrices& b, std::optional<Addend>& addend) {
+  constexpr int64_t kFew = 4;
+  b = b.transposed();
+  const bool skinny = std::min(out.rows, out.columns) <= kFew;
+  if (skinny ? out.columns < out.rows : out.row_stride < out.column_stride) {
+    out = out.transposed();
+    std::swap(a, b);
+    if (addend) addend->matrices = addend->matrices.transposed();
+  }
+}
+
 }  // namespace
 
 Matrices::Matrices(const at::Tensor& tensor) : tensor(&tensor), conjugate(tensor.is_conj()) {
@@ -147,16 +160,8 @@ void matmul(Matrices out, Matrices a, Matrices b, std::optional<Addend> addend) 
     return copy(out.view(), result);
   }
 
-  b = b.transposed();
-  // The kernel writes along rows, and its skinny tiles have few rows. Otherwise it computes the transpose.
-  constexpr int64_t kFew = 4;
-  const bool skinny = std::min(out.rows, out.columns) <= kFew;
-  if (skinny ? out.columns < out.rows : out.row_stride < out.column_stride) {
-    out = out.transposed();
-    std::swap(a, b);
-    if (addend) addend->matrices = addend->matrices.transposed();
-  }
-  if (const int terms = bfloat16_terms(out, a.columns); terms > 0) {
+  orient(out, a, b, addend);
+  if (const int terms = a.tensor->dtype() == out.tensor->dtype() ? bfloat16_terms(out, a.columns) : 0; terms > 0) {
     const at::Tensor narrow_a = to_bfloat16_terms(a, terms, Side::left),
                      narrow_b = to_bfloat16_terms(b, terms, Side::right);
     return multiply(out, Matrices(narrow_a), Matrices(narrow_b), addend);
@@ -164,6 +169,11 @@ void matmul(Matrices out, Matrices a, Matrices b, std::optional<Addend> addend) 
   at::Tensor aligned_a, aligned_b;
   multiply(out, realign_if_worthwhile(a, out.columns, aligned_a), realign_if_worthwhile(b, out.rows, aligned_b),
            addend);
+}
+
+void exact_matmul(Matrices out, Matrices a, Matrices b, std::optional<Addend> addend) {
+  orient(out, a, b, addend);
+  multiply(out, a, b, addend);
 }
 
 }  // namespace torch_vk::kernels

@@ -28,8 +28,11 @@ struct Addend {
   c10::Scalar beta = 1;
 };
 
-// out = a @ b, or alpha * a @ b + beta * addend. All have one dtype. As in BLAS, a term whose factor is zero is not
-// read.
+// out = a @ b, or alpha * a @ b + beta * addend. `out` and the addend have the dtype of `a` and `b`, or the
+// one that those are summed in. As in BLAS, a term whose factor is zero is not read.
 void matmul(Matrices out, Matrices a, Matrices b, std::optional<Addend> addend = std::nullopt);
+
+// The same, but never at a lowered precision. `out` may share storage with `a` and `b`, but no element.
+void exact_matmul(Matrices out, Matrices a, Matrices b, std::optional<Addend> addend = std::nullopt);
 
 }  // namespace torch_vk::kernels

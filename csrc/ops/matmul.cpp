@@ -2,10 +2,13 @@
 #include "kernels/matmul.h"
 
 #include <ATen/ExpandUtils.h>
+#include <ATen/native/Resize.h>
+#include <ATen/ops/_addmm_activation_meta.h>
 #include <ATen/ops/addmm_meta.h>
 #include <ATen/ops/addmv_meta.h>
 #include <ATen/ops/baddbmm_meta.h>
 #include <ATen/ops/bmm_meta.h>
+#include <ATen/ops/gelu.h>
 #include <ATen/ops/mm_meta.h>
 
 #include "backend/tensor.h"
@@ -43,6 +46,32 @@ void add_product(const char* name, const Tensor& addend, const Tensor& a, const 
   kernels::matmul(Matrices(out), Matrices(a), Matrices(b), {{Matrices(addend), alpha, beta}});
 }
 
+void addmm_activation(const Tensor& addend, const Tensor& a, const Tensor& b, const Scalar& beta, const Scalar& alpha,
+                      bool gelu, const Tensor& out) {
+  add_product("_addmm_activation", addend, a, b, beta, alpha, out);
+  Tensor result = out;
+  gelu ? at::gelu_(result) : result.relu_();
+}
+
+// ATen has no `meta` function for this one.
+struct AddbmmMeta : at::impl::MetaBase {
+  void meta(const Tensor& addend, const Tensor& a, const Tensor& b, const Scalar& /*beta*/, const Scalar& /*alpha*/) {
+    TORCH_CHECK(a.dim() == 3, "batch1 must be a 3D tensor");
+    TORCH_CHECK(b.dim() == 3, "batch2 must be a 3D tensor");
+    TORCH_CHECK(a.size(0) == b.size(0), "batch1 and batch2 must have same number of batches, got ", a.size(0), " and ",
+                b.size(0));
+    TORCH_CHECK(a.size(2) == b.size(1), "Incompatible matrix sizes for bmm (", a.size(1), "x", a.size(2), " and ",
+                b.size(1), "x", b.size(2), ")");
+    set_output_raw_strided(0, {a.size(1), b.size(2)}, {}, addend.options());
+  }
+};
+
+// The sum over the batch is one product, with the matrices side by side along its inner dimension.
+void addbmm(const Tensor& addend, const Tensor& a, const Tensor& b, const Scalar& beta, const Scalar& alpha,
+            const Tensor& out) {
+  add_product("addbmm", addend, a.transpose(0, 1).flatten(1), b.flatten(0, 1), beta, alpha, out);
+}
+
 // Vectors are rows here, so this is out = vector @ matrix^T.
 void addmv(const Tensor& addend, const Tensor& matrix, const Tensor& vector, const Scalar& beta, const Scalar& alpha,
            const Tensor& out) {
@@ -76,6 +105,8 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   structured<meta::structured_baddbmm>(m, "baddbmm", "baddbmm.out",
                                        [](const auto&... all) { add_product("baddbmm", all...); });
   structured<meta::structured_addmv>(m, "addmv", "addmv.out", addmv);
+  structured<meta::structured__addmm_activation>(m, "_addmm_activation", "_addmm_activation.out", addmm_activation);
+  structured<AddbmmMeta>(m, "addbmm", "addbmm.out", addbmm);
   m.impl("dot", dot);
   m.impl("vdot", vdot);
 }

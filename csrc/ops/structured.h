@@ -25,7 +25,7 @@ namespace detail {
 class Outputs {
  public:
   enum class Form : uint8_t { functional, in_place, out };
-  static constexpr size_t kCapacity = 3;
+  static constexpr size_t kCapacity = 4;
 
   Outputs(std::string_view name, Form form, std::array<const at::Tensor*, kCapacity> given = {})
       : name_(name), form_(form), given_(given) {}

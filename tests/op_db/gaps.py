@@ -15,8 +15,8 @@ class Gap:
 GAPS = [
     Gap(
         "runs a factorization on the CPU",
-        """svd svd_lowrank pca_lowrank pinverse qr geqrf ormqr norm.nuc linalg.svd* linalg.eig* linalg.qr linalg.ldl_*
-        linalg.lstsq* linalg.householder_product linalg.pinv* linalg.matrix_rank* linalg.cond linalg.matrix_norm""",
+        """svd svd_lowrank pca_lowrank pinverse qr geqrf norm.nuc linalg.svd* linalg.eig* linalg.qr linalg.ldl_*
+        linalg.lstsq* linalg.pinv* linalg.matrix_rank* linalg.cond linalg.matrix_norm""",
     ),
     Gap("takes or gives sparse tensors", "sparse.* to_sparse"),
     Gap("exists only for CUDA", "jiterator_*"),

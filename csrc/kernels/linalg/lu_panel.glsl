@@ -1,0 +1,117 @@
+// Gaussian elimination with partial pivoting, on a panel of a few columns. A team owns a matrix, and a thread every
+// `lanes`-th row. No thread touches another's rows in memory: the two that are swapped pass through shared memory.
+#include "lib/group.glsl"
+#include "linalg/block.glsl"
+
+struct Arguments {
+  Block a;
+  Index pivots, info;
+  uint batches, rows, columns, lanes;
+  uint first;  // The panel's position on the whole matrix's diagonal.
+  uint pivots_per_matrix, pivoting;
+};
+KERNEL_ARGUMENTS(Arguments);
+
+// Columns whose loads are in flight together.
+const uint RUN = SOFTWARE_DRIVER != 0 ? 2 : 8;
+
+struct Candidate {
+  RealValue magnitude;
+  uint row;
+};
+
+Candidate better(Candidate a, Candidate b) {
+  return a.magnitude > b.magnitude || (a.magnitude == b.magnitude && a.row < b.row) ? a : b;
+}
+
+#if SUBGROUP_SIZE
+Candidate shuffle_xor(Candidate x, uint mask) {
+  return Candidate(shuffle_xor(x.magnitude, mask), shuffle_xor(x.row, mask));
+}
+#endif
+DEFINE_GROUP_REDUCE(best_of_team, Candidate, better)
+
+// A team has a thread for each column, at least.
+shared DataValue pivot_rows[THREADS], displaced_rows[THREADS];
+
+Team team;
+Block a;
+uint rows;
+#define pivot_row(column) pivot_rows[team.index * args.lanes + (column)]
+#define displaced_row(column) displaced_rows[team.index * args.lanes + (column)]
+
+bool owns(uint row) { return row < rows && (row & args.lanes - 1) == team.lane; }
+uint first_row_from(uint row) { return row + (team.lane - row & args.lanes - 1); }
+
+// The first of the largest, by LAPACK's measure.
+uint find_pivot(uint j) {
+  Candidate best = Candidate(-1, j);
+  for (uint row = first_row_from(j); row < rows; row += args.lanes) {
+    const DataValue x = load(a, row, j);
+    const RealValue magnitude = abs(real(x)) + abs(imag(x));
+    if (magnitude > best.magnitude) best = Candidate(magnitude, row);
+  }
+  return best_of_team(best, args.lanes).row;
+}
+
+// Where there is no column left, the last one is repeated.
+void load_run(uint row, uint first, out DataValue xs[RUN]) {
+  UNROLL for (uint i = 0; i < RUN; ++i)
+    xs[i] = load(a, row, min(first + i, args.columns - 1));
+}
+
+void swap_rows(uint j, uint pivot) {
+  barrier();
+  for (uint first = 0; first < args.columns; first += RUN) {
+    DataValue xs[RUN];
+    if (owns(pivot)) {
+      load_run(pivot, first, xs);
+      UNROLL for (uint i = 0; i < RUN; ++i)
+        pivot_row(min(first + i, args.columns - 1)) = xs[i];
+    }
+    if (owns(j)) {
+      load_run(j, first, xs);
+      UNROLL for (uint i = 0; i < RUN; ++i)
+        displaced_row(min(first + i, args.columns - 1)) = xs[i];
+    }
+  }
+  barrier();
+  if (pivot == j || !(owns(j) || owns(pivot))) return;
+  for (uint column = 0; column < args.columns; ++column) {
+    if (owns(j)) store(a, j, column, pivot_row(column));
+    if (owns(pivot)) store(a, pivot, column, displaced_row(column));
+  }
+}
+
+void eliminate(uint j) {
+  const DataValue pivot = pivot_row(j);
+  for (uint row = first_row_from(j + 1); row < rows; row += args.lanes) {
+    DataValue factor = load(a, row, j);
+    // Under a zero that was chosen as the pivot, all are zeros.
+    if (is_nonzero(pivot) || args.pivoting == 0) factor = div(factor, pivot);
+    for (uint first = j + 1; first < args.columns; first += RUN) {
+      DataValue xs[RUN];
+      load_run(row, first, xs);
+      UNROLL for (uint i = 0; i < RUN; ++i) {
+        if (first + i < args.columns) store(a, row, first + i, sub(xs[i], mul(factor, pivot_row(first + i))));
+      }
+    }
+    store(a, row, j, factor);
+  }
+}
+
+void main() {
+  team = find_team(group_id().x, args.lanes);
+  a = select_matrix(args.a, min(team.problem, args.batches - 1));
+  rows = team.problem < args.batches ? args.rows : 0;
+  const Index pivots = advance(args.pivots, uint64_t(team.problem) * args.pivots_per_matrix + args.first);
+  uint failure = 0;
+  for (uint j = 0; j < args.columns; ++j) {
+    const uint pivot = args.pivoting != 0 ? find_pivot(j) : j;
+    swap_rows(j, pivot);
+    if (owns(0)) store(pivots, j, int(args.first + pivot + 1));
+    if (failure == 0 && !is_nonzero(pivot_row(j))) failure = args.first + j + 1;
+    eliminate(j);
+  }
+  if (owns(0) && (args.first == 0 || load(args.info, team.problem) == 0)) store(args.info, team.problem, int(failure));
+}

@@ -1,0 +1,28 @@
+import pytest
+import torch
+
+from tests.support import assert_close, assert_matches_cpu, noise
+
+
+@pytest.mark.parametrize("shape", [(1, 64, 9), (33, 40, 24)], ids=str)
+def test_int8_products_are_summed_in_int32(shape):
+    m, k, n = shape
+    a, b = (torch.randint(-128, 128, size, dtype=torch.int8) for size in ((m, k), (n, k)))
+    assert_close(torch._int_mm(a.to("vk"), b.to("vk").t()), a.int() @ b.int().t(), exact=True)
+
+
+def test_half_products_keep_their_float32_sums():
+    a, b, bias = noise(2, 24, 40, dtype=torch.bfloat16), noise(2, 40, 12, dtype=torch.bfloat16), noise(12)
+    expected = a.float() @ b.float()
+    a, b = a.to("vk"), b.to("vk")
+    assert_close(torch.bmm(a, b, torch.float32), expected, sums=True)
+    assert_close(torch.addmm(bias.to("vk"), a[0], b[0], torch.float32, alpha=2), 2 * expected[0] + bias, sums=True)
+    with pytest.raises(RuntimeError, match="out_dtype must be"):
+        torch.mm(a[0], b[0], torch.float16)
+    with pytest.raises(RuntimeError, match="cannot be multiplied"):
+        torch.mm(a[0], a[0], torch.float32)
+
+
+def test_int8_weights_with_scales():
+    weight = torch.randint(-128, 128, (16, 32), dtype=torch.int8)
+    assert_matches_cpu(torch._weight_int8pack_mm, noise(5, 32), weight, noise(16), sums=True)
