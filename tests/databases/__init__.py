@@ -1,0 +1,1 @@
+"""PyTorch's databases of modules, optimizers and foreach operators, against the CPU. tests/op_db/ has the rest."""
