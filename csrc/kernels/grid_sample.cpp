@@ -34,6 +34,7 @@ struct Arguments {
   uint32_t channels_per_thread;
   uint32_t padding;
   uint32_t align_corners;
+  uint32_t in_pixels;
   uint32_t outside;
 };
 
@@ -66,6 +67,7 @@ void run(Launch& launch, Mode mode, const at::Tensor& image, const at::Tensor& g
   arguments.channels_per_thread = mode == Mode::sample ? kChannelsPerThread : arguments.channels;
   arguments.padding = static_cast<uint32_t>(sampling.padding);
   arguments.align_corners = sampling.align_corners;
+  arguments.in_pixels = sampling.in_pixels;
   launch(kernel,
          {.threads = launch.threads(),
           .defines = {{"Data", grid.scalar_type()},

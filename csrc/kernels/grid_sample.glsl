@@ -31,6 +31,7 @@ struct Arguments {
   uint channels_per_thread;
   uint padding;
   uint align_corners;
+  uint in_pixels;
   uint outside;  // The place of a pixel that is in no image.
 };
 KERNEL_ARGUMENTS(Arguments);
@@ -44,7 +45,7 @@ Real pad(Real x, Real size, inout Real slope) {
     const Real span = args.align_corners != 0 ? size - 1 : size;
     const Real from_low = abs(x - low);
     const Real in_period = span > 0 ? from_low - floor(from_low / (2 * span)) * 2 * span : 0;
-    if (x<low != in_period> span) slope = -slope;
+    if ((x < low) != (in_period > span)) slope = -slope;
     x = low + min(in_period, 2 * span - in_period);
   }
   if (args.padding != BORDER && args.padding != REFLECTION || x > 0 && x < size - 1) return x;
@@ -66,6 +67,7 @@ struct Tap {
 void find_taps(Real coordinate, Real size, out Tap taps[TAPS]) {
   Real slope = (args.align_corners != 0 ? size - 1 : size) * 0.5;
   precise Real x = (coordinate + 1) * slope - (args.align_corners != 0 ? 0 : 0.5);
+  if (args.in_pixels != 0) x = coordinate, slope = 1;
   if (TAPS < 4) x = pad(x, size, slope);
   const Real fraction = x - floor(x);
   UNROLL for (int i = 0; i < TAPS; ++i) {

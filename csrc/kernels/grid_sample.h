@@ -9,7 +9,8 @@ namespace torch_vk::kernels {
 struct GridSampling {
   at::native::detail::GridSamplerInterpolation interpolation;
   at::native::detail::GridSamplerPadding padding;
-  bool align_corners;
+  bool align_corners = false;
+  bool in_pixels = false;  // Whether the grid counts pixels, instead of running from -1 to 1.
 };
 
 // `output` is contiguous.

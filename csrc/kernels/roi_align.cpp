@@ -14,8 +14,8 @@ constexpr uint32_t kThreads = kTileWidth * kTileHeight;
 void run(bool backward, const at::Tensor& bins, const at::Tensor& images, const Regions& regions) {
   static const Kernel kernel("roi_align", "roi_align.glsl");
   // More channels share the work of finding the weights, which is longer going backward.
-  const int64_t channels_per_thread = backward ? 16 : 8;
-  const int64_t slabs = ceil_div(images.size(1), channels_per_thread);
+  const int64_t channels_per_thread = !backward ? 8 : regions.by_position ? 1 : 16;
+  const int64_t slabs = ceil_div((backward ? images : bins).size(1), channels_per_thread);
   const int64_t columns = backward ? ceil_div(images.size(3), kTileWidth) : bins.size(3);
   const int64_t rows = backward ? ceil_div(images.size(2), kTileHeight) : bins.size(2);
   const int64_t count = (backward ? images : bins).size(0) * slabs * rows * columns;
@@ -30,7 +30,7 @@ void run(bool backward, const at::Tensor& bins, const at::Tensor& images, const 
   arguments.add(images.stride(0));
   arguments.add_value(regions.scale, images.scalar_type());
   arguments.add(std::array{Divisor(columns), Divisor(rows), Divisor(slabs)});
-  for (const int64_t number : {count, images.size(0), images.size(1), images.size(2), images.size(3), images.stride(1),
+  for (const int64_t number : {count, images.size(0), bins.size(1), images.size(2), images.size(3), images.stride(1),
                                images.stride(2), images.stride(3), bins.size(0), bins.size(2), bins.size(3),
                                std::max<int64_t>(regions.samples, 0), int64_t{regions.aligned}}) {
     arguments.add(to_uint(number));
@@ -40,6 +40,7 @@ void run(bool backward, const at::Tensor& bins, const at::Tensor& images, const 
           .defines = {{"Data", images.scalar_type()},
                       {"Box", regions.boxes.scalar_type()},
                       {"BACKWARD", backward},
+                      {"BY_POSITION", regions.by_position},
                       {"CHANNELS", channels_per_thread},
                       {"TILE_WIDTH", kTileWidth}}},
          {backward ? count : ceil_div(count, kThreads)}, arguments);

@@ -1,6 +1,7 @@
 // Region-of-interest align. Going forward, a thread owns one bin of CHANNELS channels.
 // Going BACKWARD it owns a pixel of them, and gathers: its group, a tile TILE_WIDTH wide, finds the regions that reach
 // the tile, and then takes those in order. A sample's weight is a product of one for each axis.
+// BY_POSITION, the images have a channel for each bin of each of the `channels`.
 #include "lib/bounds.glsl"
 #include "lib/layout.glsl"
 #include "lib/math.glsl"
@@ -102,7 +103,8 @@ void main() {
       const uvec2 columns = min(uint(across) + uvec2(0, 1), x.size - 1) * args.column_stride;
       const T low = fract(down), right = fract(across);
       UNROLL for (uint c = 0; c < CHANNELS; ++c) {
-        const uint channel = min(first_channel + c, args.channels - 1);
+        uint channel = min(first_channel + c, args.channels - 1);
+        if (BY_POSITION != 0) channel = (channel * args.bin_rows + row) * args.bin_columns + column;
         const Data plane = advance(args.images, image * args.image_stride + channel * args.channel_stride);
         sums[c] +=
             (1 - low) * ((1 - right) * load(plane, rows[0] + columns[0]) + right * load(plane, rows[0] + columns[1])) +
@@ -144,8 +146,14 @@ T weight_of(Axis axis, uint bin, uint pixel) {
 
 void gather(uint region, uvec2 pixel, uint first_channel, inout T sums[CHANNELS]) {
   const Axis x = axis_of(region, 0), y = axis_of(region, 1);
+#if BY_POSITION
+  const uvec2 columns = first_channel % args.bin_columns + uvec2(0, 1);
+  const uvec2 rows = first_channel / args.bin_columns % args.bin_rows + uvec2(0, 1);
+  first_channel /= args.bin_columns * args.bin_rows;
+#else
   const uvec2 rows = cells_meeting(y.start, y.bin_size, args.bin_rows, pixel.y - REACH, pixel.y + REACH);
   const uvec2 columns = cells_meeting(x.start, x.bin_size, args.bin_columns, pixel.x - REACH, pixel.x + REACH);
+#endif
   for (uint row = rows[0]; row < rows[1]; ++row) {
     const T row_weight = weight_of(y, row, pixel.y) * share(x, y);
     for (uint column = columns[0]; column < columns[1]; ++column) {
@@ -194,7 +202,8 @@ void main() {
   const Data place =
       advance(args.images, image * args.image_stride + pixel.y * args.row_stride + pixel.x * args.column_stride);
   UNROLL for (uint c = 0; c < CHANNELS; ++c) {
-    if (inside && first_channel + c < args.channels) store(place, (first_channel + c) * args.channel_stride, sums[c]);
+    const bool exists = BY_POSITION != 0 || first_channel + c < args.channels;
+    if (inside && exists) store(place, (first_channel + c) * args.channel_stride, sums[c]);
   }
 }
 

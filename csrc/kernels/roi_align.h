@@ -9,8 +9,9 @@ struct Regions {
   // Contiguous rows (image, x1, y1, x2, y2). An image out of range raises IndexError at the next synchronization.
   at::Tensor boxes;
   double scale;
-  int64_t samples;  // Along each axis of a bin. Unless positive, about one to a pixel.
-  bool aligned;     // Whether pixels are centred at half coordinates.
+  int64_t samples = 0;       // Along each axis of a bin. Unless positive, about one to a pixel.
+  bool aligned = false;      // Whether pixels are centred at half coordinates.
+  bool by_position = false;  // Whether each bin of each channel reads a channel of the images that is its own.
 };
 
 // `bins` is contiguous: [regions, channels, height, width].

@@ -44,6 +44,23 @@ def test_roi_align_of_no_regions_and_of_many(count):
     assert_matches_cpu(ops.roi_align, images, regions(1100, 2, 9)[:count], 2, sums=True)
 
 
+@pytest.mark.parametrize("pool", [ops.roi_pool, ops.ps_roi_pool, ops.ps_roi_align])
+@pytest.mark.parametrize("count", [0, 9])
+def test_other_poolings(pool, count):
+    places = regions(9, 2, 40)
+    places[0, 3:] += 2  # torchvision's ps_roi_align divides by an empty region's area.
+    assert_matches_cpu(pool, noise(2, 12, 19, 21).requires_grad_(), places[:count], (3, 2), 0.5, sums=True)
+
+
+@pytest.mark.parametrize("masked", [False, True])
+def test_deform_conv2d(masked):
+    x, offset, weight, bias = noise(2, 6, 7, 9), noise(2, 3 * 6 * 2, 4, 7) * 2, noise(4, 3, 3, 2), noise(4)
+    offset[0] = 0  # As layers start. The gradient then comes from the pixels after the point.
+    operands = [t.requires_grad_() for t in (x, offset, weight, bias)]
+    mask = torch.rand(2, 3 * 6, 4, 7, requires_grad=True) if masked else None
+    assert_matches_cpu(ops.deform_conv2d, *operands, (2, 1), (1, 0), (1, 2), mask, sums=True)
+
+
 def test_autocast_keeps_the_boxes_in_float32():
     images, places = noise(1, 2, 9, 9, dtype=torch.bfloat16), regions(5, 1, 9)
     with torch.autocast("vk", torch.bfloat16):
