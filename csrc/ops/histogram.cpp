@@ -26,22 +26,34 @@ using Range = std::optional<c10::ArrayRef<double>>;
 // Additions to one address take turns, so with many elements to a bin, every bin gets this many counters.
 constexpr int64_t kCounters = 256;
 
-// `positions` is a vector of bin numbers.
-Tensor count_bins(const char* name, const Tensor& positions, int64_t bins) {
-  const auto options = positions.options().dtype(at::kLong);
-  const Tensor one = at::full({}, 1, options);
-  if (positions.numel() < kCounters * kCounters || bins > positions.numel() / kCounters) {
-    Tensor counts = at::zeros({bins}, options);
-    kernels::scatter(Selection::slices(name, counts, 0, positions), one, Combine::sum);
-    return counts;
+// `positions` is a vector of bin numbers, and `terms` has one number for each or one for all.
+Tensor add_to_bins(const char* name, const Tensor& positions, int64_t bins, const Tensor& terms) {
+  const int64_t count = positions.numel();
+  if (count < kCounters * kCounters || bins > count / kCounters) {
+    Tensor sums = at::zeros({bins}, terms.options());
+    kernels::scatter(Selection::slices(name, sums, 0, positions), terms, Combine::sum);
+    return sums;
   }
-  const Tensor counters = at::zeros({bins, kCounters}, options);
-  const int64_t whole = positions.numel() / kCounters * kCounters;
-  for (const Tensor& part :
-       {positions.slice(0, 0, whole).reshape({-1, kCounters}), positions.slice(0, whole).unsqueeze(0)}) {
-    kernels::scatter(Selection::elements(name, counters, 0, part), one, Combine::sum);
-  }
+  const Tensor counters = at::zeros({bins, kCounters}, terms.options());
+  const auto add = [&](int64_t begin, int64_t rows, int64_t columns) {
+    const auto part = [&](const Tensor& all) {
+      return all.expand(count).narrow(0, begin, rows * columns).view({rows, columns});
+    };
+    kernels::scatter(Selection::elements(name, counters, 0, part(positions)), part(terms), Combine::sum);
+  };
+  add(0, count / kCounters, kCounters);
+  add(count - count % kCounters, 1, count % kCounters);
   return counters.sum(1);
+}
+
+// Int32 halves the memory of bin numbers, and an atomic addition to it need not wait for a carry.
+at::TensorOptions integers_up_to(int64_t largest, const Tensor& like) {
+  return like.options().dtype(largest <= std::numeric_limits<int32_t>::max() ? at::kInt : at::kLong);
+}
+
+Tensor count_bins(const char* name, const Tensor& positions, int64_t bins) {
+  return add_to_bins(name, positions, bins, at::full({}, 1, integers_up_to(positions.numel(), positions)))
+      .to(at::kLong);
 }
 
 Tensor bincount(const Tensor& self, const std::optional<Tensor>& optional_weights, int64_t minlength) {
@@ -61,8 +73,8 @@ Tensor bincount(const Tensor& self, const std::optional<Tensor>& optional_weight
   const int64_t bins = std::max(last + 1, minlength);
   const Tensor positions = self.scalar_type() == at::kInt ? self : self.to(at::kLong);
   if (!weights.defined()) return count_bins("bincount", positions, bins);
-  const Tensor terms = weights.scalar_type() == at::kFloat ? weights : weights.to(at::kDouble);
-  return at::zeros({bins}, terms.options()).index_add_(0, positions, terms);
+  return add_to_bins("bincount", positions, bins,
+                     weights.scalar_type() == at::kFloat ? weights : weights.to(at::kDouble));
 }
 
 at::TensorIterator iterate(const Tensor& out, std::initializer_list<Tensor> inputs) {
@@ -85,8 +97,8 @@ Tensor histc(const Tensor& self, int64_t bins, const at::Scalar& min, const at::
   // Elements outside the range, and NaN, go to one more bin.
   static const std::string code =
       "const T from = low - T(low == high), to = high + T(low == high);\n"
-      "bin = int64_t(bins);\n"
-      "if (x >= from && x <= to) bin = clamp(int64_t(div((x - from) * bins, to - from)), 0l, bin - 1);";
+      "bin = convert(Output0, bins);\n"
+      "if (x >= from && x <= to) bin = clamp(convert(Output0, div((x - from) * bins, to - from)), 0, bin - 1);";
   static const Elementwise in_given_range("histc", code,
                                           {.inputs = {"x"}, .scalars = {"low", "high", "bins"}, .outputs = {"bin"}});
   static const Elementwise in_own_range("histc", code,
@@ -94,7 +106,7 @@ Tensor histc(const Tensor& self, int64_t bins, const at::Scalar& min, const at::
   check_dtype("histc", self.scalar_type(), kIntegers | kFloats);
   TORCH_CHECK(bins > 0, "torch.histc: bins must be > 0, but got ", bins);
   const Tensor numbers = self.is_floating_point() ? self.reshape(-1) : self.reshape(-1).to(at::kLong);
-  const Tensor positions = empty({self.numel()}, self.options().dtype(at::kLong));
+  const Tensor positions = empty({self.numel()}, integers_up_to(bins, self));
   if (min.toDouble() == max.toDouble() && self.numel() > 0) {
     const auto [low, high] = limits_of(numbers, "torch.histc: the range of the input is not finite. Give min and max.");
     at::TensorIterator iter = iterate(positions, {numbers, low, high});
@@ -143,7 +155,7 @@ void count_points(const Tensor& self, Weight weight, bool density, Tensor& histo
     at::TensorIterator iter = iterate(positions, {positions, after, x, edges[dim][0], edges[dim][-1]});
     add_dimension(iter, histogram.size(dim), total);
   }
-  const Tensor counts = weight ? at::zeros({total + 1}, self.options()).index_add_(0, positions, weight->flatten())
+  const Tensor counts = weight ? add_to_bins("histogram", positions, total + 1, weight->flatten())
                                : count_bins("histogram", positions, total + 1);
   histogram.copy_(counts.slice(0, 0, total).view(histogram.sizes()));
   if (!density) return;
