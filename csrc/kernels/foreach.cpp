@@ -99,7 +99,7 @@ void Foreach::operator()(at::TensorList outputs, c10::ArrayRef<Operand> operands
   table.finish();
 }
 
-std::vector<at::Tensor> kernels::norms(at::TensorList tensors, NormOrder order, c10::ScalarType dtype) {
+std::vector<at::Tensor> kernels::measure_each(at::TensorList tensors, Measure measure, c10::ScalarType dtype) {
   static const Kernel kernel("foreach_norm", "foreach_norm.glsl");
   Launch launch(tensors[0].device());
   const TensorTable table(launch, "_foreach_norm", {{"Data", tensors, Use::read}});
@@ -107,7 +107,8 @@ std::vector<at::Tensor> kernels::norms(at::TensorList tensors, NormOrder order, 
   const at::Tensor partials = empty({table.grid().x}, options.dtype(at::toOpMathType(dtype)));
   const auto variant = [&](bool merges) {
     Variant both = table.variant();
-    both.defines.append({{"Partial", partials.scalar_type()}, {"Result", dtype}, {"ORDER", order}, {"MERGES", merges}});
+    both.defines.append(
+        {{"Partial", partials.scalar_type()}, {"Result", dtype}, {"MEASURE", measure}, {"MERGES", merges}});
     return both;
   };
   launch(kernel, variant(false), table.grid(), NormArguments{table.argument(), launch.write(partials)});

@@ -31,10 +31,10 @@ class Foreach {
 namespace kernels {
 
 // Mirrors foreach_norm.glsl.
-enum class NormOrder : uint8_t { one, two, infinity };
+enum class Measure : uint8_t { one_norm, two_norm, infinity_norm, sum_of_squares, maximum };
 
-// The tensors have one floating dtype, and the norms get `dtype`.
-std::vector<at::Tensor> norms(at::TensorList tensors, NormOrder order, c10::ScalarType dtype);
+// One number for each of the tensors, which have one floating dtype. The numbers get `dtype`.
+std::vector<at::Tensor> measure_each(at::TensorList tensors, Measure measure, c10::ScalarType dtype);
 
 // Multiplies tensors of one floating dtype by `inverse_scale`, and sets `found_inf` to one if any is not finite.
 void unscale(at::TensorList tensors, const at::Tensor& found_inf, const at::Tensor& inverse_scale);

@@ -4,8 +4,11 @@
 
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/_foreach_copy_native.h>
+#include <ATen/ops/_foreach_max_native.h>
 #include <ATen/ops/_foreach_norm_native.h>
+#include <ATen/ops/_foreach_powsum_native.h>
 #include <ATen/ops/_foreach_zero_native.h>
+#include <ATen/ops/empty_like.h>
 
 #include <cmath>
 #include <mutex>
@@ -19,6 +22,7 @@ namespace {
 
 using at::Tensor;
 using at::TensorList;
+using kernels::Measure;
 using Operand = Foreach::Operand;
 
 bool is_computable(c10::ScalarType dtype, c10::Device device) {
@@ -186,23 +190,45 @@ void zero(TensorList tensors) {
   at::native::foreach_tensor_zero_slow_(tensors);
 }
 
-std::optional<kernels::NormOrder> norm_order(const c10::Scalar& order, TensorList tensors) {
-  if (order.equal(1)) return kernels::NormOrder::one;
-  if (order.equal(2)) return kernels::NormOrder::two;
+std::vector<Tensor> clone(TensorList tensors, std::optional<at::MemoryFormat> format) {
+  TORCH_CHECK(!tensors.empty(), "_foreach_clone: Tensor list must have at least one tensor.");
+  std::vector<Tensor> clones;
+  for (const Tensor& tensor : tensors) clones.push_back(at::empty_like(tensor, {}, format));
+  copy(clones, tensors, /*non_blocking=*/false);
+  return clones;
+}
+
+// Nothing, unless the kernel can measure these tensors in `dtype`.
+std::optional<std::vector<Tensor>> measure(TensorList tensors, Measure what, std::optional<c10::ScalarType> dtype) {
+  if (!is_uniform(tensors, tensors)) return std::nullopt;
   // The largest of no elements is an error.
   const bool any_empty = std::ranges::any_of(tensors, [](const Tensor& tensor) { return tensor.numel() == 0; });
-  if (order.equal(HUGE_VAL) && !any_empty) return kernels::NormOrder::infinity;
-  return std::nullopt;
+  if (any_empty && (what == Measure::infinity_norm || what == Measure::maximum)) return std::nullopt;
+  const c10::ScalarType result = dtype.value_or(tensors[0].scalar_type());
+  if (!is_computable(result, tensors[0].device()) || c10::promoteTypes(tensors[0].scalar_type(), result) != result) {
+    return std::nullopt;
+  }
+  return kernels::measure_each(tensors, what, result);
 }
 
 std::vector<Tensor> norm(TensorList tensors, const c10::Scalar& order, std::optional<c10::ScalarType> dtype) {
-  if (const auto known = norm_order(order, tensors); known && is_uniform(tensors, tensors)) {
-    const c10::ScalarType result = dtype.value_or(tensors[0].scalar_type());
-    if (is_computable(result, tensors[0].device()) && c10::promoteTypes(tensors[0].scalar_type(), result) == result) {
-      return kernels::norms(tensors, *known, result);
-    }
-  }
-  return at::native::foreach_tensor_norm_slow(tensors, order, dtype);
+  auto norms = order.equal(1)          ? measure(tensors, Measure::one_norm, dtype)
+               : order.equal(2)        ? measure(tensors, Measure::two_norm, dtype)
+               : order.equal(HUGE_VAL) ? measure(tensors, Measure::infinity_norm, dtype)
+                                       : std::nullopt;
+  return norms ? *std::move(norms) : at::native::foreach_tensor_norm_slow(tensors, order, dtype);
+}
+
+std::vector<Tensor> powsum(TensorList tensors, const c10::Scalar& order, std::optional<c10::ScalarType> dtype) {
+  auto sums = order.equal(1)   ? measure(tensors, Measure::one_norm, dtype)
+              : order.equal(2) ? measure(tensors, Measure::sum_of_squares, dtype)
+                               : std::nullopt;
+  return sums ? *std::move(sums) : at::native::foreach_tensor_powsum_slow(tensors, order, dtype);
+}
+
+std::vector<Tensor> max(TensorList tensors) {
+  auto maxima = measure(tensors, Measure::maximum, std::nullopt);
+  return maxima ? *std::move(maxima) : at::native::foreach_tensor_max_slow(tensors);
 }
 
 }  // namespace
@@ -223,14 +249,18 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   define(m, "pow.ScalarAndTensor", "pow.Tensor_Tensor");
   define(m, "addcmul", "addcmul", {".Scalar", ".ScalarList"});
   define(m, "addcdiv", "addcdiv", {".Scalar", ".ScalarList"});
-  for (const char* name : {"abs",   "acos",    "asin", "atan", "ceil",  "cos",   "cosh", "erf",  "erfc",       "exp",
-                           "expm1", "floor",   "frac", "log",  "log10", "log1p", "log2", "neg",  "reciprocal", "round",
-                           "rsqrt", "sigmoid", "sign", "sin",  "sinh",  "sqrt",  "tan",  "tanh", "trunc"}) {
+  for (const char* name :
+       {"abs",   "acos",  "asin",    "atan",   "ceil", "cos",   "cosh",  "erf",  "erfc", "exp",
+        "expm1", "floor", "frac",    "lgamma", "log",  "log10", "log1p", "log2", "neg",  "reciprocal",
+        "round", "rsqrt", "sigmoid", "sign",   "sin",  "sinh",  "sqrt",  "tan",  "tanh", "trunc"}) {
     define(m, name, name, {""});
   }
   m.impl("_foreach_copy_", copy);
   m.impl("_foreach_zero_", zero);
+  m.impl("_foreach_clone", clone);
   m.impl("_foreach_norm.Scalar", norm);
+  m.impl("_foreach_powsum.Scalar", powsum);
+  m.impl("_foreach_max", max);
 }
 
 }  // namespace torch_vk

@@ -61,7 +61,7 @@ def test_operators_of_three_operands():
     [
         *("abs", "acos", "asin", "atan", "ceil", "cos", "cosh", "erf", "erfc", "exp", "expm1", "floor", "frac", "log"),
         *("log10", "log1p", "log2", "neg", "reciprocal", "round", "rsqrt", "sigmoid", "sign", "sin", "sinh", "sqrt_"),
-        *("tan", "tanh", "trunc", "zero_"),
+        *("tan", "tanh", "trunc", "zero_", "lgamma"),
     ],
 )
 def test_unary_operators(name):
@@ -87,6 +87,18 @@ def test_norms(order):
 def test_norms_of_half_tensors_may_be_wider():
     check("norm", tensors(torch.bfloat16), 2, dtype=torch.float32, dispatches=2, sums=True)
     check("norm", tensors(torch.float16), dispatches=2)
+
+
+def test_maxima_and_sums_of_powers():
+    values = [-t.abs() for t in tensors(shapes=[(3, 1500), (7, 5), (), (4,)])]
+    values[3][1] = torch.nan
+    check("max", values, dispatches=2)
+    check("powsum", tensors(), 2, dispatches=2, sums=True)
+
+
+@pytest.mark.skipif(not hasattr(torch, "_foreach_clone"), reason="this PyTorch does not have it")
+def test_clone():
+    check("clone", [noise(5, 7).t(), noise(3)], exact=True)
 
 
 def test_mixed_lists_promote_and_broadcast():
