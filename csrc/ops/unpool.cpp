@@ -40,7 +40,10 @@ void check_planes(const char* name, const Tensor& self, int64_t dims, IntArrayRe
 struct MaxUnpool : at::impl::MetaBase {
   void shape(int64_t dims, const Tensor& self, const Tensor& indices, IntArrayRef output_size) {
     check_planes("max_unpool", self, dims, output_size);
-    check_operand("max_unpool", "indices", indices, self.sizes(), at::kLong);
+    TORCH_CHECK(indices.scalar_type() == at::kLong,
+                "max_unpool: elements in indices should be type int64 but got: ", indices.scalar_type());
+    TORCH_CHECK(indices.sizes() == self.sizes(), "max_unpool: Expected shape of indices to be ", self.sizes(),
+                ", as the input's, but got ", indices.sizes());
     set_output_raw_strided(0, with_last(self.sizes(), output_size), {},
                            dims == 2 ? image_options(self, dims) : self.options());
   }
