@@ -8,6 +8,7 @@
 
 #include "backend/stream.h"
 #include "kernels/elementwise.h"
+#include "kernels/float8.h"
 #include "kernels/launch.h"
 #include "kernels/transpose.h"
 #include "runtime/transfer.h"
@@ -55,6 +56,9 @@ void copy_within_device(const at::Tensor& target, const at::Tensor& source) {
                                                   {"copy_neg", "neg(x)", options},
                                                   {"copy_neg_conj", "neg(conj(x))", options}}};
   const bool converts = needs_conversion(target, source);
+  if (target.dtype() != source.dtype() &&
+      (c10::isFloat8Type(target.scalar_type()) || c10::isFloat8Type(source.scalar_type())))
+    return convert_float8(target, source);
   at::TensorIterator iter = converts ? iterate(target, source) : iterate(as_bits(target), as_bits(source));
   const int signs = (target.is_conj() != source.is_conj() ? 1 : 0) + (target.is_neg() != source.is_neg() ? 2 : 0);
   if (signs != 0 || !try_transpose(iter)) copies[signs](iter);
