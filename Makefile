@@ -2,6 +2,9 @@
 
 TORCH ?= 2.13.0
 WORKERS ?= 2
+SANITIZERS ?= thread address
+DRIVERS ?= all
+DRIVER_TESTS ?= tests/tour.py
 CASES ?= launch|model/mlp
 
 ENV := build/env
@@ -18,7 +21,7 @@ export CMAKE_CXX_COMPILER_LAUNCHER := ccache
 export CCACHE_SLOPPINESS := pch_defines,time_macros,include_file_mtime,include_file_ctime
 export CCACHE_DEPEND := 1
 
-.PHONY: build demo test test-full test-runtime test-models benchmark wheel lint format clean
+.PHONY: build demo test test-full test-runtime test-sanitizers test-drivers test-models benchmark wheel lint format clean
 .NOTPARALLEL:
 
 build: build/dev/build.ninja $(ENV)/.installed
@@ -37,6 +40,16 @@ test-full: build test-runtime
 test-runtime: build/dev/build.ninja
 	$(ENV)/bin/cmake --build build/dev --target runtime_tests
 	TORCH_VK_VALIDATE=1 build/dev/tests/runtime/runtime_tests --gtest_brief
+
+# The driver is not instrumented, so the thread sanitizer would take its own synchronization for races.
+test-sanitizers: $(SANITIZERS:%=build/sanitize-%/build.ninja)
+	set -e; for folder in $(^D); do \
+	  $(ENV)/bin/cmake --build $$folder --target runtime_tests; \
+	  TSAN_OPTIONS=ignore_noninstrumented_modules=1 $$folder/tests/runtime/runtime_tests --gtest_brief; \
+	done
+
+test-drivers: build
+	OMP_NUM_THREADS=1 $(PYTHON) scripts/test_drivers.py $(DRIVERS) -n $(WORKERS) $(DRIVER_TESTS) $(ARGS)
 
 test-models: build
 	$(PYTHON) -m pytest -m pretrained $(ARGS)
@@ -60,7 +73,7 @@ format: $(ENV)/.created
 	$(ENV)/bin/ruff format
 
 clean:
-	rm -rf build/dev build/tidy build/wheel-* dist src/torch_vk/*.so
+	rm -rf build/dev build/drivers build/sanitize-* build/tidy build/wheel-* dist src/torch_vk/*.so
 
 $(ENV)/.created: environment.yml
 	$(or $(HOST_PYTHON),python3) scripts/create_environment.py $< $(ENV)
@@ -74,4 +87,9 @@ $(ENV)/.installed: pyproject.toml $(ENV)/.created
 
 build/dev/build.ninja: $(ENV)/.created
 	$(ENV)/bin/cmake -S . -B build/dev -G Ninja -DCMAKE_BUILD_TYPE=Release -DPython_EXECUTABLE="$(CURDIR)/$(PYTHON)"
+	touch $@
+
+build/sanitize-%/build.ninja: $(ENV)/.created
+	$(ENV)/bin/cmake -S . -B $(@D) -G Ninja -DPython_EXECUTABLE="$(CURDIR)/$(PYTHON)" \
+	  -DCMAKE_CXX_COMPILER="$(CURDIR)/$(ENV)/bin/clang++-22" -DCMAKE_CXX_FLAGS="-fsanitize=$* -gline-tables-only"
 	touch $@

@@ -24,6 +24,8 @@ dependencies:
   - tqdm
   # The benchmarks' chart
   - matplotlib-base
+  # The endurance benchmark's host memory
+  - psutil
   # Test
   - pytest
   - pytest-xdist
@@ -31,6 +33,7 @@ dependencies:
   - scipy
   - gtest
   - vulkan-validation-layers
+  - spirv-tools
   # Models that the tests and examples run
   - accelerate
   - safetensors
@@ -40,6 +43,7 @@ dependencies:
   - clang-format=22
   - clang-tools=22
   - clang-22
+  - compiler-rt22
   - ruff
   - mypy
   - pip:

@@ -7,7 +7,6 @@
 #include "backend/pointer.h"
 #include "backend/stream.h"
 #include "backend/trace.h"
-#include "runtime/error.h"
 #include "runtime/graph.h"
 
 namespace torch_vk {
@@ -15,11 +14,12 @@ namespace {
 
 using runtime::Block;
 
-Block* allocate_block(runtime::Allocator& allocator, size_t size, runtime::Timeline* stream, const char* what) {
+Block* allocate_block(runtime::Device& device, size_t size, runtime::Timeline* stream) {
   try {
-    return allocator.allocate(size, stream).release();
+    return device.memory().allocate(size, stream).release();
   } catch (const runtime::OutOfMemory& error) {
-    TORCH_CHECK_WITH(OutOfMemoryError, false, "vk is out of ", what, ". ", error.what());
+    TORCH_CHECK_WITH(OutOfMemoryError, false, "vk is out of memory. ", error.what(), " The driver has ",
+                     device.free_memory() >> 20, " MiB free, of ", device.adapter().memory_bytes >> 20, " MiB.");
   }
 }
 
@@ -65,7 +65,7 @@ struct DeviceAllocator final : c10::DeviceAllocator {
     if (size == 0) return {nullptr, device};
     runtime::Timeline* owner = &stream;
     if (const auto graph = stream.capture()) owner = &graph->pool();
-    Block* block = allocate_block(stream.device().memory(), size, owner, "memory");
+    Block* block = allocate_block(stream.device(), size, owner);
     if (is_tracing()) report_to_profiler(block->allocator(), block->address(), static_cast<int64_t>(block->size()));
     return {pointer_to(block->address(), device.index()), block, free_block, device};
   }
@@ -120,7 +120,7 @@ struct PinnedAllocator final : at::HostAllocator {
   static runtime::Allocator& memory() { return open_device(current_device()).host_memory(); }
 
   c10::DataPtr allocate(size_t size) override {
-    Block* block = allocate_block(memory(), size, nullptr, "pinned memory");
+    Block* block = raising_out_of_memory("pinned memory", [&] { return memory().allocate(size, nullptr).release(); });
     return {block->mapped(), block, free_block, c10::kCPU};
   }
 

@@ -4,11 +4,23 @@
 #include <c10/core/CachingDeviceAllocator.h>
 #include <c10/core/StorageImpl.h>
 
+#include "runtime/error.h"
+
 namespace torch_vk {
 
 c10::DeviceAllocator& device_allocator();
 c10::Allocator& pinned_allocator();
 bool is_pinned(const void* pointer);
+
+// Calls the runtime, and raises its shortage of memory as `torch.OutOfMemoryError`.
+template <class Call>
+auto raising_out_of_memory(const char* what, Call call) {
+  try {
+    return call();
+  } catch (const runtime::OutOfMemory& error) {
+    TORCH_CHECK_WITH(OutOfMemoryError, false, "vk is out of ", what, ". ", error.what());
+  }
+}
 
 // Grows or shrinks a device storage, keeping its contents.
 void resize_storage(c10::StorageImpl& storage, size_t bytes);

@@ -2,12 +2,12 @@
 
 #include <c10/util/Exception.h>
 #include <c10/util/StringUtil.h>
-#include <pthread.h>
 
 #include <algorithm>
 #include <charconv>
 
 #include "runtime/environment.h"
+#include "runtime/platform.h"
 
 namespace torch_vk {
 namespace {
@@ -25,7 +25,8 @@ std::array<std::atomic<runtime::Device*>, kMaxDevices> open_devices{};
 thread_local c10::DeviceIndex current = 0;
 
 std::string why_unusable(const Adapter& adapter) {
-  return adapter.name + " lacks " + c10::Join(", ", adapter.missing_features) + "; a newer driver may have that";
+  return adapter.name + " lacks " + c10::Join(", ", adapter.missing_features) +
+         ". Install a newer driver, if there is one";
 }
 
 Selection select_named(const std::vector<Adapter>& adapters) {
@@ -54,11 +55,9 @@ Selection select_preferred(const std::vector<Adapter>& adapters) {
 }
 
 Selection select() {
-  pthread_atfork(nullptr, nullptr, [] { bad_fork = true; });
+  runtime::call_in_forked_children([] { bad_fork = true; });
   const runtime::Instance& instance = runtime::instance();
-  if (instance.adapters.empty()) {
-    return {.problem = instance.problem.empty() ? "no Vulkan driver offers a device" : instance.problem};
-  }
+  if (instance.adapters.empty()) return {.problem = instance.problem};
   const bool named = std::getenv("TORCH_VK_VISIBLE_DEVICES") != nullptr;
   Selection selection = named ? select_named(instance.adapters) : select_preferred(instance.adapters);
   selection.adapters.resize(std::min<size_t>(selection.adapters.size(), kMaxDevices));

@@ -6,6 +6,7 @@
 #include <ATen/ops/empty_like.h>
 #include <ATen/ops/scalar_tensor.h>
 
+#include "backend/allocator.h"
 #include "backend/stream.h"
 #include "kernels/elementwise.h"
 #include "kernels/float8.h"
@@ -104,7 +105,9 @@ at::Tensor counterpart(const at::Tensor& tensor, c10::Device device) {
 // The device rearranges and converts, as it is the quicker of the two. The host only packs or unpacks
 // its own side when that has gaps, and converts the dtypes that the device cannot.
 void copy_with_host(const at::Tensor& target, const at::Tensor& source, bool non_blocking) {
-  if (same_bytes(target, source)) return transfer(target, source, non_blocking);
+  if (same_bytes(target, source)) {
+    return raising_out_of_memory("memory for a transfer", [&] { transfer(target, source, non_blocking); });
+  }
   const bool uploads = source.is_cpu();
   const at::Tensor& on_host = uploads ? source : target;
   const at::Tensor& on_device = uploads ? target : source;

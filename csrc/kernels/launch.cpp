@@ -1,5 +1,6 @@
 #include "kernels/launch.h"
 
+#include "backend/allocator.h"
 #include "backend/stream.h"
 
 namespace torch_vk {
@@ -48,14 +49,15 @@ Address Launch::declare(const void* pointer, size_t bytes, bool writes) {
 }
 
 Address Launch::table(std::span<const std::byte> bytes) {
+  runtime::Allocator& memory = stream_.device().argument_memory();
   const runtime::Block& block =
-      *tables_.emplace_back(stream_.device().argument_memory().allocate(bytes.size(), nullptr));
+      *tables_.emplace_back(raising_out_of_memory("memory", [&] { return memory.allocate(bytes.size(), nullptr); }));
   std::ranges::copy(bytes, block.mapped());
   return block.address();
 }
 
 void Launch::dispatch(const Kernel& kernel, const Variant& variant, Grid grid, std::span<const std::byte> arguments) {
-  if (grid.x > 0 && grid.y > 0 && grid.z > 0) {
+  const auto record = [&] {
     const runtime::Pipeline& pipeline = kernel.pipeline(stream_.device(), variant, arguments.size());
     Address in_memory = 0;
     if (!fits_push_constants(capabilities(), arguments.size())) {
@@ -68,7 +70,8 @@ void Launch::dispatch(const Kernel& kernel, const Variant& variant, Grid grid, s
                       .accesses = {accesses_.data(), accesses_.size()},
                       .tables = {tables_.data(), tables_.size()},
                       .multiplications = multiplications_});
-  }
+  };
+  if (grid.x > 0 && grid.y > 0 && grid.z > 0) raising_out_of_memory("memory", record);
   accesses_.clear();
   tables_.clear();
   multiplications_ = 0;

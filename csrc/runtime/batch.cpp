@@ -24,7 +24,7 @@ void Batch::begin(Ticket ticket) {
 
 Timestamp Batch::timestamp(std::shared_ptr<QueryPage>& page) {
   if (!page || page->used == QueryPage::kSize) {
-    page = std::make_shared<QueryPage>(device_.handles());
+    page = device_.handles().health.repeatable([&] { return std::make_shared<QueryPage>(device_.handles()); });
     commands_.handle().resetQueryPool(*page->pool, 0, QueryPage::kSize);
   }
   if (query_pages_.empty() || query_pages_.back() != page) query_pages_.push_back(page);

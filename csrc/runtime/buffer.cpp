@@ -62,6 +62,14 @@ struct Buffers::Buffer : Memory {
 };
 
 std::unique_ptr<Memory> Buffers::allocate(size_t size, MemoryKind kind) {
+  try {
+    return handles_.health.repeatable([&] { return create(size, kind); });
+  } catch (const OutOfMemory&) {
+    return nullptr;
+  }
+}
+
+std::unique_ptr<Memory> Buffers::create(size_t size, MemoryKind kind) {
   using Use = vk::BufferUsageFlagBits;
   const std::vector<uint32_t>& families = handles_.queue_families;
   vk::raii::Buffer handle(

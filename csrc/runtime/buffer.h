@@ -35,6 +35,8 @@ class Buffers {
  private:
   struct Buffer;
 
+  std::unique_ptr<Memory> create(size_t size, MemoryKind kind);
+
   const Device::Handles& handles_;
   std::mutex mutex_;
   std::map<Address, const Buffer*> by_address_;

@@ -1,13 +1,12 @@
 #include "runtime/clock_keeper.h"
 
-#include <unistd.h>
-
 #include <charconv>
 #include <map>
 
 #include "runtime/environment.h"
 #include "runtime/error.h"
 #include "runtime/handles.h"
+#include "runtime/platform.h"
 
 namespace torch_vk::runtime {
 namespace {
@@ -42,11 +41,11 @@ void make_and_drop_device(const vk::raii::PhysicalDevice& physical, uint32_t fam
 struct Keepers {
   ~Keepers() {
     // A forked child has none of the threads, and would wait for them forever.
-    if (getpid() != owner) return;
+    if (process_id() != owner) return;
     for (const auto& [adapter, keeper] : of_adapter) keeper->stop();
   }
 
-  pid_t owner = getpid();
+  int64_t owner = process_id();
   std::mutex mutex;
   std::map<const Adapter*, ClockKeeper*> of_adapter;  // Never freed: work may be submitted while the process exits.
 };

@@ -49,6 +49,15 @@ Allocator::Source source_within_budget(Device& device) {
   };
 }
 
+std::unique_ptr<Device::Handles> open_handles(const Adapter& adapter) {
+  try {
+    return std::make_unique<Device::Handles>(adapter);
+  } catch (const vk::SystemError& error) {
+    throw Error("The Vulkan driver could not open " + adapter.name + " (" + error.what() +
+                "). Another program may hold all its memory.");
+  }
+}
+
 }  // namespace
 
 Device::Handles::Handles(const Adapter& adapter)
@@ -83,16 +92,18 @@ Device::Handles::Handles(const Adapter& adapter)
 
 Device::Device(const Adapter& adapter)
     : adapter_(adapter),
-      handles_(std::make_unique<Handles>(adapter)),
+      handles_(open_handles(adapter)),
       buffers_(std::make_unique<Buffers>(*handles_)),
       memory_(source_within_budget(*this), capabilities().largest_allocation),
       host_memory_(source(*buffers_, MemoryKind::host), capabilities().largest_allocation),
       argument_memory_(source(*buffers_, MemoryKind::arguments), capabilities().largest_allocation) {
   std::deque<Queue>& copying = handles_->copy_queues;
-  handles_->upload_stream =
+  // `handles_` outlives the allocators, so it gets no stream while this constructor can still throw.
+  auto upload_stream =
       std::make_unique<Stream>(*this, kStreams, copying.empty() ? handles_->queues.back() : copying.front());
   handles_->download_stream =
       std::make_unique<Stream>(*this, kStreams + 1, copying.empty() ? handles_->queues.back() : copying.back());
+  handles_->upload_stream = std::move(upload_stream);
 }
 
 Device::~Device() {

@@ -1,6 +1,7 @@
 // Keeps compiled kernels between processes. It is disposable: any failure is a miss, never an error.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <filesystem>
 #include <optional>
@@ -19,15 +20,24 @@ class DiskCache {
   // TORCH_VK_CACHE_DIR, or else torch-vk in the user's cache folder. Empty where there is neither.
   static std::filesystem::path default_folder();
 
-  explicit DiskCache(std::filesystem::path folder) : folder_(std::move(folder)) {}
+  // A kernel takes about 100 KiB, and a model a few hundred kernels.
+  static constexpr uintmax_t kCapacity = uintmax_t{1} << 30;
+
+  // Entries are code, so where others can write to `folder`, they are kept in a folder of this user's within it.
+  // Past `capacity` bytes, those that were used longest ago are deleted.
+  explicit DiskCache(std::filesystem::path folder, uintmax_t capacity = kCapacity)
+      : folder_(std::move(folder)), capacity_(capacity) {}
 
   std::optional<CachedKernel> load(const std::string& key) const;
-  void store(const std::string& key, const CachedKernel& kernel) const;
+  void store(const std::string& key, const CachedKernel& kernel);
 
  private:
+  // Empty where there is no private folder.
   std::filesystem::path path_of(const std::string& key) const;
 
   std::filesystem::path folder_;
+  uintmax_t capacity_;
+  std::atomic<intmax_t> room_{0};  // How much may be stored before the folder is measured again.
 };
 
 }  // namespace torch_vk::runtime

@@ -96,7 +96,10 @@ void Graph::instantiate() {
   accesses.reserve(nodes_.size());
   for (const Node& node : nodes_) accesses.emplace_back(node.accesses);
   waves_ = schedule(accesses);
+  device().handles().health.repeatable([&] { record_parts(); });
+}
 
+void Graph::record_parts() {
   const size_t limit = device().capabilities().max_submitted_work;
   CommandBuffer* part = nullptr;
   size_t commands = 0, work = 0;

@@ -47,6 +47,7 @@ class Graph : public std::enable_shared_from_this<Graph> {
   struct Node;
 
   void hold(std::span<const Access> accesses);
+  void record_parts();
 
   GraphPool& pool_;
   Allocation error_record_;

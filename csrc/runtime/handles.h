@@ -39,7 +39,7 @@ struct Device::Handles {
   double nanoseconds_per_tick;
   bool reports_budget;
   vk::raii::Device device;
-  Health health;
+  mutable Health health;
   std::deque<Queue> queues;
   std::deque<Queue> copy_queues;
   // Large transfers run on these, beside the kernels.

@@ -37,24 +37,28 @@ class Health {
     }
   }
 
-  // Makes a Vulkan call that changes nothing when it runs out of memory.
+  // Makes Vulkan calls that change nothing when they fail, unless the driver says that the device is lost.
   template <class Call>
   auto repeatable(Call call) {
-    return vital([&] {
-      try {
-        return call();
-      } catch (const vk::OutOfHostMemoryError& error) {
-        refuse(error);
-      } catch (const vk::OutOfDeviceMemoryError& error) {
-        refuse(error);
-      }
-    });
+    check();
+    try {
+      return call();
+    } catch (const vk::DeviceLostError& error) {
+      lose(error.what());
+    } catch (const vk::SystemError& error) {
+      refuse(error);
+    }
   }
 
  private:
   [[noreturn]] static void refuse(const vk::SystemError& error) {
-    throw Error(std::string("The Vulkan driver ran out of memory (") + error.what() +
-                "). Earlier work is not lost: free some memory and go on.");
+    const std::string cause = std::string(" (") + error.what() + "). Earlier work is not lost";
+    for (const vk::Result shortage : {vk::Result::eErrorOutOfHostMemory, vk::Result::eErrorOutOfDeviceMemory,
+                                      vk::Result::eErrorTooManyObjects, vk::Result::eErrorMemoryMapFailed}) {
+      if (error.code() != shortage) continue;
+      throw OutOfMemory("The Vulkan driver ran out of memory" + cause + ": free some memory and go on.");
+    }
+    throw Error("The Vulkan driver failed" + cause + ".");
   }
 
   std::atomic<bool> lost_{false};

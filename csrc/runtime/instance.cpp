@@ -1,7 +1,5 @@
 #include "runtime/instance.h"
 
-#include <dlfcn.h>
-
 #include <algorithm>
 #include <span>
 
@@ -9,11 +7,14 @@
 #include "runtime/error.h"
 #include "runtime/features.h"
 #include "runtime/handles.h"
+#include "runtime/platform.h"
 
 namespace torch_vk::runtime {
 namespace {
 
 constexpr const char* kValidationLayer = "VK_LAYER_KHRONOS_validation";
+constexpr const char* kInstallDriver =
+    "Install the GPU's driver: mesa-vulkan-drivers for AMD and Intel on Linux, MoltenVK on macOS, or else the vendor's";
 
 std::mutex validation_mutex;
 std::string validation_errors;
@@ -50,14 +51,16 @@ std::string version_text(uint32_t version) {
 }
 
 PFN_vkGetInstanceProcAddr open_loader() {
-  for (const char* name : {"libvulkan.so.1", "libvulkan.1.dylib", "libMoltenVK.dylib"}) {
-    if (void* library = dlopen(name, RTLD_NOW | RTLD_LOCAL)) {
-      return reinterpret_cast<PFN_vkGetInstanceProcAddr>(dlsym(library, "vkGetInstanceProcAddr"));
+  const std::string chosen = environment_text("TORCH_VK_LOADER");
+  for (const std::string& name : chosen.empty() ? loader_names() : std::vector{chosen}) {
+    if (void* entry = find_function(name, "vkGetInstanceProcAddr")) {
+      return reinterpret_cast<PFN_vkGetInstanceProcAddr>(entry);
     }
   }
+  if (!chosen.empty()) throw Error("TORCH_VK_LOADER names \"" + chosen + "\", which is not a Vulkan loader");
   throw Error(
       "the Vulkan loader was not found. Install it: libvulkan1 on Debian and Ubuntu, vulkan-loader on Fedora, "
-      "or libvulkan-loader from conda-forge");
+      "vulkan-loader from Homebrew, or libvulkan-loader from conda-forge");
 }
 
 // The instance lives as long as the process: drivers are not safe to shut down from static destructors.
@@ -145,11 +148,12 @@ const Instance* discover() {
       adapters.push_back(describe(std::move(device), debug_names));
     }
     std::ranges::stable_sort(adapters, {}, &Adapter::kind);
+    if (adapters.empty()) throw Error(std::string("no Vulkan driver offers a device. ") + kInstallDriver);
     found->adapters = std::move(adapters);
   } catch (const vk::LayerNotPresentError&) {
     found->problem = "TORCH_VK_VALIDATE is set, but the Vulkan validation layer is not installed";
   } catch (const vk::SystemError& error) {
-    found->problem = std::string("no Vulkan driver could be started (") + error.what() + ")";
+    found->problem = std::string("no Vulkan driver could be started (") + error.what() + "). " + kInstallDriver;
   } catch (const Error& error) {
     found->problem = error.what();
   }

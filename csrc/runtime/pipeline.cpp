@@ -36,33 +36,44 @@ vk::raii::Pipeline create_pipeline(const Device& device, const std::vector<uint3
   return {handles.device, cache, vk::ComputePipelineCreateInfo{.stage = stage, .layout = *handles.layout}};
 }
 
+void set_debug_name(const vk::raii::Device& device, const vk::raii::Pipeline& pipeline, const std::string& name) {
+  device.setDebugUtilsObjectNameEXT({.objectType = vk::ObjectType::ePipeline,
+                                     .objectHandle = reinterpret_cast<uint64_t>(static_cast<VkPipeline>(*pipeline)),
+                                     .pObjectName = name.c_str()});
+}
+
 }  // namespace
 
 Pipeline::Pipeline(Device& device, std::string name, const std::string& source, uint32_t threads, size_t argument_bytes)
     : name_(std::move(name)) {
-  static const DiskCache disk(DiskCache::default_folder());
+  static DiskCache disk(DiskCache::default_folder());
   const Adapter& adapter = device.adapter();
+  const vk::raii::Device& logical = device.handles().device;
   const std::string key = adapter.name + "\n" + adapter.driver + "\n" + compiler_version() + "\n" +
                           std::to_string(argument_bytes) + "\n" + source;
-  std::optional<CachedKernel> stored = disk.load(key);
-  const bool hit = stored.has_value();
-  CachedKernel kernel =
-      hit ? std::move(*stored) : CachedKernel{compile_checked(name_, source, argument_bytes, adapter.capabilities), {}};
-
-  const vk::raii::Device& logical = device.handles().device;
-  const vk::raii::PipelineCache cache(
-      logical, {.initialDataSize = kernel.pipeline_cache.size(), .pInitialData = kernel.pipeline_cache.data()});
-  handle_ = std::make_unique<Handle>(Handle{create_pipeline(device, kernel.spirv, threads, cache)});
-  if (!hit) {
+  const auto build = [&](std::optional<CachedKernel> stored) {
+    const bool hit = stored.has_value();
+    CachedKernel kernel = hit ? std::move(*stored)
+                              : CachedKernel{compile_checked(name_, source, argument_bytes, adapter.capabilities), {}};
+    const vk::raii::PipelineCache cache(
+        logical, {.initialDataSize = kernel.pipeline_cache.size(), .pInitialData = kernel.pipeline_cache.data()});
+    handle_ = std::make_unique<Handle>(Handle{create_pipeline(device, kernel.spirv, threads, cache)});
+    if (adapter.handle->debug_names) set_debug_name(logical, handle_->pipeline, name_);
+    if (hit) return;
     kernel.pipeline_cache = cache.getData();
     disk.store(key, kernel);
-  }
-  if (adapter.handle->debug_names) {
-    logical.setDebugUtilsObjectNameEXT(
-        {.objectType = vk::ObjectType::ePipeline,
-         .objectHandle = reinterpret_cast<uint64_t>(static_cast<VkPipeline>(*handle_->pipeline)),
-         .pObjectName = name_.c_str()});
-  }
+  };
+  device.handles().health.repeatable([&] {
+    try {
+      build(disk.load(key));
+    } catch (const vk::DeviceLostError&) {
+      throw;
+    } catch (const vk::SystemError&) {
+      // The driver may object to what it once stored, or need memory that the allocator has cached.
+      device.memory().release_cache();
+      build(std::nullopt);
+    }
+  });
 }
 
 Pipeline::~Pipeline() = default;

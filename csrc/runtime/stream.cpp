@@ -42,6 +42,16 @@ bool is_raised(const Block& block) {
   return std::atomic_ref(record_in(block).raised).load(std::memory_order_acquire) != 0;
 }
 
+// Work that has been recorded will run, so its caller must not be told that it failed and then repeat it. The next use
+// of the stream submits it again, and raises if the driver still refuses.
+template <class Submit>
+void postponing_refusal(Submit submit) {
+  try {
+    submit();
+  } catch (const OutOfMemory&) {  // NOLINT(bugprone-empty-catch)
+  }
+}
+
 }  // namespace
 
 Allocation make_error_record(Device& device) {
@@ -63,7 +73,9 @@ struct Stream::Semaphore {
 Stream::Stream(Device& device, size_t index, Queue& queue)
     : device_(device), index_(index), queue_(queue), error_record_(make_error_record(device)) {
   const vk::SemaphoreTypeCreateInfo timeline{.semaphoreType = vk::SemaphoreType::eTimeline};
-  semaphore_ = std::make_unique<Semaphore>(Semaphore{device.handles().device.createSemaphore({.pNext = &timeline})});
+  semaphore_ = device.handles().health.repeatable([&] {
+    return std::make_unique<Semaphore>(Semaphore{device.handles().device.createSemaphore({.pNext = &timeline})});
+  });
 }
 
 Stream::~Stream() = default;
@@ -96,7 +108,9 @@ void Stream::record(const Command& command, std::span<const Access> accesses, si
   ++open_commands_;
   open_bytes_ += bytes;
   open_work_ += work;
-  if (should_submit()) submit_locked();
+  postponing_refusal([&] {
+    if (should_submit()) submit_locked();
+  });
 }
 
 void Stream::dispatch(const Dispatch& dispatch) {
@@ -164,7 +178,7 @@ void Stream::replay(const std::shared_ptr<const Graph>& graph) {
     batch.append(*part);
     keep_until_run(graph, batch.ticket());
     hazards_.clear();
-    submit_locked();
+    postponing_refusal([&] { submit_locked(); });
   }
   graph->count_replay();
   forget_finished_replays();

@@ -7,8 +7,10 @@ namespace torch_vk::runtime {
 namespace {
 
 uint64_t ticks(const Timestamp& timestamp) {
-  const auto [result, value] =
-      timestamp.page->pool.getResult<uint64_t>(timestamp.index, 1, sizeof(uint64_t), vk::QueryResultFlagBits::e64);
+  const QueryPage& page = *timestamp.page;
+  const auto [result, value] = page.handles.health.repeatable([&] {
+    return page.pool.getResult<uint64_t>(timestamp.index, 1, sizeof(uint64_t), vk::QueryResultFlagBits::e64);
+  });
   if (result != vk::Result::eSuccess) throw Error("The device has not reached this timestamp yet");
   return value;
 }

@@ -34,6 +34,7 @@ def test_a_driver_that_fails_to_load_is_named(tmp_path):
     manifest.write_text(json.dumps({"file_format_version": "1.0.0", "ICD": driver}))
     report = in_new_process(without_a_device, VK_DRIVER_FILES=manifest, VK_ICD_FILENAMES=manifest).stdout
     assert "no Vulkan driver could be started" in report
+    assert "Install the GPU's driver" in report
     assert "The loader says: libabsent_driver.so: cannot open" in report
 
 

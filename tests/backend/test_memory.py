@@ -1,4 +1,5 @@
 import gc
+import random
 
 import pytest
 import torch
@@ -63,6 +64,18 @@ def test_the_memory_fraction_is_a_limit_that_the_program_survives():
         torch.vk.set_per_process_memory_fraction(1.0)
     with pytest.raises(ValueError, match="from 0 to 1"):
         torch.vk.set_per_process_memory_fraction(1.5)
+
+
+def test_changing_shapes_hold_memory_flat():
+    """benchmarks/endurance.py does this for 100,000 training steps, and watches the host's memory too."""
+    sizes, before, reserved = random.Random(0), torch.vk.memory_allocated(), []
+    for _ in range(10):
+        live = [None] * 8
+        for _ in range(1000):
+            live[sizes.randrange(8)] = allocate(sizes.randrange(8 * MIB >> sizes.randrange(12)))
+        reserved.append(torch.vk.memory_reserved())
+    del live
+    assert (torch.vk.memory_allocated(), reserved[-1]) == (before, reserved[1])
 
 
 def test_a_tensor_past_the_largest_allocation_is_refused_with_the_limit():

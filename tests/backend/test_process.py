@@ -82,16 +82,23 @@ def test_ctrl_c_ends_a_wait_and_exit_with_work_in_flight_is_clean():
     in_new_process(script)
 
 
-def test_a_second_process_compiles_nothing(tmp_path):
+def test_a_second_process_compiles_only_what_was_damaged(tmp_path):
     def script():
         import json
 
         x = torch.ones(3, 5, device="vk")
         print(json.dumps([(x + x).t().contiguous().tolist(), torch.vk.stats()["compiles"]]))
 
-    first, second = (json.loads(in_new_process(script, TORCH_VK_CACHE_DIR=tmp_path).stdout) for _ in range(2))
-    assert first[1] > 0
-    assert second == [first[0], 0]
+    def run():
+        return json.loads(in_new_process(script, TORCH_VK_CACHE_DIR=tmp_path).stdout)
+
+    first = run()
+    assert first[1] > 2
+    assert run() == [first[0], 0]
+    truncated, corrupt, *_ = tmp_path.iterdir()
+    truncated.write_bytes(truncated.read_bytes()[:-100])
+    corrupt.write_bytes(corrupt.read_bytes()[:-1000] + bytes(range(100)) * 10)
+    assert run() == [first[0], 2]
 
 
 def test_a_hundred_new_batch_sizes_and_scalars_compile_a_handful_of_kernels(tmp_path):

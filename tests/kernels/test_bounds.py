@@ -50,6 +50,48 @@ def test_an_index_out_of_range_is_reported_and_harms_nothing(name, dtype):
     assert_matches_cpu(CALLS[name], noise(4, 4, dtype=dtype), torch.tensor([0, 3]))
 
 
+aten = torch.ops.aten
+
+# Each takes scores of 2 x 4, and two indices that must be below four.
+LOSSES_AND_POOLS = {
+    "nll_loss": lambda x, i: F.nll_loss(x, i, x[0]),
+    "nll_loss of images": lambda x, i: F.nll_loss(x[..., None, None], i[:, None, None]),
+    "nll_loss backward": lambda x, i: aten.nll_loss_backward(x[0, 0], x, i, x[0], 1, -100, x[0, 0]),
+    "nll_loss with smoothing": lambda x, i: F.cross_entropy(x, i, label_smoothing=0.1),
+    "multi_margin_loss": lambda x, i: F.multi_margin_loss(x, i, weight=x[0]),
+    "multi_margin_loss backward": lambda x, i: aten.multi_margin_loss_backward(x[0, 0], x, i, 1, 1, x[0]),
+    "multilabel_margin_loss": lambda x, i: F.multilabel_margin_loss(x[0], i.repeat(2)),
+    "ctc_loss": lambda x, i: F.ctc_loss(x[:, None], i[None], [2], [2]),
+    "embedding_bag": lambda x, i: F.embedding_bag(i[None], x.T, mode="max"),
+    "embedding_renorm_": lambda x, i: torch.embedding_renorm_(x.T, i, 100.0, 2.0),
+    "max_unpool2d": lambda x, i: F.max_unpool2d(x[:, :1, None], i[:, None, None], 2),
+}
+
+
+@pytest.mark.parametrize("name", LOSSES_AND_POOLS)
+def test_losses_bags_and_pools_check_their_indices_too(name):
+    call, memory = LOSSES_AND_POOLS[name], torch.ones(10, 4, device="vk")
+    for bad in (4, -5, 2**32, -(2**63)):
+        call(memory[4:6], torch.tensor([1, bad]).to("vk"))
+        with pytest.raises(IndexError, match=f"^{name.split()[0]}: index {bad} is out of bounds for size 4"):
+            torch.vk.synchronize()
+    assert memory.cpu().eq(1).all()
+    call(memory[4:6], torch.tensor([1, 3]).to("vk"))
+
+
+def test_a_stream_raises_the_error_of_one_that_it_waited_for_and_of_no_other():
+    table, index = torch.ones(3, device="vk"), torch.tensor([7]).to("vk")
+    first, second = torch.vk.Stream(), torch.vk.Stream()
+    torch.vk.synchronize()
+    with torch.vk.stream(first):
+        picked = table[index]
+    second.wait_stream(first)
+    assert table.tolist() == [1, 1, 1]
+    torch.vk.current_stream().wait_stream(second)
+    with pytest.raises(IndexError, match="index 7"):
+        picked.item()
+
+
 def test_reading_a_result_raises_once():
     picked = torch.ones(3, device="vk")[torch.tensor([1, 7]).to("vk")]
     with pytest.raises(IndexError, match="index 7"):

@@ -1,5 +1,6 @@
 file(GLOB test_sources CONFIGURE_DEPENDS *.cpp)
 add_executable(runtime_tests EXCLUDE_FROM_ALL ${test_sources})
+target_include_directories(runtime_tests SYSTEM PRIVATE ${VULKAN_INCLUDE_DIR})
 target_link_libraries(runtime_tests PRIVATE runtime GTest::gtest_main)
 # conda-forge's GoogleTest can need a newer libstdc++ than the compiler's. It finds one beside itself at run time.
 target_link_options(runtime_tests PRIVATE LINKER:--allow-shlib-undefined)

@@ -2,10 +2,12 @@
 #include "runtime/disk_cache.h"
 
 #include <gtest/gtest.h>
-#include <unistd.h>
 
 #include <fstream>
 #include <sstream>
+#include <thread>
+
+#include "runtime/platform.h"
 
 namespace torch_vk::runtime {
 namespace {
@@ -25,7 +27,7 @@ void write_file(const fs::path& path, const std::string& contents) {
 struct DiskCacheTest : testing::Test {
   void TearDown() override { fs::remove_all(folder); }
 
-  fs::path store_entry() const {
+  fs::path store_entry() {
     cache.store("key", kernel);
     return fs::directory_iterator(folder)->path();
   }
@@ -35,8 +37,8 @@ struct DiskCacheTest : testing::Test {
     return found && found->spirv == kernel.spirv && found->pipeline_cache == kernel.pipeline_cache;
   }
 
-  const fs::path folder = fs::path(testing::TempDir()) / ("torch-vk-test-" + std::to_string(getpid()));
-  const DiskCache cache{folder};
+  const fs::path folder = fs::path(testing::TempDir()) / ("torch-vk-test-" + std::to_string(process_id()));
+  DiskCache cache{folder};
   const CachedKernel kernel{.spirv = {0x07230203, 0, 0xffffffff}, .pipeline_cache = {1, 0, 2, 3, 255}};
 };
 
@@ -95,6 +97,72 @@ TEST_F(DiskCacheTest, MissesWhereItsFolderCannotBeMade) {
   EXPECT_NO_THROW(cache.store("key", kernel));
   EXPECT_FALSE(cache.load("key"));
   EXPECT_EQ(read_file(folder), "a file in the way");
+}
+
+TEST_F(DiskCacheTest, MissesWhereAFolderHasTakenAnEntrysPlace) {
+  const fs::path entry = store_entry();
+  fs::remove(entry);
+  fs::create_directories(entry / "inside");
+  EXPECT_NO_THROW(cache.store("key", kernel));
+  EXPECT_FALSE(cache.load("key"));
+  EXPECT_EQ(std::distance(fs::directory_iterator(folder), {}), 1);
+}
+
+TEST_F(DiskCacheTest, MakesItsFolderPrivate) {
+  store_entry();
+  EXPECT_EQ(fs::status(folder).permissions(), fs::perms::owner_all);
+}
+
+TEST_F(DiskCacheTest, TrustsNoEntryThatAnotherUserCouldHaveWritten) {
+  store_entry();
+  fs::permissions(folder, fs::perms::all);
+  EXPECT_FALSE(cache.load("key"));
+  cache.store("key", kernel);
+  EXPECT_TRUE(holds_kernel("key"));
+  const fs::path own = folder / ("user-" + user_id());
+  EXPECT_EQ(fs::status(own).permissions(), fs::perms::owner_all);
+  EXPECT_EQ(fs::status(folder).permissions(), fs::perms::all);
+  fs::permissions(own, fs::perms::all);
+  EXPECT_FALSE(cache.load("key"));
+}
+
+TEST_F(DiskCacheTest, KeepsToItsCapacityByDeletingWhatWasUsedLongestAgo) {
+  constexpr uintmax_t kCapacity = 2000;
+  DiskCache small(folder, kCapacity);
+  small.store("favourite", kernel);
+  const std::string notes(kCapacity, 'x');
+  write_file(folder / "notes.kernel", notes);
+  for (int count = 0; count < 100; ++count) {
+    // File times are coarse, so the entries are aged by hand.
+    for (const auto& file : fs::directory_iterator(folder)) {
+      fs::last_write_time(file, file.last_write_time() - std::chrono::minutes(1));
+    }
+    ASSERT_TRUE(small.load("favourite"));
+    small.store(std::to_string(count), kernel);
+    uintmax_t bytes = 0;
+    for (const auto& file : fs::directory_iterator(folder)) bytes += file.file_size();
+    ASSERT_LE(bytes - notes.size(), kCapacity);
+  }
+  EXPECT_FALSE(small.load("0"));
+  EXPECT_TRUE(small.load("90"));
+  EXPECT_EQ(read_file(folder / "notes.kernel"), notes);
+}
+
+TEST_F(DiskCacheTest, NeverShowsHalfAnEntryWhileOthersReplaceIt) {
+  store_entry();
+  std::vector<std::thread> threads;
+  threads.reserve(8);
+  for (int thread = 0; thread < 8; ++thread) {
+    threads.emplace_back([&] {
+      DiskCache own(folder);
+      for (int round = 0; round < 50; ++round) {
+        own.store("key", kernel);
+        EXPECT_TRUE(holds_kernel("key"));
+      }
+    });
+  }
+  for (std::thread& thread : threads) thread.join();
+  EXPECT_EQ(std::distance(fs::directory_iterator(folder), {}), 1);
 }
 
 }  // namespace

@@ -7,6 +7,8 @@
 #include <random>
 #include <vector>
 
+#include "runtime/schedule.h"
+
 namespace torch_vk::runtime {
 namespace {
 
@@ -28,18 +30,23 @@ struct Footprint {
   std::bitset<256> written;
 };
 
+std::vector<Access> random_accesses(std::mt19937& random) {
+  std::vector<Access> accesses(1 + random() % 3);
+  for (Access& access : accesses) {
+    const Address begin = random() % 240;
+    access = {.begin = begin, .end = begin + 1 + random() % 16, .writes = random() % 3 == 0};
+  }
+  return accesses;
+}
+
 TEST(Hazards, SetsABarrierExactlyWhereAByteWouldRace) {
   std::mt19937 random(0);  // NOLINT(bugprone-random-generator-seed): a test must repeat.
   Hazards hazards;
   Footprint since_barrier;
   for (int step = 0; step < 20'000; ++step) {
-    std::vector<Access> accesses(1 + random() % 3);
+    const std::vector<Access> accesses = random_accesses(random);
     Footprint command;
-    for (Access& access : accesses) {
-      const Address begin = random() % 240;
-      access = {.begin = begin, .end = begin + 1 + random() % 16, .writes = random() % 3 == 0};
-      command.add(access);
-    }
+    for (const Access& access : accesses) command.add(access);
     const bool races = command.races_with(since_barrier);
     ASSERT_EQ(hazards.add(accesses), races) << "at step " << step;
     if (races) since_barrier = {};
@@ -71,6 +78,31 @@ TEST(Hazards, SetsFewBarriersAmongIndependentCommands) {
   int barriers = 0;
   for (Address byte = 0; byte < 10'000; ++byte) barriers += needs_barrier(hazards, {writing(byte, byte + 1)}) ? 1 : 0;
   EXPECT_LT(barriers, 100);
+}
+
+TEST(Schedule, PutsEachCommandInTheFirstWaveAfterAllThatItRacesWith) {
+  std::mt19937 random(0);  // NOLINT(bugprone-random-generator-seed): a test must repeat.
+  for (int program = 0; program < 200; ++program) {
+    std::vector<std::vector<Access>> commands(random() % 60);
+    std::vector<Footprint> footprints;
+    std::vector<std::vector<size_t>> expected;
+    std::vector<size_t> wave_of;
+    for (std::vector<Access>& accesses : commands) {
+      accesses = random_accesses(random);
+      Footprint command;
+      for (const Access& access : accesses) command.add(access);
+      size_t wave = 0;
+      for (size_t earlier = 0; earlier < footprints.size(); ++earlier) {
+        if (command.races_with(footprints[earlier])) wave = std::max(wave, wave_of[earlier] + 1);
+      }
+      expected.resize(std::max(expected.size(), wave + 1));
+      expected[wave].push_back(footprints.size());
+      footprints.push_back(command);
+      wave_of.push_back(wave);
+    }
+    const std::vector<std::span<const Access>> spans(commands.begin(), commands.end());
+    ASSERT_EQ(schedule(spans), expected) << "program " << program;
+  }
 }
 
 }  // namespace

@@ -3,87 +3,29 @@
 
 #include <gtest/gtest.h>
 
-#include <algorithm>
 #include <cstring>
-#include <numeric>
-#include <vector>
+#include <thread>
 
+#include "bench.h"
 #include "runtime/counters.h"
-#include "runtime/device.h"
-#include "runtime/pipeline.h"
-#include "runtime/transfer.h"
+#include "runtime/graph.h"
 
 namespace torch_vk::runtime {
 namespace {
 
-using Words = std::vector<uint32_t>;
-using Grid = std::array<uint32_t, 3>;
-
-// Each group adds one to its own word.
-constexpr const char* kIncrement = R"(#version 460
-#extension GL_EXT_buffer_reference : require
-layout(local_size_x = 1) in;
-layout(buffer_reference, std430, buffer_reference_align = 4) buffer Words { uint at[]; };
-layout(push_constant) uniform Launch { uvec4 first_group; Words words; uint width; uint height; };
-void main() {
-  const uvec3 group = gl_WorkGroupID + first_group.xyz;
-  words.at[(group.z * height + group.y) * width + group.x] += 1;
-})";
-
-struct IncrementArguments {
-  Address words;
-  uint32_t width;
-  uint32_t height;
-};
-
-Words counting(size_t count, uint32_t first = 0) {
-  Words words(count);
-  std::iota(words.begin(), words.end(), first);
-  return words;
-}
-
 // The parameter says whether transfers are staged even where memory is unified.
-struct StreamTest : testing::TestWithParam<bool> {
+struct StreamTest : testing::TestWithParam<bool>, Bench {
   void SetUp() override {
-    const auto& adapters = instance().adapters;
-    const auto usable = std::ranges::find_if(adapters, [](const Adapter& a) { return a.missing_features.empty(); });
-    ASSERT_TRUE(usable != adapters.end()) << "There is no usable device. " << instance().problem;
-    adapter = *usable;
     if (GetParam()) adapter.capabilities.unified_memory = false;
     adapter.capabilities.max_groups = {64, 4, 3};  // So that a small grid is past the limits on every axis.
-    device.emplace(adapter);
-    pipeline.emplace(*device, "increment", kIncrement, 1, sizeof(IncrementArguments));
+    open();
+    compile();
   }
 
   void TearDown() override {
     if (device) device->synchronize();
     throw_validation_errors();
   }
-
-  Allocation send(Stream& stream, const Words& words) {
-    Allocation block = device->memory().allocate(4 * words.size(), &stream);
-    upload(stream, block->address(), words.data(), 4 * words.size(), /*non_blocking=*/false);
-    return block;
-  }
-
-  static Words fetch(Stream& stream, const Allocation& block, size_t count) {
-    Words words(count);
-    download(stream, words.data(), block->address(), 4 * count, /*non_blocking=*/false);
-    return words;
-  }
-
-  void increment(Stream& stream, const Allocation& block, Grid grid) {
-    const IncrementArguments arguments{.words = block->address(), .width = grid[0], .height = grid[1]};
-    const Access access{.begin = block->address(), .end = block->address() + block->size(), .writes = true};
-    stream.dispatch({.pipeline = *pipeline,
-                     .groups = grid,
-                     .arguments = std::as_bytes(std::span(&arguments, 1)),
-                     .accesses = {&access, 1}});
-  }
-
-  Adapter adapter;
-  std::optional<Device> device;
-  std::optional<Pipeline> pipeline;
 };
 
 TEST_P(StreamTest, TransfersRoundTripAtAnySize) {
@@ -147,6 +89,59 @@ TEST_P(StreamTest, AGridPastTheLimitsRunsEveryGroupOnce) {
     expected.back() -= 1;
     EXPECT_EQ(fetch(stream, block, groups + 1), expected);
   }
+}
+
+TEST_P(StreamTest, ALongDispatchTakesSeveralSubmissionsAndRunsEveryGroupOnce) {
+  Stream& stream = device->stream(0);
+  const Grid grid{50, 3, 2};
+  const Allocation block = send(stream, counting(300));
+  const double ten_limits = 80.0 * static_cast<double>(adapter.capabilities.max_submitted_work);
+  GraphPool pool(*device);
+  const auto graph = std::make_shared<Graph>(pool);
+  graph->capture_from(stream);
+  increment(stream, block, grid, ten_limits);
+  graph->end_capture();
+  graph->instantiate();
+  EXPECT_GE(graph->parts().size(), 10U);
+  stream.replay(graph);
+
+  const int64_t submits = counters.submits.value();
+  increment(stream, block, grid, ten_limits);
+  EXPECT_GE(counters.submits.value() - submits, 10);
+  EXPECT_EQ(fetch(stream, block, 300), counting(300, 2));
+}
+
+TEST_P(StreamTest, EightThreadsShareStreamsMemoryAndGraphs) {
+  constexpr uint32_t kRounds = 40;
+  GraphPool pool(*device);
+  const auto work = [&](size_t thread) {
+    Stream& own = device->stream(1 + thread);
+    Stream& shared = device->stream(0);
+    const Allocation block = send(own, counting(64));
+    const auto graph = std::make_shared<Graph>(pool);
+    // No other thread uses this stream, so none of their work is captured.
+    graph->capture_from(own);
+    increment(own, block, {64, 1, 1});
+    graph->end_capture();
+    graph->instantiate();
+    for (uint32_t round = 1; round <= kRounds; ++round) {
+      own.replay(graph);
+      shared.wait_for(own, own.ticket());
+      increment(shared, block, {64, 1, 1});
+      const Allocation copy = device->memory().allocate(256, &shared);
+      shared.copy(copy->address(), block->address(), 256);
+      own.wait_for(shared, shared.ticket());
+      if (round % 8 == thread) device->memory().release_cache();
+      if (round % 4 != 0) continue;
+      device->memory().record_use(*copy, own);
+      EXPECT_EQ(fetch(own, copy, 64), counting(64, 2 * round));
+      EXPECT_FALSE(own.take_error());
+    }
+  };
+  std::vector<std::thread> threads;
+  threads.reserve(8);
+  for (size_t thread = 0; thread < 8; ++thread) threads.emplace_back(work, thread);
+  for (std::thread& thread : threads) thread.join();
 }
 
 INSTANTIATE_TEST_SUITE_P(, StreamTest, testing::Bool(),

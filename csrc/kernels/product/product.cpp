@@ -73,6 +73,7 @@ void plan_product(Launch& launch, c10::Device device, const Product& product,
                                    .k_per_split = to_uint(k_per_split),
                                    .lanes = tiling.lanes};
   Variant multiply = multiplying_variant(product, tiling, launch.capabilities());
+  launch.multiplies(static_cast<double>(product.batches * product.m * product.n) * product.k);
   dispatch(multiply, {ceil_div(product.m, tile.m) * ceil_div(product.n, tile.n), tiling.splits, product.batches},
            arguments);
   if (tiling.splits == 1) return;

@@ -1,0 +1,142 @@
+"""A short tour through every shader file, at sizes that span several subgroups and groups.
+
+It is for trying another driver in a minute or two: `make test-drivers` names it, and the plain suite leaves it out.
+"""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torchvision import ops
+
+from tests.support import assert_matches_cpu, needs_dtype, noise
+
+HALF, BFLOAT, COMPLEX = torch.float16, torch.bfloat16, torch.complex64
+
+
+def leaf(*shape, dtype=torch.float32):
+    return noise(*shape, dtype=dtype).requires_grad_()
+
+
+def integers(*shape):
+    return torch.randint(50, shape)
+
+
+def fused_step(optimizer):
+    def step(parameter, gradient):
+        parameter.grad = gradient
+        optimizer([parameter], lr=0.1, fused=True).step()
+        return parameter
+
+    return step
+
+
+def unscale(gradient, found, scale):
+    torch._amp_foreach_non_finite_check_and_unscale_([gradient], found, scale)
+    return gradient, found
+
+
+def lstm_cell(x, state, weight):
+    return torch.lstm_cell(x, (state, state), weight, weight)
+
+
+def boxes(count):
+    corners = torch.rand(count, 2) * 12
+    return torch.cat([corners, corners + torch.rand(count, 2) * 6], 1)
+
+
+def well_conditioned(size):
+    x = noise(size, size) / size
+    return x @ x.mT + torch.eye(size)
+
+
+def attention(queries, keys, depth, dtype, requires_grad=True):
+    shapes = [(1, 2, length, depth) for length in (queries, keys, keys)]
+    return F.scaled_dot_product_attention, *(noise(*s, dtype=dtype).requires_grad_(requires_grad) for s in shapes)
+
+
+# Each gives a function and its arguments.
+STOPS = {
+    "elementwise": lambda: (lambda a, b: F.gelu(a * b), leaf(33, 70), leaf(70)),
+    "halves": lambda: (lambda a, b: a + b.to(a.dtype), noise(1000, dtype=HALF), noise(1000).round().to(BFLOAT)),
+    "bytes": lambda: (lambda a, b: (a // 3 + b, a > b), noise(1001, dtype=torch.int8), noise(1001, dtype=torch.int8)),
+    "int64": lambda: (lambda a: a * (2**40 + 1) % 1000003, integers(999) - 25),
+    "float64": lambda: (lambda a: a.sin().sum(), noise(999, dtype=torch.float64)),
+    "complex": lambda: (torch.exp, noise(300, dtype=COMPLEX)),
+    "special": lambda: (lambda a: (a.lgamma(), a.i0(), torch.special.bessel_j0(a), a.erf()), torch.rand(300) + 1),
+    "normal": lambda: (torch.special.ndtri, torch.rand(300)),
+    "polynomial": lambda: (torch.special.legendre_polynomial_p, torch.rand(300), 3),
+    "next after": lambda: (torch.nextafter, noise(300), noise(300)),
+    "transpose": lambda: (lambda a: a.mT.contiguous(), noise(3, 70, 130)),
+    "flip and join": lambda: (lambda a, b: torch.cat([a.flip(1), b], 1), noise(9, 70), noise(9, 31)),
+    "sum": lambda: (lambda a: (a.sum(), a.sum(0), a.sum(1)), noise(300, 700)),
+    "moments and extrema": lambda: (lambda a: (a.var(1), a.argmax(1)), noise(5, 3000)),
+    "scan": lambda: (lambda a: (a.cumsum(1), a.cumsum(0), a.view(-1).cumsum(0)), integers(70, 1500)),
+    "softmax": lambda: (F.softmax, leaf(7, 1000), 1),
+    "short softmax": lambda: (F.log_softmax, leaf(70, 10), 1),
+    "layer norm": lambda: (F.layer_norm, leaf(40, 768), (768,), leaf(768), leaf(768)),
+    "group norm": lambda: (F.group_norm, leaf(3, 8, 17, 19), 2, leaf(8), leaf(8)),
+    "sort": lambda: (lambda a: a.sort(stable=True), integers(2, 5000).float()),
+    "search": lambda: (torch.searchsorted, torch.arange(100.0), noise(300) * 50),
+    "nonzero": lambda: (torch.nonzero, integers(100, 200) < 9),
+    "embedding": lambda: (F.embedding, integers(700), leaf(50, 24)),
+    "histogram": lambda: (torch.bincount, integers(5000)),
+    "assertion": lambda: (torch.repeat_interleave, integers(30)),
+    "cross entropy": lambda: (F.nll_loss, leaf(3001, 50), integers(3001)),
+    "margin loss": lambda: (F.multi_margin_loss, leaf(5, 300), integers(5)),
+    "ctc loss": lambda: (lambda x, y: F.ctc_loss(x.log_softmax(2), y, [9], [3]), leaf(9, 1, 51), integers(1, 3) + 1),
+    "product": lambda: (torch.mm, leaf(70, 130), leaf(130, 90)),
+    "half product": lambda: (torch.mm, leaf(72, 136, dtype=HALF), leaf(136, 88, dtype=HALF)),
+    "matrix and vector": lambda: (F.linear, noise(1, 1024), noise(70, 1024)),
+    "convolution": lambda: (F.conv2d, leaf(2, 8, 13, 11), leaf(12, 8, 3, 3)),
+    "depthwise": lambda: (F.conv2d, leaf(2, 8, 13, 11), leaf(8, 1, 3, 3), None, 1, 1, 1, 8),
+    "attention": lambda: attention(70, 90, 16, torch.float32),
+    "half attention": lambda: attention(70, 90, 16, HALF),
+    "decoding": lambda: attention(1, 1500, 64, torch.float32, requires_grad=False),
+    "max pool": lambda: (F.max_pool2d, leaf(2, 3, 17, 19), 3, 2),
+    "fractional pool": lambda: (torch._C._nn.fractional_max_pool2d, noise(1, 2, 9, 9), 2, 5, torch.rand(1, 2, 2)),
+    "resample": lambda: (F.interpolate, leaf(2, 3, 17, 19), (30, 25), None, "bilinear"),
+    "grid sample": lambda: (F.grid_sample, leaf(1, 2, 9, 9), leaf(1, 20, 20, 2), "bilinear", "zeros", False),
+    "recurrent": lambda: (lstm_cell, leaf(5, 16), leaf(5, 16), leaf(64, 16)),
+    "foreach": lambda: (lambda *xs: torch._foreach_norm(torch._foreach_mul(xs, 2.0)), noise(5), noise(40000)),
+    "unscale": lambda: (unscale, noise(999), torch.zeros(1), torch.ones(1) / 2),
+    "sgd": lambda: (fused_step(torch.optim.SGD), noise(999), noise(999)),
+    "adam": lambda: (fused_step(torch.optim.Adam), noise(999), noise(999)),
+    "adagrad": lambda: (fused_step(torch.optim.Adagrad), noise(999), noise(999)),
+    "gamma gradient": lambda: (torch._standard_gamma_grad, torch.rand(300) + 1, torch.rand(300) + 0.1),
+    "nms": lambda: (ops.nms, boxes(300), torch.randperm(300).float(), 0.5),
+    "roi align": lambda: (ops.roi_align, leaf(1, 3, 19, 21), F.pad(boxes(9), (1, 0)), 3),
+    "fft": lambda: (lambda a, b: (torch.fft.fft(a), torch.fft.rfft(b)), noise(3, 240, dtype=COMPLEX), noise(3, 101)),
+    "cholesky": lambda: (torch.linalg.cholesky, well_conditioned(70)),
+    "solve": lambda: (torch.linalg.solve, well_conditioned(70).flip(0), noise(70, 3)),
+}
+
+
+@pytest.mark.parametrize("name", STOPS)
+def test_a_kernel_matches_the_cpu(name):
+    function, *arguments = STOPS[name]()
+    if name == "float64":
+        needs_dtype(torch.float64)
+    assert_matches_cpu(function, *arguments, sums=True)
+
+
+def test_random_kernels_have_their_means():
+    assert torch.rand(20000, device="vk").mean().item() == pytest.approx(0.5, abs=0.01)
+    assert torch.poisson(torch.full((20000,), 20.0, device="vk")).mean().item() == pytest.approx(20, abs=0.15)
+
+
+# Debian 12's lavapipe ends a loop after 65,535 iterations, without a word. No thread may need more.
+LONG = {
+    "sum": lambda x: x.view(-1, 2).sum(0),
+    "scan": lambda x: x.view(-1, 2).cumsum(0),
+    "softmax": lambda x: x.view(-1, 2).softmax(0).sum(0),
+    "product": lambda x: x.view(8, -1)[:5] @ x.view(8, -1).mT,
+    "scatter": lambda x: x[:2].index_add(0, torch.zeros_like(x, dtype=torch.long), x),
+    "membership": lambda x: torch.isin(x[:2] + 1, torch.cat([x, x[:1] + 1])),
+    "average": lambda x: F.adaptive_avg_pool1d(x[None], 2),
+    "maximum": lambda x: F.adaptive_max_pool1d(x.cumsum(0)[None], 2),
+}
+
+
+@pytest.mark.parametrize("name", LONG)
+def test_long_work_is_done_to_its_end(name):
+    assert_matches_cpu(LONG[name], torch.ones(1 << 20), sums=True)
