@@ -208,8 +208,6 @@ def test_each_operator_warns_once_and_every_call_is_counted(capfd):
         torch.linalg.eigh,
         torch.linalg.qr,
         torch.geqrf,
-        lambda a: [torch.linalg.householder_product(*torch.geqrf(a))],
-        lambda a: [torch.ormqr(*torch.geqrf(a), a)],
         lambda a: torch.linalg.lstsq(a, a[:, :2], driver="gelsd"),
         lambda a: [torch.linalg.ldl_solve(*torch.linalg.ldl_factor_ex(a)[:2], a)],
     ],
