@@ -48,7 +48,7 @@ SCATTERS = """index_add index_put index_reduce.* put scatter scatter_add scatter
 LAYERS = """linear* bilinear conv* *_norm normalize *pool* interpolate.* upsample_* grid_sample unfold pad.re*
     pad.circular *loss cross_entropy kl_div softmin* *attention* embedding* cosine_similarity pdist pairwise_distance"""
 SOLVERS = """cholesky* lu* triangular_solve logdet linalg.cholesky* linalg.lu* linalg.*solve* linalg.*inv* linalg.*det
-    linalg.cond"""
+    linalg.cond linalg.householder_product ormqr"""
 
 RULES = [
     ({"sums": True}, f"{PRODUCTS} {REDUCTIONS} {SCATTERS} {SOLVERS} fft.*fft fft.*fft[2n] stft istft".split()),
