@@ -1,4 +1,6 @@
-// Bags of embeddings, and the limit on their norms, as gathers and scatters.
+// Bags of embeddings, and the limit on their norms.
+#include "kernels/embedding_bag.h"
+
 #include <ATen/OpMathType.h>
 #include <ATen/ops/_embedding_bag_backward_native.h>
 #include <ATen/ops/arange.h>
@@ -17,12 +19,16 @@ namespace torch_vk {
 namespace {
 
 using at::Tensor;
+using kernels::Bags;
 using kernels::Combine;
+using kernels::CombinedBags;
 using kernels::Selection;
 
 enum class Mode : uint8_t { sum, mean, max };  // As ATen numbers them.
 
 constexpr const char* kName = "embedding_bag";
+// Past this mean length, a thread's walk through its bag can take longer than sorting and copying all the rows.
+constexpr int64_t kLongBag = 512;
 
 // Combines each row of `values` into the bag that `bags` names. One more bag takes what belongs to none.
 Tensor into_bags(const Tensor& values, const Tensor& bags, int64_t count, Combine combine, const at::Scalar& if_empty) {
@@ -31,7 +37,35 @@ Tensor into_bags(const Tensor& values, const Tensor& bags, int64_t count, Combin
   return totals;
 }
 
-// The bag of each index is returned for the backward pass. Padding has a bag past the last.
+// A gather and a scatter, which spreads a long bag over many threads.
+CombinedBags combine_long_bags(const Tensor& weight, const Bags& given) {
+  const auto& [indices, offsets, factors, count, padding_idx, combine] = given;
+  if (offsets.numel() > 0) {
+    const Tensor in_order = offsets.diff(1, 0, {}, at::full({1}, indices.numel(), offsets.options())).ge(0);
+    kernels::assert_async(offsets[0].eq(0).logical_and_(in_order.all()), Bags::kBadOffsets);
+  }
+
+  const Tensor places = at::arange(indices.numel(), indices.options());
+  Tensor bags =
+      at::searchsorted(offsets, places, indices.scalar_type() == at::kInt, /*right=*/true).sub_(1).clamp_min_(0);
+  if (padding_idx >= 0) bags.masked_fill_(indices.eq(padding_idx), count);
+  const Tensor rows = kernels::gather(Selection::slices(kName, weight, 0, indices));
+  if (factors.defined()) rows.mul_(factors.unsqueeze(1));
+  const Tensor totals = into_bags(rows, bags, count, combine, 0);
+  const Tensor sizes = at::zeros({count + 1}, indices.options());
+  kernels::scatter(Selection::slices(kName, sizes, 0, bags), at::full({}, 1, indices.options()), Combine::sum);
+
+  Tensor winners = empty({0}, indices.options());
+  if (combine == Combine::maximum) {
+    // The index of the first row that reaches the maximum. An empty bag names row zero, and passes it no gradient.
+    const Tensor loses = rows.ne(totals.index_select(0, bags)).logical_and_(rows.eq(rows));
+    const Tensor candidates = places.unsqueeze(1).expand_as(rows).masked_fill(loses, indices.numel());
+    const Tensor firsts = into_bags(candidates, bags, count, Combine::minimum, 0).slice(0, 0, count);
+    winners = indices.numel() == 0 ? firsts : kernels::gather(Selection::slices(kName, indices, 0, firsts));
+  }
+  return {totals.slice(0, 0, count).clone(), bags, sizes.slice(0, 0, count), winners};
+}
+
 std::tuple<Tensor, Tensor, Tensor, Tensor> embedding_bag(const Tensor& weight, const Tensor& indices,
                                                          const Tensor& offsets, bool /*scale_grad_by_freq*/,
                                                          int64_t mode_number, bool /*sparse*/,
@@ -52,32 +86,11 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> embedding_bag(const Tensor& weight, c
       "embedding_bag: per_sample_weights needs mode='sum', the shape of the indices and the dtype of the weight");
   const int64_t count = offsets.numel() - (include_last_offset ? 1 : 0);
   TORCH_CHECK(count >= 0, "embedding_bag: with include_last_offset, there must be at least one offset");
-  if (offsets.numel() > 0) {
-    const Tensor in_order = offsets.diff(1, 0, {}, at::full({1}, indices.numel(), offsets.options())).ge(0);
-    kernels::assert_async(offsets[0].eq(0).logical_and_(in_order.all()),
-                          "embedding_bag: offsets must start at 0, never fall, and not pass the number of indices");
-  }
-
-  const Tensor places = at::arange(indices.numel(), indices.options());
-  Tensor bags =
-      at::searchsorted(offsets, places, indices.scalar_type() == at::kInt, /*right=*/true).sub_(1).clamp_min_(0);
-  if (padding_idx >= 0) bags.masked_fill_(indices.eq(padding_idx), count);
-  const Tensor rows = kernels::gather(Selection::slices(kName, weight, 0, indices));
-  if (factors.defined()) rows.mul_(factors.unsqueeze(1));
   const Combine combine = mode == Mode::sum ? Combine::sum : mode == Mode::mean ? Combine::mean : Combine::maximum;
-  const Tensor totals = into_bags(rows, bags, count, combine, 0);
-  const Tensor sizes = at::zeros({count + 1}, indices.options());
-  kernels::scatter(Selection::slices(kName, sizes, 0, bags), at::full({}, 1, indices.options()), Combine::sum);
-
-  Tensor winners = empty({0}, indices.options());
-  if (mode == Mode::max) {
-    // The index of the first row that reaches the maximum. An empty bag names row zero, and passes it no gradient.
-    const Tensor loses = rows.ne(totals.index_select(0, bags)).logical_and_(rows.eq(rows));
-    const Tensor candidates = places.unsqueeze(1).expand_as(rows).masked_fill(loses, indices.numel());
-    const Tensor firsts = into_bags(candidates, bags, count, Combine::minimum, 0).slice(0, 0, count);
-    winners = indices.numel() == 0 ? firsts : kernels::gather(Selection::slices(kName, indices, 0, firsts));
-  }
-  return {totals.slice(0, 0, count).clone(), bags, sizes.slice(0, 0, count), winners};
+  const Bags bags{indices, offsets, factors, count, padding_idx, combine};
+  const bool are_short = count > 0 && weight.numel() > 0 && indices.numel() <= count * kLongBag;
+  const CombinedBags result = are_short ? kernels::combine_bags(weight, bags) : combine_long_bags(weight, bags);
+  return {result.rows, result.bag_of_index, result.sizes, result.winners};
 }
 
 // Each index's row of `per_bag`, or zeros if it is in no bag.

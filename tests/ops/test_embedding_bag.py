@@ -2,7 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from tests.support import assert_matches_cpu, noise
+from tests.support import assert_matches_cpu, counting, noise
 
 OFFSETS = torch.tensor([0, 0, 1, 40, 40, 290, 300])
 
@@ -10,9 +10,18 @@ OFFSETS = torch.tensor([0, 0, 1, 40, 40, 290, 300])
 @pytest.mark.parametrize("mode", ["sum", "mean", "max"])
 @pytest.mark.parametrize("options", [{}, {"padding_idx": 2, "include_last_offset": True}])
 @pytest.mark.parametrize("index_dtype", [torch.int32, torch.int64])
-def test_bags_of_every_size(mode, options, index_dtype):
-    weight, indices = noise(9, 8).requires_grad_(), torch.randint(9, (300,), dtype=index_dtype)
-    assert_matches_cpu(F.embedding_bag, indices, weight, OFFSETS.to(index_dtype), mode=mode, sums=True, **options)
+@pytest.mark.parametrize("scale", [1, 13], ids=["short", "long"])
+def test_bags_of_every_size(mode, options, index_dtype, scale):
+    weight, indices = noise(9, 8).requires_grad_(), torch.randint(9, (300 * scale,), dtype=index_dtype)
+    offsets = OFFSETS.to(index_dtype) * scale
+    assert_matches_cpu(F.embedding_bag, indices, weight, offsets, mode=mode, sums=True, **options)
+
+
+def test_short_bags_take_one_dispatch():
+    operands = noise(9, 8).vk(), torch.randint(9, (300,)).vk(), OFFSETS.vk()
+    with counting() as counts:
+        torch.embedding_bag(*operands)
+    assert counts["dispatches"] == 1
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
