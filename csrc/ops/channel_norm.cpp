@@ -115,6 +115,16 @@ auto out_form(Triple (*function)(Arguments...)) {
   };
 }
 
+std::tuple<Tensor&, Tensor&, Tensor&, Tensor&> batch_norm_with_update_out(const Tensor& input, Optional weight,
+                                                                          Optional bias, Tensor& running_mean,
+                                                                          Tensor& running_var, double momentum,
+                                                                          double eps, Tensor& out, Tensor& mean,
+                                                                          Tensor& rstd, Tensor& reserve) {
+  return std::tuple_cat(out_form(batch_norm_legit)(input, weight, bias, running_mean, running_var, /*training=*/true,
+                                                   momentum, eps, out, mean, rstd),
+                        std::tie(reserve));
+}
+
 std::tuple<Tensor, Tensor> batch_norm_update_stats(const Tensor& input, Optional running_mean, Optional running_var,
                                                    double momentum) {
   const RunningStatistics running{given(running_mean), given(running_var), momentum};
@@ -188,6 +198,7 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   m.impl("_native_batch_norm_legit.no_stats", batch_norm_no_stats);
   m.impl("_native_batch_norm_legit.no_stats_out", out_form(batch_norm_no_stats));
   m.impl("_batch_norm_with_update", batch_norm_with_update);
+  m.impl("_batch_norm_with_update.out", batch_norm_with_update_out);
   m.impl("batch_norm_update_stats", batch_norm_update_stats);
   m.impl("native_batch_norm_backward", batch_norm_backward);
   m.impl("batch_norm_backward", batch_norm_backward_with_reserve);

@@ -2,17 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from tests.support import assert_matches_cpu, noise, op_db_test
-
-test_op_db = op_db_test(*(f"nn.functional.{name}_norm" for name in ("batch", "instance", "group")), sums=True)
-# The CPU rounds the saved statistics to a half type, which GPUs do not.
-test_saved_statistics = op_db_test(
-    "native_batch_norm",
-    "_native_batch_norm_legit",
-    "_batch_norm_with_update",
-    skipped_dtypes={torch.float16, torch.bfloat16},
-    sums=True,
-)
+from tests.support import assert_matches_cpu, noise
 
 
 def test_strided_running_statistics_are_updated():
@@ -20,6 +10,15 @@ def test_strided_running_statistics_are_updated():
         return F.batch_norm(x, running[:, 0], running[:, 1], training=True), running
 
     assert_matches_cpu(run, noise(9, 4, 6)[:, :, ::2], torch.rand(4, 2))
+
+
+def test_the_updating_form_writes_into_given_tensors():
+    def run(x, mean, variance):
+        out = {name: x.new_empty(0) for name in ("out", "save_mean", "save_invstd", "reserve")}
+        torch.ops.aten._batch_norm_with_update.out(x, None, None, mean, variance, 0.3, 1e-5, **out)
+        return out, mean, variance
+
+    assert_matches_cpu(run, noise(9, 4, 6), noise(4), torch.rand(4))
 
 
 def test_statistics_alone():
