@@ -19,6 +19,7 @@ class Rule:
     # The function magnifies its input's rounding, so any answer for an input a few ULP away is right.
     sensitive: bool = False
     undefined: bool = False  # The values are whatever the memory held.
+    statistics: bool = False  # A norm's saved statistics are float32 beside half types, which the CPU rounds them to.
     ties: int = 0  # The position of `dim`, along which any index of an equal value is right.
     on_host: tuple = ()  # The positions of arguments that PyTorch wants on the CPU.
     excuse: Callable | None = None  # A mask of the elements at which the CPU's own answer is no standard.
@@ -58,6 +59,7 @@ RULES = [
     ({"excuse": _series_overflows}, ["special.zeta"]),
     # A row of one element has no gradient, but the CPU leaves its rounding error over sqrt(eps).
     ({"cancels": True}, ["*layer_norm", "nn.functional.rms_norm"]),
+    ({"statistics": True}, ["*native_*_norm*", "_batch_norm*"]),
     ({"undefined": True}, ["empty*", "new_empty*"]),
     ({"ties": 1}, ["mode", "median", "nanmedian"]),
     ({"ties": 2}, ["topk", "kthvalue"]),

@@ -46,6 +46,9 @@ class Verdict:
             return
         if counts["fallbacks"]:
             self.refused.append((call, "ran on the CPU"))
+        if self.rule.statistics:
+            for index in (1, 2):
+                actual.results[index] = actual.results[index].to(expected.results[index].dtype)
         # A call on plain numbers has nothing to put on the device.
         placed = actual.memory or "device" in call.kwargs or not cases.tensors_in(expected.results)
         if placed and (fault := kind_fault(actual, expected)):

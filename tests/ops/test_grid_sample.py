@@ -2,9 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from tests.support import assert_matches_cpu, noise, op_db_test
-
-test_op_db = op_db_test("nn.functional.grid_sample", sums=True)
+from tests.support import assert_matches_cpu, noise
 
 
 @pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])

@@ -2,14 +2,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from tests.support import assert_matches_cpu, noise, op_db_test
+from tests.support import assert_matches_cpu, noise
 
 # A row of one element has no gradient, but the CPU leaves its rounding error over sqrt(eps).
-test_op_db = op_db_test("nn.functional.layer_norm", "nn.functional.rms_norm", sums=True, cancels=True)
-# The CPU rounds the saved statistics to a half type, which GPUs do not.
-test_saved_statistics = op_db_test(
-    "native_layer_norm", skipped_dtypes={torch.float16, torch.bfloat16}, sums=True, cancels=True
-)
 
 
 def test_half_input_with_float_parameters():

@@ -3,11 +3,7 @@ import torch
 import torch.nn.functional as F
 from torch.autograd import forward_ad
 
-from tests.support import assert_matches_cpu, noise, op_db_test
-
-test_op_db = op_db_test(
-    *(f"nn.functional.{kind}max_pool{dims}d" for kind in ("", "adaptive_") for dims in (1, 2, 3)), sums=True
-)
+from tests.support import assert_matches_cpu, noise
 
 FORMATS = [torch.contiguous_format, torch.channels_last]
 

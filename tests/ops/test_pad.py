@@ -2,11 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from tests.support import assert_matches_cpu, noise, op_db_test
-
-test_op_db = op_db_test(
-    *(f"nn.functional.pad.{mode}" for mode in ("reflect", "replicate", "replicate_negative", "circular")), sums=True
-)
+from tests.support import assert_matches_cpu, noise
 
 
 @pytest.mark.parametrize("mode", ["reflect", "replicate"])

@@ -2,14 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from tests.support import assert_matches_cpu, noise, op_db_test
-
-test_op_db = op_db_test(
-    *(f"nn.functional.interpolate.{mode}" for mode in ("nearest", "nearest-exact", "linear", "bilinear", "trilinear")),
-    "nn.functional.interpolate.bicubic",
-    "_upsample_bilinear2d_aa",
-    sums=True,
-)
+from tests.support import assert_matches_cpu, noise
 
 NEAREST = ("nearest", "nearest-exact")
 LINEAR = {3: "linear", 4: "bilinear", 5: "trilinear"}
