@@ -5,6 +5,7 @@ import math
 import pytest
 import torch
 from scipy import stats
+from torch import distributions
 
 from tests.support import needs_dtype
 
@@ -55,12 +56,22 @@ def test_a_negative_rate_is_reported():
         torch.poisson(repeated(-1.0)).cpu()
 
 
-@pytest.mark.parametrize("draw", [torch._standard_gamma, torch.poisson])
-def test_each_replay_of_a_graph_draws_anew(draw):
+DRAWS = {
+    "gamma": torch._standard_gamma,
+    "poisson": torch.poisson,
+    "binomial": lambda x: torch.binomial(x, x / 100),
+    "dirichlet": lambda x: torch._sample_dirichlet(x.view(-1, 100)).flatten(),
+    "multinomial": lambda x: x.multinomial(COUNT, replacement=True),
+    "randperm": lambda x: torch.randperm(len(x), device=x.device),
+}
+
+
+@pytest.mark.parametrize("name", DRAWS)
+def test_each_replay_of_a_graph_draws_anew(name):
     parameter, graph = repeated(30.0), torch.vk.Graph()
     with torch.vk.graph(graph):
-        drawn = draw(parameter)
-    replays = torch.stack([graph.replay() or drawn.cpu() for _ in range(2)])
+        drawn = DRAWS[name](parameter)
+    replays = torch.stack([graph.replay() or drawn.cpu().float() for _ in range(2)])
     assert replays.corrcoef()[0, 1].abs() < 4.5 / math.sqrt(COUNT)
 
 
@@ -76,3 +87,42 @@ def test_reparameterized_gradients_are_the_cpus():
     assert_slopes_match(torch._standard_gamma_grad, shapes, torch._standard_gamma(shapes))
     pairs = torch.stack([shapes, shapes[torch.randperm(2000)]], 1)
     assert_slopes_match(torch._dirichlet_grad, torch._sample_dirichlet(pairs)[:, 0], shapes, pairs.sum(1))
+
+
+# Each takes a vector of three numbers between zero and one.
+CLASSES = {
+    "Beta": lambda p: (p + 0.5, 2 - p),
+    "Binomial": lambda p: (40, p),
+    "Chi2": lambda p: (p * 9,),
+    "ContinuousBernoulli": lambda p: (p,),
+    "Dirichlet": lambda p: (p * 3,),
+    "FisherSnedecor": lambda p: (p * 9, p + 20),
+    "Gamma": lambda p: (p * 3, p),
+    "Geometric": lambda p: (p,),
+    "Gumbel": lambda p: (p, p),
+    "HalfNormal": lambda p: (p,),
+    "InverseGamma": lambda p: (p + 9, p),
+    "Kumaraswamy": lambda p: (p + 1, p + 2),
+    "Laplace": lambda p: (p, p),
+    "LowRankMultivariateNormal": lambda p: (p, p[:, None], p),
+    "Multinomial": lambda p: (7, p),
+    "MultivariateNormal": lambda p: (p, p.diag() + 0.1),
+    "NegativeBinomial": lambda p: (p * 9, p),
+    "OneHotCategorical": lambda p: (p,),
+    "Pareto": lambda p: (p, p + 9),
+    "StudentT": lambda p: (p + 9, p, p),
+    "Weibull": lambda p: (p, p + 1),
+    "Wishart": lambda p: (p[0] + 5, p.diag() + 0.1),
+}
+
+
+@pytest.mark.parametrize("name", CLASSES)
+def test_torch_distributions_have_their_means_and_densities(name, request):
+    if not request.config.getoption("--full"):
+        pytest.skip("needs --full")
+    p = torch.tensor([0.2, 0.45, 0.7])
+    ours, theirs = (getattr(distributions, name)(*CLASSES[name](numbers)) for numbers in (p.vk(), p))
+    drawn = ours.sample((COUNT,))
+    assert ((drawn.cpu().mean(0) - theirs.mean).abs() < 4.5 * (theirs.variance / COUNT).sqrt()).all()
+    # Many densities are differences of large logarithms of gamma functions.
+    torch.testing.assert_close(ours.log_prob(drawn[:50]).cpu(), theirs.log_prob(drawn[:50].cpu()), rtol=1e-4, atol=1e-4)
