@@ -29,13 +29,17 @@ def pytest_generate_tests(metafunc):
 class Results:
     """Writes each outcome as it comes, so that the file survives a crash. xdist reports a dead worker's test too."""
 
-    def __init__(self, path):
-        self.path, self.setting = path, None
+    def __init__(self, path, full):
+        self.path, self.full, self.setting = path, full, None
 
     def pytest_runtest_logreport(self, report):
         if report.when != "call" and report.passed:
             return
-        self.setting = self.setting or {"device": torch.vk.get_device_name(), "torch": torch.__version__}
+        self.setting = self.setting or {
+            "device": torch.vk.get_device_name(),
+            "torch": torch.__version__,
+            "full": self.full,
+        }
         gap = getattr(report, "wasxfail", None)
         record = {
             "test": report.nodeid,
@@ -49,7 +53,7 @@ class Results:
 
 def pytest_configure(config):
     if (path := config.getoption("--results")) and "PYTEST_XDIST_WORKER" not in os.environ:
-        config.pluginmanager.register(Results(path))
+        config.pluginmanager.register(Results(path, config.getoption("--full") and not config.getoption("--samples")))
 
 
 @pytest.fixture(autouse=True)

@@ -77,6 +77,8 @@ def report(faults):
 
 
 def test_entry(op, dtype, request, record_property):
+    record_property("dtypes", sorted(map(cases.dtype_name, op.supported_dtypes("cpu"))))
+    record_property("entries", len(cases.entries()))
     gap, verdict = gap_for(op.full_name, dtype), Verdict(rule_for(op.full_name))
     count = request.config.getoption("--samples") or (None if request.config.getoption("--full") else cases.SAMPLES)
     for call in cases.calls(op, dtype, count):
