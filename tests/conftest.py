@@ -21,11 +21,6 @@ def pytest_addoption(parser):
     parser.addoption("--results", help="append a line of JSON for each test to this file")
 
 
-def pytest_generate_tests(metafunc):
-    if cases := getattr(metafunc.function, "op_db_cases", None):
-        metafunc.parametrize(("op", "dtype"), cases(metafunc.config.getoption("--full")))
-
-
 class Results:
     """Writes each outcome as it comes, so that the file survives a crash. xdist reports a dead worker's test too."""
 

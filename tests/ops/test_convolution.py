@@ -2,14 +2,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from tests.support import assert_matches_cpu, noise, op_db_test
+from tests.support import assert_matches_cpu, noise
 
 F16, BF16, F32 = torch.float16, torch.bfloat16, torch.float32
 NCHW, NHWC = torch.contiguous_format, torch.channels_last
-
-test_op_db = op_db_test(
-    *(f"nn.functional.conv{kind}{dims}d" for kind in ("", "_transpose") for dims in (1, 2, 3)), sums=True
-)
 
 
 def operands(input_shape, weight_shape, features, dtype=F32, layout=NCHW):

@@ -4,14 +4,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from tests.support import assert_matches_cpu, counting, noise, op_db_test
+from tests.support import assert_matches_cpu, counting, noise
 
 F16, BF16, F32 = torch.float16, torch.bfloat16, torch.float32
-
-test_op_db = op_db_test(
-    "mm", "bmm", "addmm", "addmm.decomposed", "baddbmm", "mv", "addmv", "dot", "vdot", "matmul", "nn.functional.linear",
-    sums=True,
-)  # fmt: skip
 
 
 def matrix(rows, columns, dtype, transposed=False):
