@@ -5,7 +5,7 @@ import torch
 from torch import nn
 from torchvision import ops
 from torchvision.models import detection
-from torchvision.models.detection import anchor_utils, faster_rcnn, keypoint_rcnn, mask_rcnn
+from torchvision.models.detection import anchor_utils, faster_rcnn, keypoint_rcnn, mask_rcnn, ssd
 
 from tests.models.compare import (
     CORNERED_GRADIENT_ERROR,
@@ -69,12 +69,12 @@ MODELS = {
     "faster_rcnn": lambda: two_stage(detection.FasterRCNN),
     "retinanet": lambda: one_stage(detection.RetinaNet, anchor_generator=anchors()),
     "fcos": lambda: one_stage(detection.FCOS, anchor_generator=anchors((1.0,))),
-    "ssd": lambda: detection.SSD(
+    "ssd": lambda: ssd.SSD(
         backbone(),
         anchor_utils.DefaultBoxGenerator([[2]]),
         (48, 48),
         CLASSES,
-        head=detection.ssd.SSDHead([CHANNELS], [4], CLASSES),
+        head=ssd.SSDHead([CHANNELS], [4], CLASSES),
         detections_per_img=5,
     ),
 }
