@@ -103,6 +103,8 @@ STOPS = {
     "adam": lambda: (fused_step(torch.optim.Adam), noise(999), noise(999)),
     "adagrad": lambda: (fused_step(torch.optim.Adagrad), noise(999), noise(999)),
     "gamma gradient": lambda: (torch._standard_gamma_grad, torch.rand(300) + 1, torch.rand(300) + 0.1),
+    "roi pool": lambda: (ops.roi_pool, noise(1, 3, 19, 21), F.pad(boxes(9), (1, 0)), 3),
+    "atomic sums": lambda: (lambda i, x: x[:50].scatter_add(0, i, x), integers(1 << 18), integers(1 << 18).float()),
     "nms": lambda: (ops.nms, boxes(300), torch.randperm(300).float(), 0.5),
     "roi align": lambda: (ops.roi_align, leaf(1, 3, 19, 21), F.pad(boxes(9), (1, 0)), 3),
     "fft": lambda: (lambda a, b: (torch.fft.fft(a), torch.fft.rfft(b)), noise(3, 240, dtype=COMPLEX), noise(3, 101)),
@@ -124,7 +126,7 @@ def test_random_kernels_have_their_means():
     assert torch.poisson(torch.full((20000,), 20.0, device="vk")).mean().item() == pytest.approx(20, abs=0.15)
 
 
-# Debian 12's lavapipe ends a loop after 65,535 iterations, without a word. No thread may need more.
+# Old lavapipe ends a thread's loops after 65,535 iterations, so these must spread their work.
 LONG = {
     "sum": lambda x: x.view(-1, 2).sum(0),
     "scan": lambda x: x.view(-1, 2).cumsum(0),
@@ -133,7 +135,7 @@ LONG = {
     "scatter": lambda x: x[:2].index_add(0, torch.zeros_like(x, dtype=torch.long), x),
     "membership": lambda x: torch.isin(x[:2] + 1, torch.cat([x, x[:1] + 1])),
     "average": lambda x: F.adaptive_avg_pool1d(x[None], 2),
-    "maximum": lambda x: F.adaptive_max_pool1d(x.cumsum(0)[None], 2),
+    "maximum": lambda x: F.adaptive_max_pool1d(x.cumsum(0)[None], 1),
 }
 
 

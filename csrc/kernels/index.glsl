@@ -39,11 +39,13 @@ KERNEL_ARGUMENTS(Arguments);
 
 layout(buffer_reference, std430, buffer_reference_align = 4) buffer Float { float number; };
 
+// SPIRV-Cross translates an atomic operation only if its reference is in a variable.
 void add_integer(uint64_t address, uvec4 bits) {
-  const uint before = atomicAdd(Bytes4(address).bits, bits.x);
+  Bytes4 low_word = Bytes4(address), high_word = Bytes4(address + 4);
+  const uint before = atomicAdd(low_word.bits, bits.x);
   // Each carry is seen by the one addition that causes it, so 64 bits need no 64-bit atomics.
   const uint high = bits.y + uint(before + bits.x < before);
-  if (UNIT == 8 && high != 0) atomicAdd(Bytes4(address + 4).bits, high);
+  if (UNIT == 8 && high != 0) atomicAdd(high_word.bits, high);
 }
 
 void main() {
@@ -96,7 +98,8 @@ void main() {
 #elif MODE == ADD_INTEGER
       if (valid[j]) add_integer(args.table + places[j], units[j]);
 #else
-      if (valid[j]) atomicAdd(Float(args.table + places[j]).number, uintBitsToFloat(units[j].x));
+      Float target = Float(args.table + places[j]);
+      if (valid[j]) atomicAdd(target.number, uintBitsToFloat(units[j].x));
 #endif
     }
   }

@@ -98,12 +98,14 @@ Device::Device(const Adapter& adapter)
       host_memory_(source(*buffers_, MemoryKind::host), capabilities().largest_allocation),
       argument_memory_(source(*buffers_, MemoryKind::arguments), capabilities().largest_allocation) {
   std::deque<Queue>& copying = handles_->copy_queues;
-  // `handles_` outlives the allocators, so it gets no stream while this constructor can still throw.
+  // `handles_` outlives the allocators, so it gets none of their memory while this constructor can still throw.
+  auto loop_guard = LoopGuard::is_needed(handles_->physical) ? std::make_unique<LoopGuard>(host_memory_) : nullptr;
   auto upload_stream =
       std::make_unique<Stream>(*this, kStreams, copying.empty() ? handles_->queues.back() : copying.front());
   handles_->download_stream =
       std::make_unique<Stream>(*this, kStreams + 1, copying.empty() ? handles_->queues.back() : copying.back());
   handles_->upload_stream = std::move(upload_stream);
+  handles_->loop_guard = std::move(loop_guard);
 }
 
 Device::~Device() {
@@ -111,6 +113,7 @@ Device::~Device() {
   for_each_stream([](Stream& stream) { delete &stream; });
   handles_->upload_stream.reset();
   handles_->download_stream.reset();
+  handles_->loop_guard.reset();
 }
 
 Stream& Device::stream(size_t index) {

@@ -8,6 +8,7 @@
 #include "runtime/device.h"
 #include "runtime/health.h"
 #include "runtime/instance.h"
+#include "runtime/loop_guard.h"
 #include "runtime/pipeline.h"
 #include "runtime/stream.h"
 #include "runtime/vulkan.h"
@@ -45,7 +46,8 @@ struct Device::Handles {
   // Large transfers run on these, beside the kernels.
   std::unique_ptr<Stream> upload_stream;
   std::unique_ptr<Stream> download_stream;
-  vk::raii::PipelineLayout layout;  // Of every pipeline: push constants and nothing else.
+  std::unique_ptr<LoopGuard> loop_guard;  // Null on most drivers.
+  vk::raii::PipelineLayout layout;        // Of every pipeline: push constants and nothing else.
   ClockKeeper* clock_keeper = nullptr;
 };
 

@@ -20,8 +20,8 @@ std::vector<uint32_t> compile_checked(const std::string& name, const std::string
   return std::move(shader.spirv);
 }
 
-vk::raii::Pipeline create_pipeline(const Device& device, const std::vector<uint32_t>& spirv, uint32_t threads,
-                                   const vk::raii::PipelineCache& cache) {
+vk::raii::Pipeline create_pipeline(const Device& device, const std::string& name, const std::vector<uint32_t>& spirv,
+                                   uint32_t threads, const vk::raii::PipelineCache& cache) {
   const Device::Handles& handles = device.handles();
   const vk::raii::ShaderModule module(handles.device,
                                       {.codeSize = spirv.size() * sizeof(uint32_t), .pCode = spirv.data()});
@@ -33,6 +33,9 @@ vk::raii::Pipeline create_pipeline(const Device& device, const std::vector<uint3
     stage.pNext = &fixed;
     stage.flags = vk::PipelineShaderStageCreateFlagBits::eRequireFullSubgroupsEXT;
   }
+  const auto constants = handles.loop_guard ? handles.loop_guard->constants(name) : LoopGuard::Constants{};
+  const vk::SpecializationInfo specialization = constants.info();
+  if (handles.loop_guard) stage.pSpecializationInfo = &specialization;
   return {handles.device, cache, vk::ComputePipelineCreateInfo{.stage = stage, .layout = *handles.layout}};
 }
 
@@ -49,15 +52,16 @@ Pipeline::Pipeline(Device& device, std::string name, const std::string& source, 
   static DiskCache disk(DiskCache::default_folder());
   const Adapter& adapter = device.adapter();
   const vk::raii::Device& logical = device.handles().device;
+  const std::string text = device.handles().loop_guard ? LoopGuard::guarded(source) : source;
   const std::string key = adapter.name + "\n" + adapter.driver + "\n" + compiler_version() + "\n" +
-                          std::to_string(argument_bytes) + "\n" + source;
+                          std::to_string(argument_bytes) + "\n" + text;
   const auto build = [&](std::optional<CachedKernel> stored) {
     const bool hit = stored.has_value();
-    CachedKernel kernel = hit ? std::move(*stored)
-                              : CachedKernel{compile_checked(name_, source, argument_bytes, adapter.capabilities), {}};
+    CachedKernel kernel =
+        hit ? std::move(*stored) : CachedKernel{compile_checked(name_, text, argument_bytes, adapter.capabilities), {}};
     const vk::raii::PipelineCache cache(
         logical, {.initialDataSize = kernel.pipeline_cache.size(), .pInitialData = kernel.pipeline_cache.data()});
-    handle_ = std::make_unique<Handle>(Handle{create_pipeline(device, kernel.spirv, threads, cache)});
+    handle_ = std::make_unique<Handle>(Handle{create_pipeline(device, name_, kernel.spirv, threads, cache)});
     if (adapter.handle->debug_names) set_debug_name(logical, handle_->pipeline, name_);
     if (hit) return;
     kernel.pipeline_cache = cache.getData();

@@ -299,6 +299,7 @@ void Stream::wait(Ticket ticket) {
     const std::scoped_lock lock(mutex_);
     forget_finished_replays();
   }
+  if (const auto& guard = device_.handles().loop_guard) guard->check();
   throw_validation_errors();
 }
 

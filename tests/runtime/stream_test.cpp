@@ -111,6 +111,24 @@ TEST_P(StreamTest, ALongDispatchTakesSeveralSubmissionsAndRunsEveryGroupOnce) {
   EXPECT_EQ(fetch(stream, block, 300), counting(300, 2));
 }
 
+TEST_P(StreamTest, ALongLoopEitherEndsOrRaises) {
+  std::string source = kIncrement;
+  source.insert(source.find("  words.at["), "for (uint i = 0; i < words.at[1]; ++i)");
+  pipeline.emplace(*device, "long_loop", source, 1, sizeof(IncrementArguments));
+  Stream& stream = device->stream(0);
+  for (const uint32_t count : {100'000, 60'000}) {
+    const Allocation block = send(stream, {0, count});
+    increment(stream, block, {1, 1, 1});
+    try {
+      EXPECT_EQ(fetch(stream, block, 1), Words{count});
+    } catch (const Error& error) {
+      EXPECT_GT(count, 65'535U);
+      EXPECT_TRUE(std::string_view(error.what()).starts_with("The result of kernel long_loop is wrong"));
+      EXPECT_LT(fetch(stream, block, 1)[0], count);
+    }
+  }
+}
+
 TEST_P(StreamTest, EightThreadsShareStreamsMemoryAndGraphs) {
   constexpr uint32_t kRounds = 40;
   GraphPool pool(*device);
