@@ -49,6 +49,7 @@ dependencies:
   - pip:
       - diffusers
       - expecttest
+      - lightning
       - onnx
       - onnxruntime
       - onnxscript

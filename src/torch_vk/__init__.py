@@ -1,5 +1,6 @@
 """The "vk" device for PyTorch, on Vulkan compute. Importing this package registers it as `torch.vk`."""
 
+import os
 import warnings
 from pathlib import Path
 
@@ -24,9 +25,11 @@ def _library_path() -> Path:
 
 torch.ops.load_library(_library_path())  # type: ignore[no-untyped-call]
 
-from torch_vk import _register  # noqa: E402
+from torch_vk import _register, integrations  # noqa: E402
 
 _register.register()
+if os.environ.get("TORCH_VK_AS_CUDA") == "1":
+    integrations._install_all(as_cuda=True)  # Unlike `enable`, it starts no driver.
 
 if torch.ops.torch_vk.autograd_has_started():
     warnings.warn(

@@ -14,7 +14,7 @@ import torch
 
 
 def autoload() -> None:
-    if _has_cuda_device() or _has_other_accelerator():
+    if os.environ.get("TORCH_VK_AS_CUDA") != "1" and (_has_cuda_device() or _has_other_accelerator()):
         return
     try:
         importlib.import_module("torch_vk")

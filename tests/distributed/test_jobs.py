@@ -58,10 +58,20 @@ def succeeds(launcher):
     return printed
 
 
+def passes_on_two_ranks(torchrun, *files):
+    options = ["-x", "-q", "--tb=short", "-p", "no:cacheprovider", f"--confcutdir={files[0].parent}"]
+    (launcher,) = torchrun("-m", "pytest", *options, *files, nodes=1, ranks_per_node=2)
+    return succeeds(launcher).count(" passed") == 2
+
+
 def test_the_checks_on_two_ranks(torchrun):
-    options = ["-x", "-q", "--tb=short", "-p", "no:cacheprovider", f"--confcutdir={RANKS}"]
-    (launcher,) = torchrun("-m", "pytest", *options, *sorted(RANKS.glob("check_*.py")), nodes=1, ranks_per_node=2)
-    assert succeeds(launcher).count(" passed") == 2
+    assert passes_on_two_ranks(torchrun, *sorted(RANKS.glob("check_*.py")))
+
+
+def test_the_trainers_on_two_ranks(torchrun, request):
+    if not request.config.getoption("--full"):
+        pytest.skip("runs with --full")
+    assert passes_on_two_ranks(torchrun, ROOT / "tests" / "integrations" / "enabled" / "two_ranks.py")
 
 
 @pytest.mark.parametrize("parallelism", [[], ["--fsdp"]], ids=["ddp", "fsdp"])

@@ -1,0 +1,93 @@
+"""The few ways in which the integrations change a library that has no extension point for a device."""
+
+import functools
+import inspect
+import re
+import sys
+import warnings
+from collections.abc import Callable
+from operator import attrgetter
+from types import CodeType, ModuleType
+from typing import Any
+
+from torch_vk import vk
+from torch_vk._imports import Adapter, when_imported
+
+_NAMES = {"cuda": "vk", "is_cuda_available": "is_vk_available", "is_torch_cuda_available": "is_vk_available"}
+_STRINGS = {"CUDA": "VK", "nccl": "gloo"}
+
+
+def adapt(module_name: str, adapter: Adapter) -> None:
+    """Calls `adapter` on a module once it is imported. A version that the adapter does not fit must still import."""
+
+    def attempt(module: ModuleType) -> None:
+        try:
+            adapter(module)
+        except AttributeError as error:
+            warnings.warn(f'This version of {module_name} may not use "vk": {error}', RuntimeWarning, stacklevel=2)
+
+    when_imported(module_name, attempt)
+
+
+def wrap(owner: object, name: str, wrapper: Callable[..., Any]) -> None:
+    """Makes calls of `owner.name` go to `wrapper`, with the original function before their arguments."""
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
+        return wrapper(original, *args, **kwargs)
+
+    setattr(owner, name, wrapped)
+
+
+def stand_in(original: type, construct: Callable[..., Any]) -> type:
+    """A class that passes for `original`, an extension type that cannot be changed, but is called as `construct`."""
+
+    class StandIn(type):
+        def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+            return construct(*args, **kwargs)
+
+        def __instancecheck__(cls, instance: object) -> bool:
+            return isinstance(instance, original)
+
+        def __getattr__(cls, name: str) -> Any:
+            return getattr(original, name)
+
+    return StandIn(original.__name__, (), {"__module__": original.__module__, "__doc__": original.__doc__})
+
+
+def rebind(name: str, original: object, replacement: object) -> None:
+    """Replaces a global in every module, since those that ran `from ... import name` have their own reference."""
+    for module in list(sys.modules.values()):
+        if type(module) is ModuleType and vars(module).get(name) is original:
+            setattr(module, name, replacement)
+
+
+def take_cuda_branches(module_name: str, *function_names: str) -> None:
+    """Makes functions that choose among a fixed list of devices do for "vk" what they do for CUDA.
+
+    Their code is kept, with `torch.vk` for `torch.cuda`, "vk" for "cuda" and Gloo for NCCL. Unlike a replacement, that
+    keeps the library's own rules, such as those for a user who asks for the CPU, in whichever version is installed.
+    """
+
+    def retarget(name: str, module: ModuleType) -> None:
+        member = attrgetter(name)(module)
+        function = inspect.unwrap(getattr(member, "fget", None) or getattr(member, "func", member))
+        function.__code__ = _renamed(function.__code__)
+        function.__globals__["is_vk_available"] = vk.is_available
+        if hasattr(member, "cache_clear"):
+            member.cache_clear()
+
+    for name in function_names:
+        adapt(module_name, functools.partial(retarget, name))
+
+
+def _renamed(value: Any) -> Any:
+    if isinstance(value, CodeType):
+        names = tuple(_NAMES.get(name, name) for name in value.co_names)
+        return value.replace(co_names=names, co_consts=_renamed(value.co_consts))
+    if isinstance(value, tuple | frozenset):
+        return type(value)(map(_renamed, value))
+    if isinstance(value, str):
+        return _STRINGS.get(value) or re.sub(r"^cuda(?=(:\d*)?$)", "vk", value)
+    return value
