@@ -4,7 +4,22 @@ import argparse
 import sys
 
 from torch_vk import vk
+from torch_vk._commands import bench, check, run
 
-argparse.ArgumentParser(prog="python -m torch_vk", description=__doc__).parse_args()
-print(vk.show_config())
-sys.exit(0 if vk.is_available() else 1)
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m torch_vk", description=__doc__)
+    commands = parser.add_subparsers(dest="command", title="optional commands")
+    modules = {"bench": bench, "check": check, "run": run}
+    for name, module in modules.items():
+        module.add_arguments(commands.add_parser(name, help=module.__doc__, description=module.__doc__))
+    arguments = parser.parse_args()
+    if arguments.command != "run" or not vk.is_available():
+        print(vk.show_config(), flush=True)
+    if not vk.is_available():
+        return 1
+    return int(modules[arguments.command].main(arguments)) if arguments.command else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
