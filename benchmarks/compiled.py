@@ -77,7 +77,9 @@ def work(job: Job, small: bool, profile_lines: int, parent: Connection) -> None:
                     module.synchronize()
                 seconds = time_step(form.step, module.synchronize)
                 if profile_lines and capture and device == "vk":
-                    print(f"{name}, {FORMS[compiled, capture]}:\n{kernel_profile(form.step, profile_lines)}", flush=True)
+                    print(
+                        f"{name}, {FORMS[compiled, capture]}:\n{kernel_profile(form.step, profile_lines)}", flush=True
+                    )
                 parent.send((seconds, values))
     except Exception as error:
         traceback.print_exc()

@@ -20,7 +20,7 @@ def captured(function: Callable[[], T], device: str) -> Callable[[], T]:
     """`function`, which has been called before, as a graph."""
     module = torch.get_device_module(device)
     graph = module.CUDAGraph() if device == "cuda" else module.Graph()
-    with module.graph(graph):
+    with module.graph(graph, stream=module.current_stream()):  # Autograd remembers the stream of the first call.
         result = function()
 
     def replay() -> T:

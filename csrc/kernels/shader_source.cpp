@@ -21,11 +21,11 @@ class SourceWriter {
 
   void include(std::string_view file) {
     const auto found = std::ranges::find(shader_files(), file, &ShaderFile::name);
-    TORCH_INTERNAL_ASSERT(found != shader_files().end(), "There is no shader file ", file);
+    TORCH_CHECK(found != shader_files().end(), "A shader includes \"", file, "\", which is not in torch-vk's library");
     append(file, found->text);
   }
 
-  // Included files guard themselves with #ifndef, as a C header does.
+  // Included files guard themselves with #ifndef, as a C header does. `#line 1` starts the count of lines anew.
   void append(std::string_view name, std::string_view text) {
     constexpr std::string_view kInclude = "#include \"";
     mark_line(1, name);
@@ -37,6 +37,7 @@ class SourceWriter {
         mark_line(number + 1, name);
       } else {
         text_ << line << '\n';
+        if (line == "#line 1") number = 0;
       }
     }
   }
@@ -107,7 +108,7 @@ std::string shader_source(const ShaderTemplate& shader, const Variant& variant, 
     }
   }
   source.append(shader.name, shader.declarations);
-  source.include(shader.file);
+  if (!shader.file.empty()) source.include(shader.file);
   return source.text();
 }
 

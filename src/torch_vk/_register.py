@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.utils.backend_registration import generate_methods_for_privateuse1_backend, rename_privateuse1_backend
 
-from torch_vk import vk
+from torch_vk import _inductor, vk
 from torch_vk._imports import when_imported
 
 _library = torch.library.Library("torch_vk", "IMPL")  # type: ignore[no-untyped-call]
@@ -67,6 +67,7 @@ def register() -> None:
     torch._register_device_module("vk", vk)  # type: ignore[no-untyped-call]
     generate_methods_for_privateuse1_backend(for_storage=True)
     _choose_print_formats_on_the_host()
+    _inductor.register()
     if torch.distributed.is_available():
         _communicate_through_gloo()
         when_imported("torch.distributed.tensor._random", _show_dtensor_the_generator_state)

@@ -1,0 +1,115 @@
+// What the kernels that `torch.compile` generates are built on; see torch_vk/_inductor/program.py.
+// A thread works on runs of WIDTH neighbouring elements, STEPS runs at a time.
+#ifndef FUSED_GLSL
+#define FUSED_GLSL
+
+#include "lib/bounds.glsl"
+#include "lib/group.glsl"
+#include "lib/math.glsl"
+
+#if LARGE
+#define Index int64_t
+#define UnsignedIndex uint64_t
+#else
+#define Index int
+#define UnsignedIndex uint
+#endif
+
+// For operands that are not negative, where they are cheaper than floor_div and remainder.
+int quotient(int a, int b) { return int(uint(a) / uint(b)); }
+int modulo(int a, int b) { return int(uint(a) % uint(b)); }
+int64_t quotient(int64_t a, int64_t b) { return int64_t(uint64_t(a) / uint64_t(b)); }
+int64_t modulo(int64_t a, int64_t b) { return int64_t(uint64_t(a) % uint64_t(b)); }
+
+#define EACH_STEP UNROLL for (int s = 0; s < STEPS; ++s)
+#define EACH_ELEMENT UNROLL for (int e = 0; e < WIDTH; ++e)
+
+// An offset may be negative, in a view that starts before its base.
+#define load_at(pointer, offset) load(pointer, uint64_t(int64_t(offset)))
+#define store_at(pointer, offset, value) store(pointer, uint64_t(int64_t(offset)), value)
+
+// A run is an array, of which the first `count` elements exist. An aligned run lies within one block of memory, so it
+// can be loaded whole. A load of nothing reads the tensor's first elements instead.
+#define EACH_OF(run) UNROLL for (int i = 0; i < run.length(); ++i)
+#define store_each(pointer, offset, count, run) EACH_OF(run) if (i < (count)) store_at(pointer, (offset) + i, run[i])
+#if ALIGNED
+#define load_run(pointer, offset, count, run) load(pointer, uint64_t(int64_t((count) > 0 ? (offset) : 0)), run)
+#define store_whole(pointer, offset, run) store_at(pointer, offset, run)
+#define store_part(pointer, offset, count, run) \
+  if ((count) == run.length()) {                \
+    store_at(pointer, offset, run);             \
+  } else                                        \
+    store_each(pointer, offset, count, run)
+#else
+#define load_run(pointer, offset, count, run) EACH_OF(run) run[i] = load_at(pointer, i < (count) ? (offset) + i : 0)
+#define store_whole(pointer, offset, run) store_each(pointer, offset, run.length(), run)
+#define store_part store_each
+#endif
+
+#define UNFUSED_PRODUCT(T)      \
+  T unfused_product(T a, T b) { \
+    precise T product = a * b;  \
+    return product;             \
+  }
+FOR_EACH_FLOAT_VALUE(UNFUSED_PRODUCT)
+
+// The hardware's exponential, on a reduced argument: good to a few ULP at a third of the cost of `accurate_exp`.
+float reduced_exp(float x) {
+  const float n = clamp(floor(x * float(LOG2_E)), -126.0, 127.0);
+  precise float rest = fma(n, 2.12194440e-4, fma(n, -0.693359375, x));
+  return exp2(rest * float(LOG2_E)) * exp2(n);
+}
+IF_FLOAT64(double reduced_exp(double x) { return accurate_exp(x); })
+
+// Each of these defines `name_merge`, of two states, and `name_reduce`, across a group.
+#define DEFINE_FOLD(name, T, expression)          \
+  T name##_merge(T a, T b) { return expression; } \
+  DEFINE_GROUP_REDUCE(name##_reduce, T, name##_merge)
+
+#if SUBGROUP_SIZE
+#define DEFINE_SHUFFLE(State, shuffled) \
+  State shuffle_xor(State a, uint mask) { return shuffled; }
+#else
+#define DEFINE_SHUFFLE(State, shuffled)
+#endif
+
+// The pooling of Chan, Golub and LeVeque (1979). A thread first sums its own samples' distances from the first of them,
+// in `mean` and `squares`, which needs no division; `name_settle` makes a true state of that.
+#define DEFINE_MOMENTS(name, T)                                                                                   \
+  struct name {                                                                                                   \
+    T mean, squares, count;                                                                                       \
+  };                                                                                                              \
+  DEFINE_SHUFFLE(name, name(shuffle_xor(a.mean, mask), shuffle_xor(a.squares, mask), shuffle_xor(a.count, mask))) \
+  name name##_merge(name a, name b) {                                                                             \
+    const T count = a.count + b.count;                                                                            \
+    const T gap = b.mean - a.mean;                                                                                \
+    const T shift = gap * (a.count == 0 ? T(1) : b.count / count);                                                \
+    return name(a.mean + shift, a.squares + b.squares + shift * (gap * a.count), count);                          \
+  }                                                                                                               \
+  void name##_add(inout name a, inout T first, T x) {                                                             \
+    first = a.count == 0 ? x : first;                                                                             \
+    a = name(a.mean + (x - first), a.squares + (x - first) * (x - first), a.count + 1);                           \
+  }                                                                                                               \
+  name name##_settle(name a, T first) {                                                                           \
+    const T shift = a.mean / max(a.count, T(1));                                                                  \
+    return name(first + shift, maximum(a.squares - shift * a.mean, T(0)), a.count);                               \
+  }                                                                                                               \
+  DEFINE_GROUP_REDUCE(name##_reduce, name, name##_merge)
+
+// NaN beats every number, and of equals the first wins. `beats` is > or <.
+#define DEFINE_EXTREMUM(name, T, beats)                                                         \
+  struct name {                                                                                 \
+    T value;                                                                                    \
+    Index position;                                                                             \
+  };                                                                                            \
+  DEFINE_SHUFFLE(name, name(shuffle_xor(a.value, mask), shuffle_xor(a.position, mask)))         \
+  name name##_merge(name a, name b) {                                                           \
+    const bool tie = a.value == b.value || isnan(a.value) && isnan(b.value);                    \
+    const bool first = tie ? a.position < b.position : a.value beats b.value || isnan(a.value); \
+    return name(first ? a.value : b.value, first ? a.position : b.position);                    \
+  }                                                                                             \
+  DEFINE_GROUP_REDUCE(name##_reduce, name, name##_merge)
+
+#define LAST_POSITION Index(~UnsignedIndex(0) >> 1)
+
+#endif

@@ -1,0 +1,41 @@
+"""Registers the backend with Inductor."""
+
+import functools
+import hashlib
+from pathlib import Path
+
+from torch._inductor.codegen.common import (
+    get_device_op_overrides,
+    register_backend_for_device,
+    register_device_op_overrides,
+)
+from torch._inductor.custom_graph_pass import CustomGraphModulePass
+from torch.fx import GraphModule
+
+from torch_vk import vk
+from torch_vk._inductor import eager
+from torch_vk._inductor.scheduling import Scheduling, properties_of
+from torch_vk._inductor.wrapper import DeviceOperations, Wrapper
+
+
+@functools.cache
+def _generator_digest() -> str:
+    sources = sorted(Path(__file__).parent.glob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+
+
+class GraphPass(CustomGraphModulePass):
+    def __call__(self, gm: GraphModule) -> None:
+        eager.choose_lowerings(gm.graph)
+
+    def uuid(self) -> str:
+        """Part of the key of Inductor's caches: generated code depends on the generator and on the device."""
+        devices = [properties_of(index) for index in range(vk.device_count())] if vk.is_initialized() else []
+        return f"{_generator_digest()} {devices}"
+
+
+def register() -> None:
+    register_backend_for_device("vk", Scheduling, Wrapper, device_custom_pass=GraphPass())
+    get_device_op_overrides("cpu")  # PyTorch 2.11 registers its own devices only while the table is empty.
+    register_device_op_overrides("vk", DeviceOperations())
+    eager.keep_operators_whole()

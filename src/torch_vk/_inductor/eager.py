@@ -1,0 +1,154 @@
+"""The operators that compiled graphs leave to the tuned kernels, and the layouts that those are given."""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch._C import DispatchKey
+from torch._inductor import decomposition, ir, lowering
+from torch._inductor.codegen.common import pointwise_overrides_data
+from torch._ops import OpOverload
+from torch.fx import Graph, Node
+from torch.utils._pytree import tree_leaves
+
+aten = torch.ops.aten
+
+
+def _overloads(names: Iterable[str]) -> list[OpOverload]:
+    packets = [getattr(aten, name) for name in names if hasattr(aten, name)]
+    return [getattr(packet, overload) for packet in packets for overload in packet.overloads()]
+
+
+_RESIZING = [
+    *(f"upsample_{mode}" for mode in ("linear1d", "bilinear2d", "bicubic2d", "trilinear3d")),
+    *(f"{mode}{rank}d" for mode in ("upsample_nearest", "_upsample_nearest_exact") for rank in (1, 2, 3)),
+]
+# Generated code for these would repeat index arithmetic for each element, or add atomically, which does not repeat
+# bit for bit.
+_UNDECOMPOSED = [
+    *_RESIZING,
+    *(f"{name}_backward" for name in _RESIZING),
+    *(f"max_pool{rank}d_with_indices{way}" for rank in (2, 3) for way in ("", "_backward")),
+    *(f"{mode}_pad{rank}d_backward" for mode in ("reflection", "replication") for rank in (1, 2, 3)),
+    "_adaptive_avg_pool2d_backward",
+    "embedding_dense_backward",
+    "grid_sampler_2d",
+    "col2im",
+    "unfold_backward",
+]
+# These have long series, which gain little from fusion.
+_SPECIAL = [
+    *(data.name for data in pointwise_overrides_data.values() if data.name),
+    *("lgamma", "erfinv", "nextafter", "frexp", "ldexp"),
+]
+_SUMMING = ["scatter_add", "scatter_reduce", "index_reduce", "_unsafe_masked_index_put_accumulate"]
+_EAGER = {*_overloads(_UNDECOMPOSED + _SPECIAL + _SUMMING), aten.scatter.reduce, aten.scatter.value_reduce}
+_CONVOLUTIONS = (aten.convolution.default, aten.convolution_backward.default)
+
+
+def _on_vk(values: Any) -> bool:
+    return any(isinstance(value, torch.Tensor) and value.device.type == "vk" for value in tree_leaves(values))
+
+
+def _except_on_vk(decompose: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(decompose)
+    def decompose_elsewhere(*args: Any, **kwargs: Any) -> Any:
+        return NotImplemented if _on_vk(args) else decompose(*args, **kwargs)
+
+    return decompose_elsewhere
+
+
+def _sum_bias_apart(decompose: Callable[..., Any]) -> Callable[..., Any]:
+    """As Inductor does for CUDA, so that the sum fuses with whatever made the gradient."""
+
+    @functools.wraps(decompose)
+    def convolution_backward(gradient: torch.Tensor, *args: Any) -> Any:
+        *rest, wanted = args
+        if not (_on_vk(gradient) and wanted[2] and any(wanted[:2])):
+            return decompose(gradient, *args)
+        of_input, of_weight, _ = aten.convolution_backward(gradient, *rest, [*wanted[:2], False])
+        return of_input, of_weight, gradient.sum([0, *range(2, gradient.dim())])
+
+    return convolution_backward
+
+
+def keep_operators_whole() -> None:
+    """Inductor has one table of decompositions for all devices, so its entries learn to pass over "vk"."""
+    table = decomposition.decompositions
+    for op in _overloads(_UNDECOMPOSED):
+        if op in table:
+            table[op] = _except_on_vk(table[op])
+    table[aten.convolution_backward.default] = _sum_bias_apart(table[aten.convolution_backward.default])
+    decomposition.fast_random_decomps.cache_clear()
+    # Tracing takes resizing apart before autograd sees it, unless the device's own key has an entry.
+    for op in _overloads(_RESIZING):
+        if DispatchKey.Autograd in op.py_kernels or DispatchKey.CompositeImplicitAutograd in op.py_kernels:
+            key = DispatchKey.CompositeImplicitAutograd if op._overloadname == "vec" else DispatchKey.Autograd
+            op.py_impl(DispatchKey.AutogradPrivateUse1)(functools.partial(op._op_dk, key))
+
+
+def _lower_with(node: Node, function: Callable[..., Any]) -> None:
+    op = node.target
+
+    def lower(*args: Any, **kwargs: Any) -> Any:
+        return function(op, *args, **kwargs)
+
+    lower.__name__ = lower.__qualname__ = str(op).replace(".", "_")
+    lower._inductor_lowering_function = True  # type: ignore[attr-defined]
+    node.target = lower
+
+
+def _eagerly(op: OpOverload, *args: Any, **kwargs: Any) -> Any:
+    return lowering.fallback_handler(op, add_to_fallback_set=False)(*args, **kwargs)
+
+
+def _in_channels_last(op: OpOverload, *args: Any) -> Any:
+    """The kernel would copy other layouts. This way their producers write the right one at once."""
+    is_image = [isinstance(arg, ir.TensorBox) and len(arg.get_size()) == 4 for arg in args]
+    arrange = ir.ExternKernel.require_channels_last
+    return _eagerly(op, *(arrange(arg) if image else arg for arg, image in zip(args, is_image, strict=True)))
+
+
+def _over_one_dimension(op: OpOverload, x: ir.TensorBox, dim: None = None, keepdim: bool = False) -> Any:
+    """Inductor may reorder the reduced dimensions, and with them the positions."""
+    position = lowering.lowerings[op](lowering.view(x, [x.get_numel()]), 0)
+    return lowering.view(position, [1] * len(x.get_size())) if keepdim else position
+
+
+def _save_in_channels_last(graph: Graph) -> None:
+    """The images that a forward graph saves keep the layout of the convolutions around them."""
+    images: set[Node] = set()
+    for node in graph.nodes:
+        if node.target is aten.convolution.default:
+            images |= {node, *node.all_input_nodes}
+        elif not images.isdisjoint(node.all_input_nodes) and node.target not in (aten.mm.default, aten.bmm.default):
+            images.add(node)
+    output = graph.output_node()
+    visible = {output.args[0][place] for place in output.meta.get("user_visible_output_idxs", ())}  # type: ignore[index]
+    if "user_visible_output_idxs" not in output.meta:
+        return
+    for node in images.intersection(output.all_input_nodes) - visible:
+        value = node.meta.get("val")
+        strided = any("as_strided" in str(user.target) for user in node.users)
+        if node.op == "call_function" and _on_vk(value) and value.dim() == 4 and not (value._is_view() or strided):
+            with value.fake_mode:
+                node.meta["val"] = torch.empty_like(value, memory_format=torch.channels_last)
+
+
+def choose_lowerings(graph: Graph) -> None:
+    _save_in_channels_last(graph)
+    for node in graph.nodes:
+        target = node.target
+        if not isinstance(target, OpOverload) or not _on_vk(node.meta.get("val")):
+            continue
+        name = target.overloadpacket.__name__
+        accumulates = name in ("index_put", "_unsafe_index_put") and (
+            any(node.args[3:]) or node.kwargs.get("accumulate")
+        )
+        if target in _EAGER or accumulates:
+            _lower_with(node, _eagerly)
+        elif target in _CONVOLUTIONS:
+            _lower_with(node, _in_channels_last)
+        elif name in ("argmax", "argmin") and [*node.args[1:], node.kwargs.get("dim")][0] is None:
+            _lower_with(node, _over_one_dimension)

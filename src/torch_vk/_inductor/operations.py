@@ -1,0 +1,213 @@
+"""Inductor's scalar operations, in GLSL. The functions are those of kernels/lib/math.glsl."""
+
+import functools
+import math
+import struct
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from torch_vk._inductor.program import Program, Value
+from torch_vk.vk._kernel import float32_bits
+
+HALVES = (torch.float16, torch.bfloat16)
+_TYPES = {
+    torch.bool: "bool",
+    torch.uint32: "uint",
+    torch.int64: "int64_t",
+    torch.uint64: "uint64_t",
+    torch.float64: "double",
+}
+# Integers of fewer than 32 bits are computed as `int`, and wrapped after each operation.
+_WRAPS = {
+    torch.uint8: "({}) & 255",
+    torch.uint16: "({}) & 65535",
+    torch.int8: "bitfieldExtract({}, 0, 8)",
+    torch.int16: "bitfieldExtract({}, 0, 16)",
+}
+# From a float to its bits, and back.
+_BITS = {
+    torch.float16: ("float16_bits({0})", "unpackHalf2x16(uint({0})).x"),
+    torch.bfloat16: ("bfloat16_bits({0})", "uintBitsToFloat(uint({0}) << 16)"),
+    torch.float32: ("floatBitsToUint({0})", "uintBitsToFloat(uint({0}))"),
+    torch.float64: ("doubleBitsToUint64({0})", "uint64BitsToDouble(uint64_t({0}))"),
+}
+
+
+def _calls(names: str, arity: int) -> dict[str, str]:
+    return {name: f"{name}({', '.join(f'{{{place}}}' for place in range(arity))})" for name in names.split()}
+
+
+def _infixes(**symbols: str) -> dict[str, str]:
+    return {name: f"{{0}} {symbol} {{1}}" for name, symbol in symbols.items()}
+
+
+_OF_FLOATS = {
+    **_calls("sqrt rsqrt reciprocal log log2 log10 log1p sigmoid erf erfc", 1),
+    **_calls("sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh", 1),
+    **_calls("atan2 hypot copysign", 2),
+    "exp": "reduced_exp({0})",
+    "exp2": "accurate_exp2({0})",
+    "expm1": "accurate_expm1({0})",
+    "mul_rn": "unfused_product({0}, {1})",
+    **dict.fromkeys(("truediv", "int_truediv", "div_rn"), "div({0}, {1})"),
+}
+_QUICK = {"exp": "exp({0})", "truediv": "{0} / {1}", "reciprocal": "1 / {0}"}
+_OF_NUMBERS = {
+    **_calls("abs", 1),
+    **_calls("maximum minimum pow", 2),
+    **_infixes(add="+", sub="-", mul="*", bitwise_and="&", bitwise_or="|", bitwise_xor="^", and_="&", or_="|", xor="^"),
+    "neg": "-{0}",
+    "square": "{0} * {0}",
+    "sign": "sgn({0})",
+    "fma": "{0} * {1} + {2}",
+}
+_QUOTIENTS = {
+    **_calls("fmod remainder", 2),
+    "mod": "fmod({0}, {1})",
+    "floordiv": "floor_div({0}, {1})",
+    "truncdiv": "trunc_div({0}, {1})",
+}
+_ROUNDINGS = {**_calls("floor ceil trunc", 1), "round": "roundEven({0})"}
+_COMPARISONS = _infixes(eq="==", ne="!=", lt="<", le="<=", gt=">", ge=">=")
+_PREDICATES = _calls("isnan isinf signbit", 1)
+_LOGIC = {**_infixes(logical_and="&&", logical_or="||", logical_xor="^^"), "logical_not": "!{0}"}
+
+
+def dtype_of(value: Value) -> torch.dtype:
+    return value.dtype or torch.int64
+
+
+def _literal(number: float, type: str) -> str:
+    if type == "bool":
+        return "true" if number else "false"
+    if type == "float":
+        number = struct.unpack("f", struct.pack("i", float32_bits(number)))[0]
+    if type in ("float", "double"):
+        if not math.isfinite(number):
+            return f"{type}({'NAN' if math.isnan(number) else 'INFINITY' if number > 0 else '-INFINITY'})"
+        text = f"{float(number)!r}LF" if type == "double" else repr(float(f"{number:.9g}"))
+    elif type == "int" and abs(number) < 2**31:
+        text = str(int(number))
+    else:
+        return f"{type}({int(number)})" if abs(number) < 2**31 else f"{type}({int(number) % 2**64:#x}ul)"
+    return f"({text})" if text.startswith("-") else text
+
+
+class Operations:
+    """The part of Inductor's `OpsHandler` that touches no memory. Half types are computed in float32, unrounded."""
+
+    def __init__(self, program: Program, has_float64: bool) -> None:
+        self.program, self.has_float64 = program, has_float64
+
+    def computed_as(self, dtype: torch.dtype) -> torch.dtype:
+        """Inductor holds Python's numbers in float64 tensors, which must work on a device without float64 too."""
+        return torch.float32 if dtype in HALVES or (dtype == torch.float64 and not self.has_float64) else dtype
+
+    def type_of(self, dtype: torch.dtype) -> str:
+        return _TYPES.get(self.computed_as(dtype), "float" if dtype.is_floating_point else "int")
+
+    def value(self, dtype: torch.dtype, text: str, *operands: Value, **traits: Any) -> Value:
+        return self.program.add(Value(self.type_of(dtype), text, operands, dtype=self.computed_as(dtype), **traits))
+
+    def _wrapped(self, dtype: torch.dtype, text: str, *operands: Value, **traits: Any) -> Value:
+        return self.value(dtype, _WRAPS.get(dtype, "{}").format(text), *operands, **traits)
+
+    def _promoted(self, *operands: Value | float) -> tuple[torch.dtype, list[Value]]:
+        dtypes = {dtype_of(operand) for operand in operands if isinstance(operand, Value)}
+        dtype = functools.reduce(torch.promote_types, dtypes)
+        return dtype, [self.to_dtype(operand, dtype) for operand in operands]
+
+    def _numbers(self, *operands: Value) -> tuple[torch.dtype, list[Value]]:
+        """As `_promoted`, with truth values as integers."""
+        dtype, values = self._promoted(*operands)
+        return dtype, [self.to_dtype(value, torch.int32) for value in values] if dtype == torch.bool else values
+
+    def _arithmetic(self, text: str, *operands: Value, sensitive: bool = False) -> Value:
+        dtype, values = self._numbers(*operands)
+        return self.to_dtype(self._wrapped(dtype_of(values[0]), text, *values, sensitive=sensitive), dtype)
+
+    def _function(self, name: str, *operands: Value) -> Value:
+        dtype = torch.promote_types(self._promoted(*operands)[0], torch.float32)
+        values = [self.to_dtype(operand, dtype) for operand in operands]
+        return self.value(dtype, _OF_FLOATS[name], *values, quick=_QUICK.get(name) if dtype == torch.float32 else None)
+
+    def _rounding(self, text: str, x: Value) -> Value:
+        return self.value(dtype_of(x), text, x, sensitive=True) if dtype_of(x).is_floating_point else x
+
+    def _test(self, text: str, *operands: Value) -> Value:
+        return self.value(torch.bool, text, *self._numbers(*operands)[1], sensitive=True)
+
+    def _logic(self, text: str, *operands: Value) -> Value:
+        return self.value(torch.bool, text, *(self.to_dtype(operand, torch.bool) for operand in operands))
+
+    def compare(self, name: str, a: Value, b: Value) -> Value:
+        return self._test(_COMPARISONS[name], a, b)
+
+    def __getattr__(self, name: str) -> Callable[..., Value]:
+        if name in _OF_FLOATS or name in _COMPARISONS:
+            return functools.partial(self._function if name in _OF_FLOATS else self.compare, name)
+        kinds: list[tuple[dict[str, str], Callable[..., Value]]] = [
+            (_OF_NUMBERS, self._arithmetic),
+            (_QUOTIENTS, functools.partial(self._arithmetic, sensitive=True)),
+            (_ROUNDINGS, self._rounding),
+            (_PREDICATES, self._test),
+            (_LOGIC, self._logic),
+        ]
+        for table, method in kinds:
+            if name in table:
+                return functools.partial(method, table[name])
+        if (rounding := name.removesuffix("_to_int")) in _ROUNDINGS:
+            return lambda x, dtype: self.to_dtype(self._rounding(_ROUNDINGS[rounding], x), dtype)
+        raise AttributeError(f'torch.compile cannot generate the operation {name!r} for "vk"')
+
+    def constant(self, value: float, dtype: torch.dtype) -> Value:
+        if dtype in _WRAPS:
+            limits = torch.iinfo(dtype)
+            value = (int(value) - limits.min) % 2**limits.bits + limits.min
+        return self.value(dtype, _literal(value, self.type_of(dtype)), inline=True)
+
+    def to_dtype(
+        self, x: Value | float, dtype: torch.dtype, src_dtype: torch.dtype | None = None, use_compute_types: bool = True
+    ) -> Value:
+        if not isinstance(x, Value):
+            return self.constant(x, dtype)
+        if dtype in HALVES and not use_compute_types:
+            to_bits, from_bits = _BITS[dtype]
+            return self.value(dtype, from_bits.format(to_bits), self.to_dtype(x, torch.float32))
+        if x.dtype == self.computed_as(dtype):
+            return x
+        if dtype == torch.bool:
+            return self.value(dtype, "{0} != 0", x)
+        truncates = dtype_of(x).is_floating_point and not dtype.is_floating_point
+        text = "uint(int64_t({0}))" if dtype == torch.uint32 else f"{self.type_of(dtype)}({{0}})"
+        return self._wrapped(dtype, text, x, sensitive=truncates, index=x.index if dtype == torch.int64 else None)
+
+    def to_dtype_bitcast(self, x: Value, dtype: torch.dtype, src_dtype: torch.dtype) -> Value:
+        bits = _BITS[src_dtype][0] if src_dtype in _BITS else "{0}"
+        text = _BITS[dtype][1] if dtype in _BITS else f"{self.type_of(dtype)}({{0}})"
+        return self._wrapped(dtype, text.format(bits), self.to_dtype(x, src_dtype), sensitive=True)
+
+    def identity(self, x: Value) -> Value:
+        return x
+
+    def where(self, condition: Value, a: Value, b: Value | float) -> Value:
+        dtype, values = self._promoted(a, b)
+        return self.value(dtype, "{0} ? {1} : {2}", self.to_dtype(condition, torch.bool), *values)
+
+    def relu(self, x: Value) -> Value:
+        return self._arithmetic("maximum({0}, {1})", x, self.constant(0, dtype_of(x)))
+
+    def bitwise_not(self, x: Value) -> Value:
+        return self._logic("!{0}", x) if x.dtype == torch.bool else self._arithmetic("~{0}", x)
+
+    # A shift by a negative count, or by all the bits, leaves zero or the sign.
+    def bitwise_left_shift(self, x: Value, count: Value) -> Value:
+        return self._arithmetic(f"uint64_t({{1}}) < {dtype_of(x).itemsize * 8} ? {{0}} << {{1}} : {{0}} & 0", x, count)
+
+    def bitwise_right_shift(self, x: Value, count: Value) -> Value:
+        last = dtype_of(x).itemsize * 8 - 1
+        return self._arithmetic(f"uint64_t({{1}}) <= {last} ? {{0}} >> {{1}} : {{0}} >> {last} >> 1", x, count)
+
+    lshift, rshift = bitwise_left_shift, bitwise_right_shift

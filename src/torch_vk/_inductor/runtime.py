@@ -1,0 +1,41 @@
+"""What the Python of a compiled graph calls when it is loaded and run."""
+
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import torch
+
+from torch_vk._inductor.replay import Replayer
+from torch_vk.vk._kernel import Definition, Kernel, define, float32_bits, float64_bits
+
+__all__ = ["Definition", "Kernels", "Replayer", "conform", "float32_bits", "float64_bits"]
+
+_assert_size_stride = torch._C._dynamo.guards.assert_size_stride
+
+
+class Kernels:
+    """Those of one graph, which the driver compiles side by side."""
+
+    def __init__(self) -> None:
+        self._pending: list[tuple[Kernel, int]] = []
+
+    def add(self, device: int, definition: Definition) -> Kernel:
+        kernel = define(definition)
+        self._pending.append((kernel, device))
+        return kernel
+
+    def compile(self) -> None:
+        with ThreadPoolExecutor(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None) as pool:
+            for job in [pool.submit(kernel.compile, device) for kernel, device in self._pending]:
+                job.result()
+
+
+def conform(tensor: torch.Tensor, sizes: Sequence[int], strides: Sequence[int], *operator: str) -> None:
+    """Gives an ATen operator's result the strides that tracing predicted, which are only those of the CPU or CUDA."""
+    try:
+        _assert_size_stride(tensor, sizes, strides, *operator)
+    except AssertionError:
+        if not (operator and operator[0].startswith("torch.ops.aten.")) or tensor.shape != tuple(sizes):
+            raise
+        tensor.data = tensor.new_empty_strided(sizes, strides).copy_(tensor)

@@ -1,0 +1,149 @@
+"""Chooses how threads cover a kernel's positions, so that neighbouring threads touch neighbouring memory."""
+
+import enum
+from dataclasses import dataclass
+
+import sympy
+
+from torch_vk._inductor.indexing import ceil_div, hint
+from torch_vk._inductor.space import R_COLUMN, X_COLUMN, X_ROW, Access, Axis, Space
+from torch_vk.vk.properties import DeviceProperties
+
+VECTOR_BYTES = 16
+LINE_BYTES = 128  # Threads side by side should cover a cache line.
+THREADS_PER_UNIT = 1024  # Enough loads in flight to hide the memory's latency.
+MOST_HELD = 32  # The elements of a row that a thread keeps in registers. More would leave room for too few threads.
+LOOP_STEPS = 4  # Loads in flight in each thread of a loop.
+MOST_SERIAL = 16  # The runs that a thread reduces while the device has room, before a second dispatch pays.
+
+
+class Walk(enum.Enum):
+    """Where a thread's runs lie."""
+
+    ALONG = enum.auto()  # Pointwise: in one row.
+    DOWN = enum.auto()  # Pointwise: in one column.
+    TILE = enum.auto()  # Pointwise: in neighbouring rows, so that a transposed operand has runs too.
+    ROWS = enum.auto()  # A reduction, with runs of reduced elements.
+    COLUMNS = enum.auto()  # A reduction, with runs of kept elements.
+
+
+@dataclass(frozen=True)
+class Tiling:
+    walk: Walk
+    threads: int
+    width: int
+    steps: int
+    lanes: int = 1  # The threads of a group that share a result; in a tile, those side by side.
+    looped: bool = False  # Else a reduction's elements stay in registers.
+    splits: sympy.Expr = sympy.S.One  # The groups that share a result, whose parts a second kernel merges.
+
+
+def _power_below(number: int) -> int:
+    return 1 << max(number, 1).bit_length() - 1
+
+
+def _power_above(number: int) -> int:
+    return 1 << max(number - 1, 0).bit_length()
+
+
+def _contiguous(accesses: list[Access], along: sympy.Symbol) -> list[Access]:
+    return [access for access in accesses if abs(access.strides.get(along, 0)) == 1]
+
+
+def _traffic(accesses: list[Access]) -> int:
+    return sum(access.bytes for access in accesses)
+
+
+def _width(accesses: list[Access], along: sympy.Symbol, length: sympy.Expr) -> int:
+    """The longest run that most of the traffic can move at once."""
+    runs = _contiguous(accesses, along)
+    if not runs:
+        return 1
+    itemsizes = [access.itemsize for access in runs if 16 * access.bytes >= _traffic(runs)] or [4]
+    width = min(VECTOR_BYTES // min(itemsizes), 2 * VECTOR_BYTES // max(itemsizes), 8)
+    while width > 1:
+        aligned = _traffic([access for access in runs if access.is_aligned(along, width)])
+        wasteful = length.is_Integer and length % width != 0 and length < 4 * width
+        if 2 * aligned >= _traffic(runs) and not wasteful:
+            break
+        width //= 2
+    return width
+
+
+def runs_in(axis: Axis, width: int) -> sympy.Expr:
+    return axis.rows * ceil_div(axis.columns, width)
+
+
+class Tiler:
+    def __init__(self, device: DeviceProperties) -> None:
+        self.threads = min(256, _power_below(device.max_threads_per_group))
+        # Each kind of reduction takes up to 24 bytes of shared memory for each thread.
+        self.most_threads = min(
+            512, _power_below(min(device.max_threads_per_group, device.shared_memory_per_group // 64))
+        )
+        self.capacity = device.multi_processor_count * THREADS_PER_UNIT
+
+    def choose(self, space: Space) -> Tiling:
+        accesses = space.accesses
+        if space.reduced.numel == 1:
+            return self._pointwise(space.kept, accesses)
+        if _traffic(_contiguous(accesses, X_COLUMN)) > _traffic(_contiguous(accesses, R_COLUMN)):
+            return self._columns(space.kept, space.reduced.numel, _width(accesses, X_COLUMN, space.kept.columns))
+        return self._rows(space.kept.numel, space.reduced, _width(accesses, R_COLUMN, space.reduced.columns))
+
+    def merging(self, kept: Axis, splits: sympy.Expr) -> Tiling:
+        """For the parts of a split reduction, which lie in one row for each split. They are few: latency counts."""
+        across = min(_power_above(hint(kept.numel)), 8)
+        lanes = min(_power_above(hint(splits) if splits.is_Integer else self.threads), self.most_threads // across)
+        return Tiling(Walk.COLUMNS, max(lanes * across, 64), 1, LOOP_STEPS, lanes, looped=True)
+
+    def _pointwise(self, axis: Axis, accesses: list[Access]) -> Tiling:
+        width = _width(accesses, X_COLUMN, axis.columns)
+        transposed = [access for access in _contiguous(accesses, X_ROW) if abs(access.strides.get(X_COLUMN, 0)) > 1]
+        if transposed and 8 * _traffic(transposed) >= _traffic(accesses):
+            steps = _width(transposed, X_ROW, axis.rows)
+            while steps > 1 and not (axis.rows.is_Integer and axis.rows % steps == 0):
+                steps //= 2
+            return Tiling(Walk.TILE, self.threads, width, steps, min(8, _power_above(hint(axis.columns) // width)))
+
+        runs, rows = hint(ceil_div(axis.columns, width)), hint(axis.rows)
+        of_rows = sum(set(access.strides) == {X_ROW} for access in accesses)
+        of_columns = sum(set(access.strides) == {X_COLUMN} for access in accesses) if rows > 1 else 0
+        # More steps share more of what is broadcast, and take more registers.
+        most = 8 if width == 1 else 4 if width == 2 or of_rows + of_columns > 0 else 2
+        steps = min(most, _power_below(rows * runs // (2 * self.capacity)))
+        down = rows >= 4 * steps and (of_columns > of_rows or runs < 32 * steps)
+        return Tiling(Walk.DOWN if down else Walk.ALONG, self.threads, width, steps)
+
+    def _rows(self, results: sympy.Expr, reduced: Axis, width: int) -> Tiling:
+        runs = runs_in(reduced, width)
+        rows, length = max(hint(results), 1), max(hint(runs), 1)
+        # With many rows, fewer lanes spend less on meeting. With few, more lanes fill the device.
+        share = min(LOOP_STEPS * (2 if width == 1 else 1), _power_below(rows * length // self.capacity))
+        lanes = max(_power_above(-(-length // share)), min(_power_above(length), 8))
+        lanes = min(lanes, self.most_threads) if runs.is_Integer else min(max(lanes, 32), self.most_threads)
+        steps = -(-length // lanes)
+        threads = max(lanes, min(self.threads, 128))
+        if runs.is_Integer and steps * width <= MOST_HELD:
+            return Tiling(Walk.ROWS, threads, width, steps, lanes)
+        steps = min(LOOP_STEPS * (2 if width == 1 else 1), _power_above(steps))
+        # A whole tensor's size may grow without bound after it is compiled.
+        if results == 1 and not runs.is_Integer:
+            return Tiling(
+                Walk.ROWS, self.threads, width, steps, self.threads, True, self._splits(runs, self.threads, 1)
+            )
+        splits = self._splits(runs, lanes, rows) if length > MOST_SERIAL * lanes else sympy.S.One
+        return Tiling(Walk.ROWS, threads, width, steps, lanes, True, splits)
+
+    def _columns(self, kept: Axis, reduced: sympy.Expr, width: int) -> Tiling:
+        runs, length = max(hint(runs_in(kept, width)), 1), max(hint(reduced), 1)
+        across = min(_power_above(runs), max(LINE_BYTES // VECTOR_BYTES, 32 // width))
+        lanes = min(self.threads // across, _power_above(self.capacity // runs), _power_above(length // LOOP_STEPS))
+        steps = min(LOOP_STEPS, -(-length // lanes))
+        splits = self._splits(reduced, lanes, runs) if length > MOST_SERIAL * lanes else sympy.S.One
+        looped = not reduced.is_Integer or length > lanes * steps
+        return Tiling(Walk.COLUMNS, self.threads, width, steps, lanes, looped, splits)
+
+    def _splits(self, length: sympy.Expr, lanes: int, results: int) -> sympy.Expr:
+        """As many as fill the device, if each thread then still has work."""
+        return sympy.Max(1, sympy.Min(self.capacity // (results * lanes), ceil_div(length, lanes * 2 * LOOP_STEPS)))
