@@ -36,7 +36,7 @@ struct Metric {
 
 const Metric& metric(double p) {
   static const Metric zero("distance_0", "minimum(ceil(abs(d)), T(1))", "a + b", "value", "0");
-  static const Metric one("distance_1", "abs(d)", "a + b", "value", "sgn(d)");
+  static const Metric one("distance_1", "abs(d)", "a + b", "value", "isnan(d) ? d : sgn(d)");
   static const Metric two("distance_2", "d * d", "a + b", "sqrt(value)", "total == 0 ? 0 : d / total");
   static const Metric largest("distance_inf", "abs(d)", "maximum(a, b)", "value",
                               "narrow(Common, abs(d)) == total ? sgn(d) : 0");
