@@ -36,6 +36,7 @@ test: build test-runtime
 
 test-full: build test-runtime
 	$(PYTEST) -n $(WORKERS) --full $(ARGS)
+	$(PYTEST) -m large tests/kernels/test_large.py
 
 test-runtime: build/dev/build.ninja
 	$(ENV)/bin/cmake --build build/dev --target runtime_tests

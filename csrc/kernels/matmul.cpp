@@ -2,6 +2,7 @@
 
 #include "backend/tensor.h"
 #include "kernels/copy.h"
+#include "kernels/offsets.h"
 #include "kernels/product/product.h"
 #include "kernels/reduced_precision.h"
 
@@ -73,7 +74,7 @@ Matrices realign_if_worthwhile(const Matrices& operand, int64_t readers, at::Ten
 }
 
 // Here `b` is transposed, so that both operands have the inner dimension as their columns.
-void multiply(const Matrices& out, const Matrices& a, const Matrices& b, const std::optional<Addend>& addend) {
+void launch_product(const Matrices& out, const Matrices& a, const Matrices& b, const std::optional<Addend>& addend) {
   static const Kernel kernel("matmul", "matmul.glsl");
   const c10::ScalarType dtype = a.tensor->scalar_type();
   const bool adds = addend && !addend->beta.equal(0);
@@ -109,6 +110,45 @@ void multiply(const Matrices& out, const Matrices& a, const Matrices& b, const s
                .beta = scalar_bits(addend ? addend->beta : 0, dtype),
            });
   });
+}
+
+// The matrices with their own tensor, so that they can be a part of others.
+struct Part {
+  // One half of the dimension `dim` of [batches, rows, columns]; all of it where it broadcasts, or `dim` is absent.
+  Part(const Matrices& whole, std::optional<int64_t> dim, int half) : tensor(whole.view()), conjugate(whole.conjugate) {
+    if (dim && tensor.size(*dim) > 1) tensor = tensor.chunk(2, *dim)[half];
+  }
+
+  Matrices matrices() const {
+    Matrices part(tensor);
+    part.conjugate = conjugate;
+    return part;
+  }
+
+  at::Tensor tensor;
+  bool conjugate;
+};
+
+// The kernel's sizes and strides have 32 bits, so a dimension with a larger one is halved until they fit.
+void multiply(const Matrices& out, const Matrices& a, const Matrices& b, const std::optional<Addend>& addend) {
+  const Matrices& bias = addend ? addend->matrices : out;
+  const auto exceeds = [](std::initializer_list<int64_t> values) { return std::max(values) > index_limit(); };
+  const bool m = exceeds({out.rows, out.row_stride, a.row_stride, bias.row_stride});
+  const bool n = !m && exceeds({out.columns, out.column_stride, b.row_stride, bias.column_stride});
+  const bool k = !m && !n && exceeds({a.columns, a.column_stride, b.column_stride});
+  if (!m && !n && !k) return launch_product(out, a, b, addend);
+
+  const auto along = [](bool rows, bool columns) {
+    return rows || columns ? std::optional<int64_t>(rows ? 1 : 2) : std::nullopt;
+  };
+  for (const int half : {0, 1}) {
+    const Part out_part(out, along(m, n), half), bias_part(bias, along(m, n), half);
+    std::optional<Addend> addend_part = addend;
+    if (addend) addend_part->matrices = bias_part.matrices();
+    if (k && half == 1) addend_part = Addend{.matrices = out_part.matrices(), .alpha = addend ? addend->alpha : 1};
+    multiply(out_part.matrices(), Part(a, along(m, k), half).matrices(), Part(b, along(n, k), half).matrices(),
+             addend_part);
+  }
 }
 
 // The kernel writes along rows, and its skinny tiles have few rows. Otherwise it computes the transpose.

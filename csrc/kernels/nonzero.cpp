@@ -5,7 +5,7 @@
 #include "backend/tensor.h"
 #include "kernels/copy.h"
 #include "kernels/launch.h"
-#include "kernels/layout.h"
+#include "kernels/offsets.h"
 
 namespace torch_vk::kernels {
 namespace {
@@ -63,9 +63,10 @@ void Nonzeros::launch(const at::Tensor& coordinates, c10::IntArrayRef shape) con
   arguments.add(std::array{launch.read(flags_), writes ? launch.read(counts_) : launch.write(counts_),
                            launch.write(coordinates)});
   arguments.add(writes ? std::array{coordinates.stride(0), coordinates.stride(1)} : std::array<int64_t, 2>{});
-  arguments.add(std::array{to_uint(writes ? coordinates.size(0) : 0), to_uint(flags_.numel()),
-                           to_uint(ceil_div(flags_.numel(), kTile * counts_.numel())), to_uint(rank)});
-  for (int dim = 0; dim < capacity; ++dim) arguments.add(dim < rank ? Divisor(shape[rank - 1 - dim]) : Divisor());
+  const Offsets offsets(flags_.numel());
+  offsets.add(arguments, {writes ? std::min(coordinates.size(0), flags_.numel()) : 0, flags_.numel()});
+  arguments.add(std::array{to_uint(ceil_div(flags_.numel(), kTile * counts_.numel())), to_uint(rank)});
+  for (int dim = 0; dim < capacity; ++dim) offsets.add_divisors(arguments, dim < rank ? shape[rank - 1 - dim] : 1);
   launch(kernel,
          {.threads = kThreads,
           .defines = {{"Flag", at::kBool},
@@ -73,7 +74,8 @@ void Nonzeros::launch(const at::Tensor& coordinates, c10::IntArrayRef shape) con
                       {"Coordinate", at::kLong},
                       {"WIDTH", kWidth},
                       {"WRITES", writes},
-                      {"RANK", capacity}}},
+                      {"RANK", capacity},
+                      offsets.define()}},
          {counts_.numel()}, arguments);
 }
 

@@ -3,7 +3,7 @@
 #include <ATen/OpMathType.h>
 
 #include "backend/tensor.h"
-#include "kernels/layout.h"
+#include "kernels/offsets.h"
 #include "kernels/reduce.h"
 
 namespace torch_vk {
@@ -14,11 +14,10 @@ using at::Tensor;
 // Accesses that one thread makes, all in flight at once. Mirrors normalize.glsl.
 constexpr int64_t kSteps = 4;
 
+// Those that do not depend on the width of an offset.
 struct Arguments {
   Address x, grad, result, mean, rstd, variance, weight, bias, sums, dots;
   ScalarBits eps, share;
-  uint32_t count, sample_stride, blocks;
-  Divisor channels, pixels, group_size, lanes;
 };
 
 // The operands of the affine map. With `grad` it gives the input's gradient, from the `sums` and `dots` of each
@@ -61,6 +60,22 @@ void apply_affine(const Channels& shape, Affine call) {
 
   const c10::ScalarType real = real_dtype(call.x);
   const auto dtype = [&](const Tensor& tensor) { return tensor.defined() ? tensor.scalar_type() : real; };
+  const Offsets offsets(count);
+  ArgumentPack arguments;
+  arguments.add(Arguments{.x = launch.read(call.x),
+                          .grad = launch.read(call.grad),
+                          .result = launch.write(call.out),
+                          .mean = launch.read(mean),
+                          .rstd = launch.read(rstd),
+                          .variance = launch.read(variance),
+                          .weight = launch.read(call.weight),
+                          .bias = launch.read(call.bias),
+                          .sums = launch.read(call.sums),
+                          .dots = launch.read(call.dots),
+                          .eps = scalar_bits(eps, real),
+                          .share = scalar_bits(1.0 / static_cast<double>(shape.population()), real)});
+  offsets.add(arguments, {count, shape.per_sample ? shape.channels / shape.group_size : 0, grid.y});
+  offsets.add_divisors(arguments, {shape.channels, pixels, shape.group_size, lanes});
   launch(kernel,
          {.threads = launch.threads(),
           .defines = {{"Common", real},
@@ -73,27 +88,9 @@ void apply_affine(const Channels& shape, Affine call) {
                       {"BACKWARD", call.grad.defined()},
                       {"CHANNELS_LAST", shape.last},
                       {"WIDTH", width},
-                      {"RAGGED", !shape.last && shape.pixels % width != 0}}},
-         grid,
-         Arguments{.x = launch.read(call.x),
-                   .grad = launch.read(call.grad),
-                   .result = launch.write(call.out),
-                   .mean = launch.read(mean),
-                   .rstd = launch.read(rstd),
-                   .variance = launch.read(variance),
-                   .weight = launch.read(call.weight),
-                   .bias = launch.read(call.bias),
-                   .sums = launch.read(call.sums),
-                   .dots = launch.read(call.dots),
-                   .eps = scalar_bits(eps, real),
-                   .share = scalar_bits(1.0 / static_cast<double>(shape.population()), real),
-                   .count = to_uint(count),
-                   .sample_stride = shape.per_sample ? to_uint(shape.channels / shape.group_size) : 0,
-                   .blocks = to_uint(grid.y),
-                   .channels = Divisor(shape.channels),
-                   .pixels = Divisor(pixels),
-                   .group_size = Divisor(shape.group_size),
-                   .lanes = Divisor(lanes)});
+                      {"RAGGED", !shape.last && shape.pixels % width != 0},
+                      offsets.define()}},
+         grid, arguments);
 }
 
 // A reduction to the mean and variance. `step` takes in the `inputs`.
@@ -179,7 +176,7 @@ void kernels::normalize_channels_backward(const Channels& shape, const NormGradi
        .step = "s.sum += grad; s.dot += grad * (x - s.mean);",
        .combine = "s.sum += t.sum; s.dot += t.dot;",
        .finish = R"(s.dot *= get_at(rstds, quotient(position, args.group_size), inversesqrt(get(variances, 1) + eps));
-                    uint rest = position;
+                    Offset rest = position;
                     const T weight = get_at(weights, split(rest, args.channels), 1);
                     put(sums, s.sum);
                     put(dots, s.dot);

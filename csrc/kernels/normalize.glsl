@@ -3,7 +3,7 @@
 // statistics read last is still in the cache.
 //   CHANNELS_LAST  a group owns a tile of `lanes` accesses across the channels, and a thread keeps to its own channels.
 //   RAGGED         otherwise: an access may reach from one channel's pixels into the next's.
-#include "lib/layout.glsl"
+#include "lib/offset.glsl"
 
 #define T CommonValue
 
@@ -17,7 +17,7 @@ struct Arguments {
   Common sums, dots;
   ScalarBits eps;
   ScalarBits share;  // Of one element in its statistic.
-  uint count, sample_stride, blocks;
+  Offset count, sample_stride, blocks;
   Divisor channels, pixels, group_size, lanes;
 };
 KERNEL_ARGUMENTS(Arguments);
@@ -34,8 +34,8 @@ struct Coefficients {
 
 #define get(name, index, fallback) (args.name.address != 0 ? T(load(args.name, index)) : T(fallback))
 
-Coefficients coefficients(uint image, uint channel) {
-  const uint statistic = image * args.sample_stride + quotient(channel, args.group_size);
+Coefficients coefficients(Offset image, Offset channel) {
+  const Offset statistic = image * args.sample_stride + quotient(channel, args.group_size);
   const T mean = get(mean, statistic, 0);
   const T weight = get(weight, channel, 1);
 #if BACKWARD
@@ -54,7 +54,7 @@ struct Item {
   uvec4 x, grad;
 };
 
-Item fetch(uint offset) {
+Item fetch(Offset offset) {
   return Item(load_bits(advance(args.x, offset).address, WIDTH * DataSize),
               BACKWARD != 0 ? load_bits(advance(args.grad, offset).address, WIDTH * DataSize) : uvec4(0));
 }
@@ -73,18 +73,18 @@ T map(Coefficients c, Item item, uint j) {
 shared Coefficients tile[WIDTH][THREADS / WIDTH];
 
 void main() {
-  const uint channels = args.channels.value;
-  const uint pixels = args.pixels.value;
-  const uint image = group_id().z;
-  const uint rows = quotient(THREADS, args.lanes);
-  uint row = thread_id();
-  const uint lane = split(row, args.lanes);
-  const uint first_channel = group_id().x * args.lanes.value * WIDTH;
-  const uint channel = first_channel + lane * WIDTH;
-  const uint first_pixel = (args.blocks - 1 - group_id().y) * rows * STEPS + row;
+  const Offset channels = args.channels.value;
+  const Offset pixels = args.pixels.value;
+  const Offset image = group_id().z;
+  const Offset rows = quotient(THREADS, args.lanes);
+  Offset row = thread_id();
+  const uint lane = uint(split(row, args.lanes));
+  const Offset first_channel = group_index() * args.lanes.value * WIDTH;
+  const Offset channel = first_channel + lane * WIDTH;
+  const Offset first_pixel = (args.blocks - 1 - group_id().y) * rows * STEPS + row;
 
   Item items[STEPS];
-  uint offsets[STEPS];
+  Offset offsets[STEPS];
   UNROLL for (uint i = 0; i < STEPS; ++i) {
     offsets[i] = (image * pixels + min(first_pixel + i * rows, pixels - 1)) * channels + min(channel, channels - WIDTH);
     items[i] = fetch(offsets[i]);
@@ -109,22 +109,22 @@ void main() {
 
 #else
 
-Coefficients of_plane(uint plane) {
-  const uint channel = split(plane, args.channels);
+Coefficients of_plane(Offset plane) {
+  const Offset channel = split(plane, args.channels);
   return coefficients(plane, channel);
 }
 
 void main() {
-  const uint first = ((args.blocks - 1 - group_id().y) * THREADS * STEPS + thread_id()) * WIDTH;
-  const uint last_access = (args.count - 1) / WIDTH * WIDTH;
+  const Offset first = ((args.blocks - 1 - group_id().y) * THREADS * STEPS + thread_id()) * WIDTH;
+  const Offset last_access = (args.count - 1) / WIDTH * WIDTH;
   Item items[STEPS];
   UNROLL for (uint i = 0; i < STEPS; ++i)
     items[i] = fetch(min(first + i * THREADS * WIDTH, last_access));
 
   UNROLL for (uint i = 0; i < STEPS; ++i) {
-    const uint offset = first + i * THREADS * WIDTH;
-    uint plane = min(offset, last_access);
-    const uint left = args.pixels.value - split(plane, args.pixels);
+    const Offset offset = first + i * THREADS * WIDTH;
+    Offset plane = min(offset, last_access);
+    const Offset left = args.pixels.value - split(plane, args.pixels);
     const Coefficients current = of_plane(plane);
     const Coefficients next = RAGGED != 0 ? of_plane(offset + left < args.count ? plane + 1 : plane) : current;
     T results[WIDTH];

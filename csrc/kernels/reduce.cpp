@@ -6,7 +6,7 @@
 
 #include "backend/tensor.h"
 #include "kernels/copy.h"
-#include "kernels/layout.h"
+#include "kernels/offsets.h"
 #include "kernels/powers.h"
 #include "kernels/reduce_plan.h"
 
@@ -42,19 +42,20 @@ std::string declare_operator(const ReduceOptions& options) {
 
   std::string open = ") {\n";
   for (const std::string& name : options.scalars) open += c10::str("const R ", name, " = args.", name, ";\n");
-  text << "State identity(uint position" << open << "return State(" << options.identity << ");\n}\n";
+  text << "State identity(Offset position" << open << "return State(" << options.identity << ");\n}\n";
   text << "void accumulate(inout State s, ";
   for (const std::string& input : options.inputs) text << "T " << input << ", ";
-  text << "uint index" << open << options.step << "\n}\n";
+  text << "Offset index" << open << options.step << "\n}\n";
   text << "State combine(State s, State t" << open << options.combine << "\nreturn s;\n}\n";
-  text << "void finish(State s, uint position" << open << options.finish << "\n}\n";
+  text << "void finish(State s, Offset position" << open << options.finish << "\n}\n";
   return text.str();
 }
 
 // What both passes begin with; see reduce_operator.glsl.
-void add_operands(Launch& launch, Variant& variant, ArgumentPack& arguments, const ReduceCall& call, bool finishes) {
+void add_operands(Launch& launch, Variant& variant, ArgumentPack& arguments, const ReduceCall& call, Offsets offsets,
+                  bool finishes) {
   const c10::ScalarType real = c10::toRealValueType(call.dtype) == at::kDouble ? at::kDouble : at::kFloat;
-  variant.defines.append({{"Common", call.dtype}, {"Real", real}});
+  variant.defines.append({{"Common", call.dtype}, {"Real", real}, offsets.define()});
   size_t count = 0;
   const auto add = [&](const at::Tensor& tensor, Address address) {
     variant.defines.emplace_back(kTensorNames[count++], tensor.defined() ? tensor.scalar_type() : real);
@@ -65,12 +66,12 @@ void add_operands(Launch& launch, Variant& variant, ArgumentPack& arguments, con
   for (const double scalar : call.scalars) {
     real == at::kDouble ? arguments.add(scalar) : arguments.add(static_cast<float>(scalar));
   }
-  for (const int64_t divisor : call.divisors) arguments.add(Divisor(divisor));
+  offsets.add_divisors(arguments, call.divisors);
 }
 
-void add_dims(ArgumentPack& arguments, const ReduceDims& dims, size_t first, size_t operands) {
-  add_layout(arguments, c10::IntArrayRef(dims.sizes).slice(first), static_cast<int>(operands),
-             [&](int operand, int dim) { return dims.strides[first + dim][operand]; });
+void add_dims(ArgumentPack& arguments, Offsets offsets, const ReduceDims& dims, size_t first, size_t operands) {
+  offsets.add_layout(arguments, c10::IntArrayRef(dims.sizes).slice(first), static_cast<int>(operands),
+                     [&](int operand, int dim) { return dims.strides[first + dim][operand]; });
 }
 
 bool is_packed(const at::Tensor& tensor) { return !tensor.defined() || tensor.is_contiguous(); }
@@ -106,14 +107,16 @@ void Reduce::operator()(const ReduceCall& call) const {
 
 void Reduce::launch(const ReduceCall& call) const {
   const at::Tensor& first = call.inputs[0];
-  for (int64_t dim = 0; dim < first.dim(); ++dim) {
-    if (!call.dims[dim] && first.size(dim) == 0) return;
-  }
+  int64_t results = 1;
+  for (int64_t dim = 0; dim < first.dim(); ++dim) results *= call.dims[dim] ? 1 : first.size(dim);
+  if (results == 0) return;
+  int64_t largest = results;
+  for (const at::Tensor& input : call.inputs) largest = std::max(largest, reach(input));
+  const Offsets offsets(largest);
   Launch launch(first.device());
   const uint32_t threads = launch.threads();
-  const size_t state_bytes = options_.state.size() * value_size(call.dtype);
+  const size_t state_bytes = options_.state.size() * std::max<size_t>(value_size(call.dtype), offsets.wide() ? 8 : 4);
   const ReducePlan plan(call, options_.indexed, state_bytes, threads, launch.capabilities());
-  const int64_t results = plan.kept.count();
   at::Tensor partials;
   if (plan.slices > 1) {
     partials = empty({plan.slices * results * static_cast<int64_t>(state_bytes)}, first.options().dtype(at::kByte));
@@ -122,33 +125,35 @@ void Reduce::launch(const ReduceCall& call) const {
   Variant variant{.threads = threads,
                   .defines = {{"INNER", plan.inner},
                               {"WIDTH", plan.width},
+                              {"STATE_BYTES", state_bytes},
                               {"RAGGED", plan.ragged},
                               {"KEPT_RANK", layout_capacity(plan.kept.sizes.size())},
                               {"RUNS_RANK", layout_capacity(plan.reduced.sizes.size() - 1)}}};
   ArgumentPack arguments;
-  add_operands(launch, variant, arguments, call, /*finishes=*/plan.slices == 1);
+  add_operands(launch, variant, arguments, call, offsets, /*finishes=*/plan.slices == 1);
   arguments.add(launch.write(partials));
-  arguments.add(std::array{to_uint(results), to_uint(plan.slices), to_uint(plan.lanes)});
+  offsets.add(arguments, {results});
+  arguments.add(std::array{to_uint(plan.slices), to_uint(plan.lanes)});
   for (size_t i = 0; i < call.inputs.size(); ++i) {
-    to_uint(element_span(call.inputs[i]));  // Offsets within an input are 32 bits wide.
     variant.defines.emplace_back(kInputNames[i], call.inputs[i].scalar_type());
     variant.defines.emplace_back(kRepeatsNames[i], plan.width > 1 && plan.leading().strides[0][i] == 0);
     arguments.add(launch.read(call.inputs[i]));
   }
-  arguments.add(std::array{to_uint(plan.items), to_uint(plan.reduced.sizes[0])});
-  arguments.add(Divisor(plan.vectors));
-  for (size_t i = 0; i < call.inputs.size(); ++i) arguments.add(to_uint(plan.reduced.strides[0][i]));
-  add_dims(arguments, plan.reduced, 1, call.inputs.size());
-  add_dims(arguments, plan.kept, 0, call.inputs.size() + 1);
+  offsets.add(arguments, {plan.items, plan.reduced.sizes[0]});
+  offsets.add_divisors(arguments, plan.vectors);
+  for (size_t i = 0; i < call.inputs.size(); ++i) offsets.add(arguments, {plan.reduced.strides[0][i]});
+  add_dims(arguments, offsets, plan.reduced, 1, call.inputs.size());
+  add_dims(arguments, offsets, plan.kept, 0, call.inputs.size() + 1);
   launch(kernel_, variant, {plan.groups, plan.slices}, arguments);
   if (plan.slices == 1) return;
 
   const uint32_t lanes = threads / std::min(threads, to_uint(power_above(ceil_div(plan.slices, kMergeBatch))));
-  Variant merge_variant{.threads = threads};
+  Variant merge_variant{.threads = threads, .defines = {{"STATE_BYTES", state_bytes}}};
   ArgumentPack merge_arguments;
-  add_operands(launch, merge_variant, merge_arguments, call, /*finishes=*/true);
+  add_operands(launch, merge_variant, merge_arguments, call, offsets, /*finishes=*/true);
   merge_arguments.add(launch.read(partials));
-  merge_arguments.add(std::array{to_uint(results), to_uint(plan.slices), lanes});
+  offsets.add(merge_arguments, {results});
+  merge_arguments.add(std::array{to_uint(plan.slices), lanes});
   launch(merge_, merge_variant, {ceil_div(results, lanes)}, merge_arguments);
 }
 

@@ -11,33 +11,35 @@ const uint STATES = INNER != 0 ? 1 : WIDTH;
 const uint BATCH = (WIDTH == 1 ? 8 : 4) / (INPUTS > 1 ? 2 : 1);
 
 State states[STATES];
-uint origins[INPUTS + 1];  // The offsets of the thread's first result.
+Offset origins[INPUTS + 1];  // The offsets of the thread's first result.
 
 // How many elements lie between the first input's element at `offset` and the aligned access that holds it.
-uint misalignment(uint offset) { return RAGGED != 0 ? (uint(args.input0.address) / Input0Size + offset) % WIDTH : 0; }
+uint misalignment(Offset offset) {
+  return RAGGED != 0 ? (uint(args.input0.address) / Input0Size + uint(offset)) % WIDTH : 0;
+}
 
 // One access to each input, still packed.
 struct Item {
   uvec4 bits[INPUTS];
-  uint run;
-  uint first;  // The first element's place in its run. Before the run it wraps around.
+  Offset run;
+  Offset first;  // The first element's place in its run. Before the run it wraps around.
 };
 
 #define FETCH(i)                                                                             \
   {                                                                                          \
-    const uint offset = origins[i] + offsets[i] + place * args.run_strides[i];               \
+    const Offset offset = origins[i] + offsets[i] + place * args.run_strides[i];             \
     const uint bytes = (REPEATS##i != 0 ? 1 : WIDTH) * Input##i##Size;                       \
     const uint64_t address = advance(args.input##i, offset).address;                         \
     item.bits[i] = load_bits(RAGGED != 0 ? address & ~uint64_t(bytes - 1) : address, bytes); \
   }
 
-Item fetch(uint index) {
+Item fetch(Offset index) {
   Item item;
   item.run = index;
   item.first = split(item.run, args.run_vectors) * (INNER != 0 ? WIDTH : 1);
-  uint offsets[INPUTS];
+  Offset offsets[INPUTS];
   locate(args.runs, item.run, offsets);
-  uint place = item.first;
+  Offset place = item.first;
 #if INNER && RAGGED
   place = min(place, args.run_length - 1);
   item.first -= misalignment(origins[0] + offsets[0]);
@@ -51,14 +53,14 @@ Item fetch(uint index) {
 
 void absorb(Item item) {
   UNROLL for (uint j = 0; j < WIDTH; ++j) {
-    const uint place = item.first + (INNER != 0 ? j : 0);
+    const Offset place = item.first + (INNER != 0 ? j : 0);
     if (INNER == 0 || RAGGED == 0 || place < args.run_length) {
       accumulate(states[j % STATES], FOR_EACH_INPUT(ELEMENT) item.run * args.run_length + place);
     }
   }
 }
 
-void absorb_all(uint index, uint stride) {
+void absorb_all(Offset index, Offset stride) {
   for (; index + (BATCH - 1) * stride < args.items; index += BATCH * stride) {
     Item batch[BATCH];
     UNROLL for (uint i = 0; i < BATCH; ++i)
@@ -75,18 +77,18 @@ void absorb_all(uint index, uint stride) {
   }
 }
 
-uint position_of(uint result) {
-  uint offsets[INPUTS + 1];
+Offset position_of(Offset result) {
+  Offset offsets[INPUTS + 1];
   locate(args.kept, min(result, args.results - 1), offsets);
   return offsets[INPUTS];
 }
 
-void emit(State s, uint result) {
+void emit(State s, Offset result) {
   if (result >= args.results) return;
   if (args.slices == 1) {
     finish(s, position_of(result));
   } else {
-    Partials(args.partials).states[group_id().y * args.results + position_of(result)] = s;
+    partial_state(group_id().y, position_of(result)) = s;
   }
 }
 
@@ -95,7 +97,7 @@ void emit(State s, uint result) {
 void main() {
   const uint lanes = args.lanes;
   const uint lane = thread_id() & (lanes - 1);
-  const uint result = group_id().x * (THREADS >> findMSB(lanes)) + (thread_id() >> findMSB(lanes));
+  const Offset result = group_index() * (THREADS >> findMSB(lanes)) + (thread_id() >> findMSB(lanes));
   locate(args.kept, min(result, args.results - 1), origins);
   states[0] = identity(origins[INPUTS]);
   if (result < args.results) absorb_all(group_id().y * lanes + lane, args.slices * lanes);
@@ -116,14 +118,14 @@ void main() {
   const uint sharer = thread >> findMSB(lanes);
   const uint columns = lanes * WIDTH;
   // Ragged slices take every `slices`-th row. Those are all misaligned alike, so a thread's results stay the same.
-  const uint first_result = group_id().x * columns - misalignment(slice * args.run_strides[0]);
+  const Offset first_result = group_index() * columns - misalignment(slice * args.run_strides[0]);
   const uint first_row = RAGGED != 0 ? slice + sharer * args.slices : slice * sharers + sharer;
 
-  const uint result = first_result + (thread & (lanes - 1)) * WIDTH;
+  const Offset result = first_result + (thread & (lanes - 1)) * WIDTH;
   UNROLL for (uint j = 0; j < WIDTH; ++j)
     states[j] = identity(position_of(result + j));
-  if (int(result) < int(args.results)) {
-    locate(args.kept, max(int(result), 0), origins);
+  if (SignedOffset(result) < SignedOffset(args.results)) {
+    locate(args.kept, Offset(max(SignedOffset(result), SignedOffset(0))), origins);
     absorb_all(first_row, args.slices * sharers);
   }
 

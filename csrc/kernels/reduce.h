@@ -38,7 +38,7 @@ struct ReduceOptions {
   // Names for members of `args`, each a Divisor. With them, `get_at(name, index, fallback)` can read a parameter that
   // has another number of elements.
   std::vector<std::string> divisors;
-  // The members of `State`, such as "T sum". None may be wider than T.
+  // The members of `State`, such as "T sum". Each is an `Offset`, or no wider than T.
   std::vector<std::string> state;
 
   std::string identity;  // The members' first values, separated by commas.
@@ -47,7 +47,7 @@ struct ReduceOptions {
   std::string finish;    // Statements that write the outputs.
 
   Dtypes dtypes = kAllDtypes;
-  // `step` also sees `uint index`, the element's position among those reduced, as if they were contiguous.
+  // `step` also sees `Offset index`, the element's position among those reduced, as if they were contiguous.
   // It rises from one step to the next.
   bool indexed = false;
   // One more file to include, for functions that most kernels do not need.

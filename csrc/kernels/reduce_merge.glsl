@@ -8,14 +8,14 @@ void main() {
   const uint lanes = args.lanes;
   const uint sharers = THREADS >> findMSB(lanes);
   const uint sharer = thread_id() >> findMSB(lanes);
-  const uint result = group_id().x * lanes + (thread_id() & (lanes - 1));
-  const uint position = min(result, args.results - 1);
+  const Offset result = group_index() * lanes + (thread_id() & (lanes - 1));
+  const Offset position = min(result, args.results - 1);
 
   State s = identity(position);
   for (uint first = sharer; first < args.slices; first += BATCH * sharers) {
     State batch[BATCH];
     UNROLL for (uint i = 0; i < BATCH; ++i) {
-      batch[i] = Partials(args.partials).states[min(first + i * sharers, args.slices - 1) * args.results + position];
+      batch[i] = partial_state(min(first + i * sharers, args.slices - 1), position);
     }
     UNROLL for (uint i = 0; i < BATCH; ++i) {
       if (first + i * sharers < args.slices) s = combine(s, batch[i]);

@@ -1,7 +1,7 @@
 // What a reduction's own code stands on, in both passes. reduce.cpp puts that code after this file.
 #include "lib/group.glsl"
-#include "lib/layout.glsl"
 #include "lib/math.glsl"
+#include "lib/offset.glsl"
 
 #define T CommonValue
 #define R RealValue
@@ -18,9 +18,10 @@ State shuffle_xor(State s, uint mask) {
 }
 #endif
 
-const uint STATE_ALIGNMENT = CommonSize >= 8 && CommonType != COMPLEX64 ? 8 : 4;
-// One state for each slice and result.
-layout(buffer_reference, std430, buffer_reference_align = STATE_ALIGNMENT) buffer Partials { State states[]; };
+const uint STATE_ALIGNMENT = WIDE != 0 || (CommonSize >= 8 && CommonType != COMPLEX64) ? 8 : 4;
+layout(buffer_reference, std430, buffer_reference_align = STATE_ALIGNMENT) buffer Partial { State state; };
+#define partial_state(slice, position) \
+  Partial(args.partials + uint64_t((slice) * args.results + (position)) * STATE_BYTES).state
 
 #if !MERGES
 DEFINE_LAYOUT(Runs, RUNS_RANK, INPUTS)
@@ -31,16 +32,16 @@ DEFINE_LAYOUT(Kept, KEPT_RANK, INPUTS + 1)
 struct Arguments {
   OPERATOR_ARGUMENTS
   uint64_t partials;
-  uint results;
+  Offset results;
   uint slices;
   uint lanes;
 #if !MERGES
   FOR_EACH_INPUT(DECLARE_INPUT)
-  uint items;
+  Offset items;
   // A run is the innermost reduced dimension, and `runs` are the others.
-  uint run_length;
+  Offset run_length;
   Divisor run_vectors;
-  uint run_strides[INPUTS];
+  Offset run_strides[INPUTS];
   Runs runs;
   Kept kept;
 #endif

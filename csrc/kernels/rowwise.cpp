@@ -4,7 +4,7 @@
 
 #include "backend/tensor.h"
 #include "kernels/copy.h"
-#include "kernels/layout.h"
+#include "kernels/offsets.h"
 #include "kernels/powers.h"
 #include "kernels/reduce.h"
 
@@ -23,11 +23,11 @@ constexpr int64_t kThreadsPerUnitWithSums = 512;
 // With fewer rows each, the workers' sums would move more memory than reading the inputs again.
 constexpr int64_t kFewestRowsWithSums = 4;
 
+// Those that do not depend on the width of an offset.
 struct Arguments {
   Address x, y, out, weight, bias, mean, rstd, weight_sums, bias_sums;
   ScalarBits eps;
-  uint32_t rows, length, lanes, workers;
-  Divisor inner;
+  uint32_t lanes, workers;
 };
 
 int64_t choose_width(const RowwiseCall& call) {
@@ -134,6 +134,22 @@ void Rowwise::launch(const RowwiseCall& call, const Plan& plan) const {
     return call.y.defined() ? launch.read(tensor) : launch.write(tensor);
   };
   const int64_t rows = call.rows.count();
+  const Offsets offsets(std::max(rows, call.rows.length));
+  ArgumentPack arguments;
+  arguments.add(Arguments{.x = launch.read(call.x),
+                          .y = launch.read(call.y),
+                          .out = launch.write(call.out),
+                          .weight = launch.read(call.weight),
+                          .bias = launch.read(call.bias),
+                          .mean = statistic(call.mean),
+                          .rstd = statistic(call.rstd),
+                          .weight_sums = launch.write(plan.weight_sums),
+                          .bias_sums = launch.write(plan.bias_sums),
+                          .eps = scalar_bits(call.eps, real),
+                          .lanes = to_uint(plan.lanes),
+                          .workers = to_uint(plan.workers)});
+  offsets.add(arguments, {rows, call.rows.length});
+  offsets.add_divisors(arguments, call.rows.inner);
   launch(kernel_,
          {.threads = to_uint(plan.threads),
           .defines = {{"Common", real},
@@ -151,23 +167,9 @@ void Rowwise::launch(const RowwiseCall& call, const Plan& plan) const {
                       {"RAGGED", plan.ragged},
                       {"HELD", plan.held},
                       {"STREAMS", plan.streams},
-                      {"SUMS_COLUMNS", plan.workers > 0}}},
-         {ceil_div(plan.workers > 0 ? plan.workers : rows, plan.threads / plan.lanes)},
-         Arguments{.x = launch.read(call.x),
-                   .y = launch.read(call.y),
-                   .out = launch.write(call.out),
-                   .weight = launch.read(call.weight),
-                   .bias = launch.read(call.bias),
-                   .mean = statistic(call.mean),
-                   .rstd = statistic(call.rstd),
-                   .weight_sums = launch.write(plan.weight_sums),
-                   .bias_sums = launch.write(plan.bias_sums),
-                   .eps = scalar_bits(call.eps, real),
-                   .rows = to_uint(rows),
-                   .length = to_uint(call.rows.length),
-                   .lanes = to_uint(plan.lanes),
-                   .workers = to_uint(plan.workers),
-                   .inner = Divisor(call.rows.inner)});
+                      {"SUMS_COLUMNS", plan.workers > 0},
+                      offsets.define()}},
+         {ceil_div(plan.workers > 0 ? plan.workers : rows, plan.threads / plan.lanes)}, arguments);
 }
 
 }  // namespace torch_vk

@@ -11,9 +11,9 @@ const uint BATCH = HELD >= 8 && HAS_Y == 0 ? 4 : 2;
 
 uint64_t origin;  // The offset of the row's first access.
 uint shift;       // How many of that access's elements lie before the row.
-uint vectors;     // The row's accesses.
+Offset vectors;   // The row's accesses.
 
-uint64_t offset_of(uint vector) {
+uint64_t offset_of(Offset vector) {
   return origin + (STRIDED != 0 ? uint64_t(vector) * args.inner.value : vector * WIDTH);
 }
 
@@ -22,7 +22,7 @@ struct Item {
   uvec4 x, y;
 };
 
-Item fetch(uint vector) {
+Item fetch(Offset vector) {
   const uint64_t offset = offset_of(min(vector, vectors - 1));
   return Item(load_bits(advance(args.x, offset).address, WIDTH * XSize),
               HAS_Y != 0 ? load_bits(advance(args.y, offset).address, WIDTH * YSize) : uvec4(0));
@@ -36,7 +36,7 @@ Item fetch(uint vector) {
   }
 
 // `first` is the first element's column. Before the row it wraps around.
-void expand(Item item, uint first, out Values values[WIDTH]) {
+void expand(Item item, Offset first, out Values values[WIDTH]) {
   WeightValue weights[WIDTH];
   BiasValue biases[WIDTH];
   if (HAS_WEIGHT != 0) LOAD_COLUMNS(args.weight, weights);
@@ -47,8 +47,8 @@ void expand(Item item, uint first, out Values values[WIDTH]) {
   }
 }
 
-void absorb(inout State s, Item item, uint vector) {
-  const uint first = vector * WIDTH - shift;
+void absorb(inout State s, Item item, Offset vector) {
+  const Offset first = vector * WIDTH - shift;
   Values values[WIDTH];
   expand(item, first, values);
   if (RAGGED == 0 && STREAMS == 0 && vector >= vectors) return;
@@ -58,8 +58,8 @@ void absorb(inout State s, Item item, uint vector) {
   }
 }
 
-void emit(State s, Item item, uint vector) {
-  const uint first = vector * WIDTH - shift;
+void emit(State s, Item item, Offset vector) {
+  const Offset first = vector * WIDTH - shift;
   Values values[WIDTH];
   expand(item, first, values);
   OutValue results[WIDTH];
@@ -76,7 +76,7 @@ void emit(State s, Item item, uint vector) {
 
 #if SUMS_COLUMNS
 
-State begin_row(uint row, uint lane, out Item items[HELD]) {
+State begin_row(Offset row, uint lane, out Item items[HELD]) {
   row = min(row, args.rows - 1);
   origin = uint64_t(row) * args.columns;
   UNROLL for (uint i = 0; i < HELD; ++i)
@@ -97,8 +97,8 @@ void main() {
   // The next row is on its way while this one is worked on.
   Item next[HELD];
   State next_state = begin_row(worker, lane, next);
-  for (uint done = 0; done < args.rows; done += args.workers) {
-    const uint row = done + worker;
+  for (Offset done = 0; done < args.rows; done += args.workers) {
+    const Offset row = done + worker;
     const Item held[HELD] = next;
     State s = next_state;
     next_state = begin_row(row + args.workers, lane, next);
@@ -133,12 +133,12 @@ void main() {
   const uint rows_per_group = THREADS >> findMSB(lanes);
   const uint thread = thread_id();
   const uint lane = STRIDED != 0 ? thread >> findMSB(rows_per_group) : thread & (lanes - 1);
-  const uint own_row =
-      group_id().x * rows_per_group + (STRIDED != 0 ? thread & (rows_per_group - 1) : thread >> findMSB(lanes));
-  const uint row = min(own_row, args.rows - 1);
+  const Offset own_row =
+      group_index() * rows_per_group + (STRIDED != 0 ? thread & (rows_per_group - 1) : thread >> findMSB(lanes));
+  const Offset row = min(own_row, args.rows - 1);
 
-  uint outer = row;
-  const uint inner = STRIDED != 0 ? split(outer, args.inner) : 0;
+  Offset outer = row;
+  const Offset inner = STRIDED != 0 ? split(outer, args.inner) : 0;
   origin = uint64_t(outer) * args.columns * (STRIDED != 0 ? args.inner.value : 1) + inner;
   shift = RAGGED != 0 ? uint(origin) % WIDTH : 0;
   origin -= shift;
@@ -152,7 +152,7 @@ void main() {
     absorb(s, held[i], lane + i * lanes);
 #if STREAMS
   Item batch[BATCH];
-  uint next = lane + HELD * lanes;
+  Offset next = lane + HELD * lanes;
   for (; next < vectors; next += BATCH * lanes) {
     UNROLL for (uint i = 0; i < BATCH; ++i)
       batch[i] = fetch(next + i * lanes);

@@ -12,7 +12,7 @@ State shuffle_xor(State s, uint mask) {
 
 #include "lib/moments.glsl"
 
-State identity(uint row) { return State(0, 0, 0); }
+State identity(Offset row) { return State(0, 0, 0); }
 
 #if defined(RMS)
 void accumulate(inout State s, Values v) { s.squares += v.x * v.x; }
@@ -22,7 +22,7 @@ void accumulate(inout State s, Values v) { add_sample(s, v.x); }
 State combine(State s, State t) { return pool(s, t); }
 #endif
 
-State prepare(State s, uint row, bool writes) {
+State prepare(State s, Offset row, bool writes) {
   const T rstd = inversesqrt(s.squares / T(args.columns) + scalar(Common, args.eps));
   if (writes) {
     if (args.mean.address != 0) store(args.mean, row, s.mean);

@@ -24,7 +24,7 @@ T weighted(Values v) {
 
 T normalized(State s, Values v) { return (v.x - s.mean) * s.rstd; }
 
-State identity(uint row) { return State(0, 0, CENTERED ? load(args.mean, row) : 0, load(args.rstd, row)); }
+State identity(Offset row) { return State(0, 0, CENTERED ? load(args.mean, row) : 0, load(args.rstd, row)); }
 
 void accumulate(inout State s, Values v) {
   if (CENTERED) s.sum += weighted(v);
@@ -33,7 +33,7 @@ void accumulate(inout State s, Values v) {
 
 State combine(State s, State t) { return State(s.sum + t.sum, s.dot + t.dot, s.mean, s.rstd); }
 
-State prepare(State s, uint row, bool writes) {
+State prepare(State s, Offset row, bool writes) {
   return State(s.sum / T(args.columns), s.dot / T(args.columns), s.mean, s.rstd);
 }
 

@@ -1,13 +1,13 @@
 // What a row-wise operator's own code stands on. That code then defines `State`, its `shuffle_xor`, and:
-//   State identity(uint row)
+//   State identity(Offset row)
 //   void accumulate(inout State s, Values v)
 //   State combine(State s, State t)
-//   State prepare(State s, uint row, bool writes)  once the whole row is in `s`; `writes` is true in one thread
+//   State prepare(State s, Offset row, bool writes)  once the whole row is in `s`; `writes` is true in one thread
 //   T map(State s, Values v)
 //   void add_to_column(State s, Values v, inout T weight_sum, inout T bias_sum)  only to sum the columns
 #include "lib/group.glsl"
-#include "lib/layout.glsl"
 #include "lib/math.glsl"
+#include "lib/offset.glsl"
 
 #define T CommonValue
 
@@ -19,7 +19,8 @@ struct Arguments {
   Bias bias;
   Common mean, rstd, weight_sums, bias_sums;
   ScalarBits eps;
-  uint rows, columns, lanes, workers;
+  uint lanes, workers;
+  Offset rows, columns;
   Divisor inner;
 };
 KERNEL_ARGUMENTS(Arguments);

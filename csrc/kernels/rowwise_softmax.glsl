@@ -16,7 +16,7 @@ const T FLOOR = -1.7976931348623157e308LF;
 const T FLOOR = -3.4028234663852886e38;
 #endif
 
-State identity(uint row) { return State(FLOOR, 0); }
+State identity(Offset row) { return State(FLOOR, 0); }
 
 State combine(State s, State t) {
   const T ratio = exp(-abs(t.peak - s.peak));
@@ -26,7 +26,7 @@ State combine(State s, State t) {
 void accumulate(inout State s, Values v) { s = combine(s, State(v.x, 1)); }
 
 // Leaves in `sum` what `map` needs of it. An infinite peak makes the whole row NaN.
-State prepare(State s, uint row, bool writes) {
+State prepare(State s, Offset row, bool writes) {
   const T sum = isinf(s.peak) ? T(NAN) : s.sum;
 #if defined(LOG_SOFTMAX)
   return State(s.peak, log(sum));

@@ -5,7 +5,7 @@
 
 #include "backend/tensor.h"
 #include "kernels/copy.h"
-#include "kernels/layout.h"
+#include "kernels/offsets.h"
 #include "kernels/powers.h"
 
 namespace torch_vk {
@@ -21,10 +21,10 @@ constexpr int64_t kMostSteps = 2048;
 // Of the widest access, in bytes.
 constexpr size_t kAlignment = 32;
 
+// Those that do not depend on the width of an offset.
 struct Arguments {
   Address input, input_indices, output, output_indices, carries, carry_indices;
-  uint32_t pieces, length, chunk_vectors, lanes;
-  Divisor inner, chunks;
+  uint32_t chunk_vectors, lanes;
 };
 
 // How threads divide the rows; see scan.glsl.
@@ -77,12 +77,12 @@ void Scan::operator()(const Tensor& out, const Tensor& input, int64_t dim, const
     return !tensor.defined() || tensor.is_contiguous() ? tensor : empty(tensor.sizes(), tensor.options());
   };
   const Values results{packed(out), packed(indices)};
-  scan(results, {input.contiguous()}, rows);
+  scan(results, {input.contiguous()}, rows, Offsets(input.numel()));
   if (!results.values.is_same(out)) kernels::copy(out, results.values);
   if (!results.indices.is_same(indices)) kernels::copy(indices, results.indices);
 }
 
-void Scan::scan(const Values& out, const Values& input, Rows rows) const {
+void Scan::scan(const Values& out, const Values& input, Rows rows, Offsets offsets) const {
   const c10::ScalarType dtype = out.values.scalar_type();
   const c10::ScalarType carried = at::toOpMathType(dtype);
   int64_t width = rows.inner > 1 ? 1 : c10::elementSize(dtype) <= 2 ? 8 : 4;
@@ -97,6 +97,17 @@ void Scan::scan(const Values& out, const Values& input, Rows rows) const {
   const int64_t pieces = rows.count() * plan.chunks;
   const auto pass = [&](bool totals, const Values& carries) {
     const auto carry = [&](const Tensor& tensor) { return totals ? launch.write(tensor) : launch.read(tensor); };
+    ArgumentPack arguments;
+    arguments.add(Arguments{.input = launch.read(input.values),
+                            .input_indices = launch.read(input.indices),
+                            .output = totals ? 0 : launch.write(out.values),
+                            .output_indices = totals ? 0 : launch.write(out.indices),
+                            .carries = carry(carries.values),
+                            .carry_indices = carry(carries.indices),
+                            .chunk_vectors = to_uint(plan.chunk_vectors),
+                            .lanes = to_uint(plan.lanes)});
+    offsets.add(arguments, {pieces, rows.length});
+    offsets.add_divisors(arguments, {rows.inner, plan.chunks});
     launch(kernel_,
            {.threads = launch.threads(),
             .defines = {{"Input", input.values.scalar_type()},
@@ -105,20 +116,9 @@ void Scan::scan(const Values& out, const Values& input, Rows rows) const {
                         {"Index", at::kLong},
                         {"WIDTH", width},
                         {"STRIDED", rows.inner > 1},
-                        {"TOTALS", totals}}},
-           {ceil_div(pieces, launch.threads() / plan.lanes)},
-           Arguments{.input = launch.read(input.values),
-                     .input_indices = launch.read(input.indices),
-                     .output = totals ? 0 : launch.write(out.values),
-                     .output_indices = totals ? 0 : launch.write(out.indices),
-                     .carries = carry(carries.values),
-                     .carry_indices = carry(carries.indices),
-                     .pieces = to_uint(pieces),
-                     .length = to_uint(rows.length),
-                     .chunk_vectors = to_uint(plan.chunk_vectors),
-                     .lanes = to_uint(plan.lanes),
-                     .inner = Divisor(rows.inner),
-                     .chunks = Divisor(plan.chunks)});
+                        {"TOTALS", totals},
+                        offsets.define()}},
+           {ceil_div(pieces, launch.threads() / plan.lanes)}, arguments);
   };
 
   Values carries;
@@ -126,7 +126,7 @@ void Scan::scan(const Values& out, const Values& input, Rows rows) const {
     carries.values = empty(pieces, out.values.options().dtype(carried));
     if (out.indices.defined()) carries.indices = empty(pieces, out.indices.options());
     pass(/*totals=*/true, carries);
-    scan(carries, carries, {rows.outer, plan.chunks, rows.inner});
+    scan(carries, carries, {rows.outer, plan.chunks, rows.inner}, offsets);
   }
   pass(/*totals=*/false, carries);
 }

@@ -5,7 +5,7 @@
 //   STRIDED  a row's elements are `inner` apart, and neighbouring threads have neighbouring rows.
 //   CHOOSES  COMBINE chooses one of two values, whose index goes along with it.
 #include "lib/group.glsl"
-#include "lib/layout.glsl"
+#include "lib/offset.glsl"
 
 #define T CommonValue
 
@@ -16,7 +16,8 @@ struct Arguments {
   Index result_indices;
   Carry carries;
   Index carry_indices;
-  uint pieces, columns, chunk_vectors, lanes;
+  uint chunk_vectors, lanes;
+  Offset pieces, columns;
   Divisor inner, chunks;
 };
 KERNEL_ARGUMENTS(Arguments);
@@ -26,7 +27,7 @@ const uint BATCH = WIDTH == 1 ? 8 : WIDTH == 8 ? 2 : 4;
 
 struct State {
   T value;
-  uint index;
+  Offset index;
 };
 
 State identity() { return State(convert(Common, IDENTITY), 0); }
@@ -70,27 +71,27 @@ void scan_lanes(inout State totals[BATCH], out State prefixes[BATCH], uint lanes
 
 uint64_t origin;  // The offset of the row's first access.
 uint shift;       // How many of that access's elements lie before the row.
-uint end;         // The access after the piece's last.
+Offset end;       // The access after the piece's last.
 
-uint64_t offset_of(uint vector) {
+uint64_t offset_of(Offset vector) {
   return origin + (STRIDED != 0 ? uint64_t(vector) * args.inner.value : vector * WIDTH);
 }
 
 // The running totals within one access.
-void fetch(uint vector, out State states[WIDTH]) {
+void fetch(Offset vector, out State states[WIDTH]) {
   const uint64_t offset = offset_of(min(vector, end - 1));
   InputValue values[WIDTH];
   load(args.values, offset, values);
   UNROLL for (uint j = 0; j < WIDTH; ++j) {
-    const uint column = vector * WIDTH + j - shift;
+    const Offset column = vector * WIDTH + j - shift;
     const T value = InputType == CommonType ? convert(Common, values[j]) : narrow(Common, values[j]);
-    const uint index = CHOOSES != 0 && args.indices.address != 0 ? uint(load(args.indices, offset + j)) : column;
+    const Offset index = CHOOSES != 0 && args.indices.address != 0 ? Offset(load(args.indices, offset + j)) : column;
     const State s = column < args.columns && vector < end ? State(value, index) : identity();
     states[j] = j == 0 ? s : combine(states[max(j, 1) - 1], s);
   }
 }
 
-void emit(uint vector, State before, State states[WIDTH]) {
+void emit(Offset vector, State before, State states[WIDTH]) {
   T values[WIDTH];
   int64_t indices[WIDTH];
   UNROLL for (uint j = 0; j < WIDTH; ++j) {
@@ -98,7 +99,7 @@ void emit(uint vector, State before, State states[WIDTH]) {
     values[j] = s.value;
     indices[j] = int64_t(s.index);
   }
-  const uint first = vector * WIDTH - shift;
+  const Offset first = vector * WIDTH - shift;
   if (first < args.columns && first + WIDTH <= args.columns) {
     store(args.results, offset_of(vector), values);
     if (CHOOSES != 0) store(args.result_indices, offset_of(vector), indices);
@@ -114,24 +115,24 @@ void emit(uint vector, State before, State states[WIDTH]) {
 void main() {
   const uint lanes = STRIDED != 0 ? 1 : args.lanes;
   const uint lane = thread_id() & (lanes - 1);
-  const uint own_piece = group_id().x * (THREADS >> findMSB(lanes)) + (thread_id() >> findMSB(lanes));
-  const uint piece = min(own_piece, args.pieces - 1);
-  uint outer = piece;
-  const uint inner = split(outer, args.inner);
-  const uint chunk = split(outer, args.chunks);
+  const Offset own_piece = group_index() * (THREADS >> findMSB(lanes)) + (thread_id() >> findMSB(lanes));
+  const Offset piece = min(own_piece, args.pieces - 1);
+  Offset outer = piece;
+  const Offset inner = split(outer, args.inner);
+  const Offset chunk = split(outer, args.chunks);
   origin = uint64_t(outer) * args.columns * args.inner.value + inner;
   shift = uint(origin) % WIDTH;
   origin -= shift;
-  const uint begin = chunk * args.chunk_vectors;
+  const Offset begin = chunk * args.chunk_vectors;
   end = min(begin + args.chunk_vectors, ceil_div(shift + args.columns, WIDTH));
 
   State carry = identity();
   if (TOTALS == 0 && chunk > 0) {
-    const uint previous = piece - args.inner.value;
-    carry = State(load(args.carries, previous), CHOOSES != 0 ? uint(load(args.carry_indices, previous)) : 0);
+    const Offset previous = piece - args.inner.value;
+    carry = State(load(args.carries, previous), CHOOSES != 0 ? Offset(load(args.carry_indices, previous)) : 0);
   }
   for (uint done = 0; done < args.chunk_vectors; done += BATCH * lanes) {
-    const uint first = begin + done + lane;
+    const Offset first = begin + done + lane;
     State states[BATCH][WIDTH], totals[BATCH], prefixes[BATCH];
     UNROLL for (uint i = 0; i < BATCH; ++i) {
       fetch(first + i * lanes, states[i]);
@@ -139,7 +140,7 @@ void main() {
     }
     scan_lanes(totals, prefixes, lanes);
     UNROLL for (uint i = 0; i < BATCH; ++i) {
-      const uint vector = first + i * lanes;
+      const Offset vector = first + i * lanes;
       if (TOTALS == 0 && own_piece == piece && vector < end) emit(vector, combine(carry, prefixes[i]), states[i]);
       carry = combine(carry, totals[i]);
     }

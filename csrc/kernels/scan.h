@@ -7,6 +7,7 @@
 
 #include "kernels/dtypes.h"
 #include "kernels/kernel.h"
+#include "kernels/offsets.h"
 #include "kernels/rows.h"
 
 namespace torch_vk {
@@ -37,7 +38,7 @@ class Scan {
     at::Tensor indices;
   };
 
-  void scan(const Values& out, const Values& input, Rows rows) const;
+  void scan(const Values& out, const Values& input, Rows rows, Offsets offsets) const;
 
   Dtypes dtypes_;
   Kernel kernel_;

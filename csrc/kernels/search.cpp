@@ -3,21 +3,9 @@
 #include "backend/tensor.h"
 #include "kernels/copy.h"
 #include "kernels/launch.h"
-#include "kernels/layout.h"
+#include "kernels/offsets.h"
 
 namespace torch_vk::kernels {
-namespace {
-
-struct Arguments {
-  Address sequences;
-  Address numbers;
-  Address results;
-  uint32_t count;
-  uint32_t sequence_length;
-  Divisor numbers_per_sequence;
-};
-
-}  // namespace
 
 void search(Search mode, const at::Tensor& sequences, const at::Tensor& numbers, const at::Tensor& results) {
   static const Kernel kernel("search", "search.glsl");
@@ -29,16 +17,16 @@ void search(Search mode, const at::Tensor& sequences, const at::Tensor& numbers,
   const at::Tensor dense_results = in_place ? results : empty(results.sizes(), results.options());
 
   Launch launch(numbers.device());
+  const Offsets offsets(std::max(numbers.numel(), sequences.size(-1)));
+  ArgumentPack arguments;
+  arguments.add(std::array{launch.read(dense_sequences), launch.read(dense_numbers), launch.write(dense_results)});
+  offsets.add(arguments, {numbers.numel(), sequences.size(-1)});
+  offsets.add_divisors(arguments, sequences.dim() == 1 ? numbers.numel() : numbers.size(-1));
   launch(kernel,
          {.threads = launch.threads(),
-          .defines = {{"Data", numbers.scalar_type()}, {"Result", results.scalar_type()}, {"MODE", mode}}},
-         {ceil_div(numbers.numel(), launch.threads())},
-         Arguments{.sequences = launch.read(dense_sequences),
-                   .numbers = launch.read(dense_numbers),
-                   .results = launch.write(dense_results),
-                   .count = to_uint(numbers.numel()),
-                   .sequence_length = to_uint(sequences.size(-1)),
-                   .numbers_per_sequence = Divisor(sequences.dim() == 1 ? numbers.numel() : numbers.size(-1))});
+          .defines =
+              {{"Data", numbers.scalar_type()}, {"Result", results.scalar_type()}, {"MODE", mode}, offsets.define()}},
+         {ceil_div(numbers.numel(), launch.threads())}, arguments);
   if (!in_place) copy(results, dense_results);
 }
 

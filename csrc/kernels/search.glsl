@@ -1,5 +1,5 @@
 // Looks each number up in the sequence of its row. A thread owns one number.
-#include "lib/layout.glsl"
+#include "lib/offset.glsl"
 
 // MODE is one of:
 #define LEFT 0
@@ -11,8 +11,8 @@ struct Arguments {
   Data sequences;
   Data numbers;
   Result results;
-  uint count;
-  uint sequence_length;
+  Offset count;
+  Offset sequence_length;
   Divisor numbers_per_sequence;
 };
 KERNEL_ARGUMENTS(Arguments);
@@ -23,18 +23,18 @@ bool goes_after(DataValue number, DataValue item) {
 }
 
 void main() {
-  const uint index = group_id().x * THREADS + thread_id();
+  const Offset index = group_index() * THREADS + thread_id();
   if (index >= args.count) return;
   const DataValue number = load(args.numbers, index);
   const Data sequence =
       advance(args.sequences, uint64_t(quotient(index, args.numbers_per_sequence)) * args.sequence_length);
 
-  uint low = 0, high = args.sequence_length;
+  Offset low = 0, high = args.sequence_length;
 #if MODE == MEMBER
   while (low < high && !(load(sequence, low) == number)) ++low;
 #else
   while (low < high) {
-    const uint middle = (low + high) / 2;
+    const Offset middle = (low + high) / 2;
     if (goes_after(number, load(sequence, middle))) {
       low = middle + 1;
     } else {

@@ -5,7 +5,7 @@
 
 #include "backend/tensor.h"
 #include "kernels/launch.h"
-#include "kernels/layout.h"
+#include "kernels/offsets.h"
 
 namespace torch_vk::kernels {
 namespace {
@@ -51,8 +51,7 @@ void combine_segments(const Selection& selection, const Segments& segments, cons
   const bool compares = combine == Combine::maximum || combine == Combine::minimum;
   check_dtype(selection.name, values.scalar_type(), compares ? kReals : kAllDtypes);
   const at::TensorIterator columns = iterate_columns(selection.origin, values, segments.shape);
-  // Offsets within the values, and within an entry of the table, are 32-bit.
-  to_uint(std::max(element_span(values), element_span(columns.tensor(0))));
+  const Offsets offsets(std::max(reach(values), reach(columns.tensor(0))));
   const int64_t width = vector_width(selection, values, columns);
   at::DimVector column_sizes(columns.shape());
   if (width > 1) column_sizes[0] /= width;
@@ -79,10 +78,11 @@ void combine_segments(const Selection& selection, const Segments& segments, cons
     arguments.add(carries ? 0 : launch.write(selection.origin.mutable_data_ptr(), selection.extent_bytes()));
     arguments.add(std::array{launch.read(values), launch.write(totals), launch.read(segments.places),
                              launch.read(segments.order)});
-    arguments.add(std::array{to_uint(entries), to_uint(level), uint32_t{include_self}});
-    arguments.add(Divisor(columns.numel() / width));
-    add_layout(arguments, entry_sizes, 1, [&](int /*operand*/, int dim) { return entry_strides[dim]; });
-    add_layout(arguments, column_sizes, 2, [&](int operand, int dim) {
+    offsets.add(arguments, {entries});
+    arguments.add(std::array{to_uint(level), uint32_t{include_self}});
+    offsets.add_divisors(arguments, columns.numel() / width);
+    offsets.add_layout(arguments, entry_sizes, 1, [&](int /*operand*/, int dim) { return entry_strides[dim]; });
+    offsets.add_layout(arguments, column_sizes, 2, [&](int operand, int dim) {
       return columns.strides(operand)[dim] / values.element_size() * (dim == 0 ? width : 1);
     });
     const int64_t count = chunks(carries ? level + 1 : 0) * columns.numel() / width;
@@ -96,9 +96,10 @@ void combine_segments(const Selection& selection, const Segments& segments, cons
                         {"CARRY", carries},
                         {"CHUNK_BITS", kChunkBits},
                         {"WIDTH", width},
+                        offsets.define(),
                         {"ENTRY_RANK", layout_capacity(entry_sizes.size())},
                         {"COLUMN_RANK", layout_capacity(column_sizes.size())}}},
-           {ceil_div(to_uint(count), launch.threads())}, arguments);
+           {ceil_div(count, launch.threads())}, arguments);
   }
 }
 

@@ -3,7 +3,7 @@
 // So that a long segment is not one thread's work, CARRY passes come first. The pass of level L finds the total of
 // every aligned chunk of 2^(L * CHUNK_BITS) entries, as far as it continues a segment that began before the chunk.
 // That total takes the slot of the chunk's first part, which nobody else needs.
-#include "lib/layout.glsl"
+#include "lib/offset.glsl"
 
 // COMBINE is one of:
 #define REPLACE 0
@@ -25,7 +25,7 @@ struct Arguments {
   Total totals;
   Place places;
   Order order;
-  uint entries;
+  Offset entries;
   uint levels;  // How many have their totals already.
   uint include_self;
   Divisor columns;  // In units of WIDTH.
@@ -49,9 +49,9 @@ T combine(T a, T b) {
 #endif
 }
 
-T mean(T sum, uint count) {
+T mean(T sum, Offset count) {
 #if DataKind == KIND_COMPLEX
-  return T(sum.re / count, sum.im / count);
+  return T(sum.re / real(convert(Data, count)), sum.im / real(convert(Data, count)));
 #elif DataKind == KIND_FLOAT
   return sum / T(count);
 #else
@@ -61,8 +61,8 @@ T mean(T sum, uint count) {
 }
 
 // Doubles its step and then halves it, so that the usual short segment costs one or two loads.
-uint segment_end(uint start, uint limit, PlaceValue place) {
-  uint end = start + 1, step = 1;
+Offset segment_end(Offset start, Offset limit, PlaceValue place) {
+  Offset end = start + 1, step = 1;
   for (; end + step <= limit && load(args.places, end + step - 1) == place; step *= 2) end += step;
   for (step /= 2; step > 0; step /= 2) {
     if (end + step <= limit && load(args.places, end + step - 1) == place) end += step;
@@ -70,25 +70,25 @@ uint segment_end(uint start, uint limit, PlaceValue place) {
   return end;
 }
 
-uint column, column_offsets[2];
+Offset column, column_offsets[2];
 
-uint64_t slot(uint entry) { return (uint64_t(entry >> CHUNK_BITS) * args.columns.value + column) * WIDTH; }
+uint64_t slot(Offset entry) { return (uint64_t(entry >> CHUNK_BITS) * args.columns.value + column) * WIDTH; }
 
 // Reads the chunk of a level that starts at `entry`, and moves past it. A chunk of level zero is one entry.
-void take(inout uint entry, uint level, out T xs[WIDTH]) {
+void take(inout Offset entry, uint level, out T xs[WIDTH]) {
   if (level == 0) {
-    uint offsets[1];
-    locate(args.entry_strides, uint(load(args.order, entry)), offsets);
+    Offset offsets[1];
+    locate(args.entry_strides, Offset(load(args.order, entry)), offsets);
     load(args.values, offsets[0] + column_offsets[VALUES], xs);
   } else {
     load(args.totals, slot(entry), xs);
   }
-  entry += 1u << level * CHUNK_BITS;
+  entry += Offset(1) << level * CHUNK_BITS;
 }
 
 void main() {
   const uint shift = CARRY != 0 ? (args.levels + 1) * CHUNK_BITS : 0;
-  uint start = group_id().x * THREADS + thread_id();
+  Offset start = group_index() * THREADS + thread_id();
   column = split(start, args.columns);
   if (start > (args.entries - 1) >> shift) return;
   start <<= shift;
@@ -97,8 +97,9 @@ void main() {
   if (place < 0 || continues != (CARRY != 0)) return;
 
   locate(args.column_strides, column, column_offsets);
-  const uint end = segment_end(start, CARRY != 0 ? min(start + (1u << shift), args.entries) : args.entries, place);
-  uint entry = COMBINE == REPLACE ? end - 1 : start;
+  const Offset end =
+      segment_end(start, CARRY != 0 ? min(start + (Offset(1) << shift), args.entries) : args.entries, place);
+  Offset entry = COMBINE == REPLACE ? end - 1 : start;
   T totals[WIDTH], xs[WIDTH];
   take(entry, CARRY != 0 ? args.levels : 0, totals);
   const Data target = advance(args.table, uint64_t(place) + column_offsets[TABLE]);
@@ -108,7 +109,7 @@ void main() {
       totals[j] = combine(xs[j], totals[j]);
   }
   while (entry < end) {
-    take(entry, min(uint(findLSB(entry)) / CHUNK_BITS, args.levels), xs);
+    take(entry, min(uint(findLSB(uint(entry))) / CHUNK_BITS, args.levels), xs);
     UNROLL for (uint j = 0; j < WIDTH; ++j)
       totals[j] = combine(totals[j], xs[j]);
   }

@@ -4,7 +4,8 @@
 
 #include "backend/tensor.h"
 #include "kernels/launch.h"
-#include "kernels/layout.h"
+#include "kernels/offsets.h"
+#include "kernels/powers.h"
 
 namespace torch_vk::kernels {
 namespace {
@@ -44,20 +45,14 @@ uint64_t infinity_bits(c10::ScalarType dtype) {
 // The start of every row of the three tensors: values, indices, then source.
 at::TensorIterator iterate_rows(const at::Tensor& source, int64_t dim, const at::Tensor& values,
                                 const at::Tensor& indices) {
-  at::TensorIterator rows = at::TensorIteratorConfig()
-                                .check_all_same_dtype(false)
-                                .resize_outputs(false)
-                                .declare_static_shape(source.sizes(), dim)
-                                .add_output(values)
-                                .add_output(indices)
-                                .add_const_input(source)
-                                .build();
-  for (int operand = 0; operand < rows.ntensors(); ++operand) {
-    int64_t last = 0;
-    for (int axis = 0; axis < rows.ndim(); ++axis) last += (rows.shape()[axis] - 1) * rows.strides(operand)[axis];
-    to_uint(last / rows.element_size(operand));
-  }
-  return rows;
+  return at::TensorIteratorConfig()
+      .check_all_same_dtype(false)
+      .resize_outputs(false)
+      .declare_static_shape(source.sizes(), dim)
+      .add_output(values)
+      .add_output(indices)
+      .add_const_input(source)
+      .build();
 }
 
 }  // namespace
@@ -74,7 +69,9 @@ void sort(const at::Tensor& source, int64_t dim, bool descending, const at::Tens
 
   const at::TensorIterator rows = iterate_rows(source, dim, values, indices);
   const int64_t size = source.element_size();
-  const int64_t item_size = size == 8 ? 16 : 8;
+  // A key and a position share eight bytes where they fit.
+  const int64_t item_size = size == 8 || (size == 4 && source.size(dim) > index_limit()) ? 16 : 8;
+  const Offsets offsets(std::max({reach(source), reach(values), reach(indices)}));
   const int64_t tile = kTileBytes / item_size;
   Launch launch(source.device());
   Runs runs{.length = 1, .items = source.size(dim)};
@@ -83,7 +80,7 @@ void sort(const at::Tensor& source, int64_t dim, bool descending, const at::Tens
   for (bool last = false; !last;) {
     const int64_t count = rows.numel() * runs.items;
     const int ways = !items.defined() ? 1 : count < kFewItems ? 8 : 2;
-    const int64_t span = ways == 1 ? std::min<int64_t>(std::bit_ceil(to_uint(runs.items)), tile) : ways * runs.length;
+    const int64_t span = ways == 1 ? std::min(power_above(runs.items), tile) : ways * runs.length;
     const Runs next = runs.joined(span, values.size(dim));
     last = span >= runs.items;
     at::Tensor next_items = last ? at::Tensor() : empty({rows.numel(), next.items, item_size / 8}, indices.options());
@@ -97,21 +94,26 @@ void sort(const at::Tensor& source, int64_t dim, bool descending, const at::Tens
     arguments.add(launch.write(next_items));
     arguments.add(source.is_signed() ? uint64_t{1} << (8 * size - 1) : 0);
     arguments.add(infinity_bits(source.scalar_type()));
-    arguments.add(std::array{uint32_t{descending}, to_uint(rows.numel()), to_uint(runs.items), to_uint(next.items),
-                             to_uint(next.length)});
-    arguments.add(std::array{Divisor(ways == 1 ? span : runs.length), Divisor(per_row)});
-    arguments.add(std::array{to_uint(values.stride(dim)), to_uint(indices.stride(dim)), to_uint(source.stride(dim))});
-    add_layout(arguments, rows.shape(), rows.ntensors(),
-               [&](int operand, int axis) { return rows.strides(operand)[axis] / rows.element_size(operand); });
+    const int64_t run_length = ways == 1 ? span : runs.length;
+    arguments.add(std::array{uint32_t{descending}, to_uint(std::bit_width<uint64_t>(run_length) - 1)});
+    offsets.add(arguments, {rows.numel(), runs.items, next.items, next.length});
+    offsets.add_divisors(arguments, {run_length, per_row});
+    offsets.add(arguments, {values.stride(dim), indices.stride(dim), source.stride(dim)});
+    offsets.add_layout(arguments, rows.shape(), rows.ntensors(),
+                       [&](int operand, int axis) { return rows.strides(operand)[axis] / rows.element_size(operand); });
 
     const uint32_t threads =
         ways == 1 ? std::bit_floor(std::min(launch.capabilities().max_threads, 512U)) : launch.threads();
-    launch(
-        kernel,
-        {.threads = threads,
-         .defines =
-             {{"SIZE", size}, {"TILE", tile}, {"WAYS", ways}, {"LAST", last}, {"RANK", layout_capacity(rows.ndim())}}},
-        {ceil_div(to_uint(rows.numel() * per_row), ways == 1 ? tile / span : threads)}, arguments);
+    launch(kernel,
+           {.threads = threads,
+            .defines = {{"SIZE", size},
+                        {"ITEM_SIZE", item_size},
+                        {"TILE", tile},
+                        offsets.define(),
+                        {"WAYS", ways},
+                        {"LAST", last},
+                        {"RANK", layout_capacity(rows.ndim())}}},
+           {ceil_div(rows.numel() * per_row, ways == 1 ? tile / span : threads)}, arguments);
     runs = next;
     items = std::move(next_items);
   }

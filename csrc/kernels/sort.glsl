@@ -4,7 +4,7 @@
 // With WAYS = 1, a group sorts TILE items in shared memory: a piece of a long row, or several short rows.
 // Otherwise WAYS sorted runs become one, and a thread owns an item, whose place is the count of smaller ones.
 // Each pass keeps only the first `kept` items of a run. SIZE is an element's, and the LAST pass writes the results.
-#include "lib/layout.glsl"
+#include "lib/offset.glsl"
 
 DEFINE_LAYOUT(Layout, RANK, 3)
 #define VALUES 0
@@ -20,35 +20,35 @@ struct Arguments {
   uint64_t sign_bit;  // Zero for an unsigned dtype.
   uint64_t infinity;  // Zero for an integer dtype.
   uint descending;
-  uint rows;
-  uint count_in;  // Of a row.
-  uint count_out;
-  uint kept;
+  uint run_bits;  // The logarithm of `run_length`, rounded down.
+  Offset rows;
+  Offset count_in;  // Of a row.
+  Offset count_out;
+  Offset kept;
   Divisor run_length;
   Divisor per_row;  // Runs when WAYS is 1, and items otherwise.
-  uint steps[3];    // The strides along a row.
+  Offset steps[3];  // The strides along a row.
   Layout row_starts;
 };
 KERNEL_ARGUMENTS(Arguments);
 
-#if SIZE == 8
+#if ITEM_SIZE == 16
 #define Item u64vec2
-#define ITEM_SIZE 16
-Item make_item(uint64_t key, uint position) { return Item(key, position); }
-uint position_of(Item item) { return uint(item.y); }
-bool precedes(Item a, Item b) { return a.x < b.x || (a.x == b.x && uint(a.y) < uint(b.y)); }
+Item make_item(uint64_t key, Offset position) { return Item(key, position); }
+Offset position_of(Item item) { return Offset(item.y); }
+bool precedes(Item a, Item b) { return a.x < b.x || (a.x == b.x && position_of(a) < position_of(b)); }
 #else
 #define Item uint64_t
-#define ITEM_SIZE 8
-Item make_item(uint64_t key, uint position) { return key << 32 | position; }
-uint position_of(Item item) { return uint(item); }
+const uint POSITION_BITS = WIDE != 0 && SIZE <= 2 ? 48 : 32;
+Item make_item(uint64_t key, Offset position) { return key << POSITION_BITS | position; }
+Offset position_of(Item item) { return Offset(item & (1ul << POSITION_BITS) - 1); }
 bool precedes(Item a, Item b) { return a < b; }
 #endif
 layout(buffer_reference, std430, buffer_reference_align = ITEM_SIZE) buffer Stored { Item item; };
 
 Stored item_at(uint64_t items, uint64_t index) { return Stored(items + index * ITEM_SIZE); }
 
-uvec4 load_element(uint row_start, uint position) {
+uvec4 load_element(Offset row_start, Offset position) {
   return load_bits(args.source + (uint64_t(position) * args.steps[SOURCE] + row_start) * SIZE, SIZE);
 }
 
@@ -63,16 +63,17 @@ uint64_t key_of(uint64_t bits) {
   return args.descending != 0 ? ~key : key;
 }
 
-void emit(uint row, uint run, uint place, Item item) {
-  const uint index = run * args.kept + place;
+void emit(Offset row, Offset run, Offset place, Item item) {
+  const Offset index = run * args.kept + place;
   if (place >= args.kept || index >= args.count_out) return;
 #if LAST
-  uint starts[3];
+  Offset starts[3];
   locate(args.row_starts, row, starts);
-  const uint position = position_of(item);
+  const Offset position = position_of(item);
   store_bits(args.values + (uint64_t(index) * args.steps[VALUES] + starts[VALUES]) * SIZE, SIZE,
              load_element(starts[SOURCE], position));
-  store_bits(args.indices + (uint64_t(index) * args.steps[INDICES] + starts[INDICES]) * 8, 8, uvec4(position, 0, 0, 0));
+  store_bits(args.indices + (uint64_t(index) * args.steps[INDICES] + starts[INDICES]) * 8, 8,
+             uvec4(unpackUint2x32(uint64_t(position)), 0, 0));
 #else
   item_at(args.items_out, uint64_t(row) * args.count_out + index).item = item;
 #endif
@@ -83,8 +84,8 @@ void emit(uint row, uint run, uint place, Item item) {
 shared Item tile[TILE];
 
 // A run's length is a power of two here. Returns the row of a slot in the tile.
-uint find_slot(uint slot, out uint run, out uint place) {
-  uint row = group_id().x * (TILE >> args.run_length.shift) + (slot >> args.run_length.shift);
+Offset find_slot(uint slot, out Offset run, out Offset place) {
+  Offset row = group_index() * (TILE >> args.run_bits) + (slot >> args.run_bits);
   run = split(row, args.per_row);
   place = slot & (args.run_length.value - 1);
   return row;
@@ -93,9 +94,9 @@ uint find_slot(uint slot, out uint run, out uint place) {
 void main() {
   UNROLL for (uint i = 0; i < TILE / THREADS; ++i) {
     const uint slot = i * THREADS + thread_id();
-    uint run, place, starts[3];
-    const uint row = find_slot(slot, run, place);
-    const uint position = run * TILE + place;
+    Offset run, place, starts[3];
+    const Offset row = find_slot(slot, run, place);
+    const Offset position = run * TILE + place;
     // Padding has the largest key and a position past the end, so it stays behind every element.
     uint64_t key = ~0ul;
     if (row < args.rows && position < args.count_in) {
@@ -125,8 +126,8 @@ void main() {
 
   UNROLL for (uint i = 0; i < TILE / THREADS; ++i) {
     const uint slot = i * THREADS + thread_id();
-    uint run, place;
-    const uint row = find_slot(slot, run, place);
+    Offset run, place;
+    const Offset row = find_slot(slot, run, place);
     if (row < args.rows) emit(row, run, place, tile[slot]);
   }
 }
@@ -134,24 +135,24 @@ void main() {
 #else
 
 void main() {
-  uint row = group_id().x * THREADS + thread_id();
-  const uint index = split(row, args.per_row);
+  Offset row = group_index() * THREADS + thread_id();
+  const Offset index = split(row, args.per_row);
   if (row >= args.rows) return;
   const uint64_t items = args.items_in + uint64_t(row) * args.count_in * ITEM_SIZE;
   const Item item = item_at(items, index).item;
-  uint run = index;
-  uint place = split(run, args.run_length);
+  Offset run = index;
+  Offset place = split(run, args.run_length);
 
   // The searches of the other runs go in step, so that their loads overlap.
-  uint cursors[WAYS], ends[WAYS];
+  Offset cursors[WAYS], ends[WAYS];
   UNROLL for (uint way = 1; way < WAYS; ++way) {
-    cursors[way] = uint(min(uint64_t(run ^ way) * args.run_length.value, uint64_t(args.count_in)));
+    cursors[way] = Offset(min(uint64_t(run ^ way) * args.run_length.value, uint64_t(args.count_in)));
     ends[way] = min(cursors[way] + args.run_length.value, args.count_in);
     place -= cursors[way];
   }
-  for (uint step = 1u << findMSB(args.run_length.value); step > 0; step /= 2) {
+  for (Offset step = Offset(1) << args.run_bits; step > 0; step /= 2) {
     UNROLL for (uint way = 1; way < WAYS; ++way) {
-      const uint next = cursors[way] + step;
+      const Offset next = cursors[way] + step;
       const Item other = item_at(items, min(next, ends[way]) - 1).item;
       if (next <= ends[way] && precedes(other, item)) cursors[way] = next;
     }

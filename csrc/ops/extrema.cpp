@@ -27,7 +27,7 @@ struct Extremum {
                                {.dtypes = kReals, .library = "lib/order.glsl"})),
         // Of equal values the first wins.
         place("arg" + name, {.outputs = {"values", "indices"},
-                             .state = {"T value", "uint index"},
+                             .state = {"T value", "Offset index"},
                              .identity = worst + ", 0",
                              .step = "if (wins_" + name + "(x, s.value)) s = State(x, index);",
                              .combine = "if (t.index < s.index ? !wins_" + name + "(s.value, t.value) : wins_" + name +

@@ -72,7 +72,11 @@ Tensor nansum(const Tensor& self, OptionalIntArrayRef dims, bool keepdim, Option
 }
 
 Tensor count_nonzero(const Tensor& self, c10::IntArrayRef dims) {
-  static const Reduce kernel("count_nonzero", fold("0", "x", "a + b", "value"));
+  static const Reduce kernel("count_nonzero", {.state = {"Offset count"},
+                                               .identity = "0",
+                                               .step = "s.count += uint(x);",
+                                               .combine = "s.count += t.count;",
+                                               .finish = "put(result, s.count);"});
   const DimMask mask = make_dim_mask(dims, self.dim());
   Tensor out = empty(at::native::shape_from_dim_mask(self, mask, false), self.options().dtype(at::kLong));
   kernel({.inputs = self, .dims = mask, .dtype = at::kBool, .outputs = out});

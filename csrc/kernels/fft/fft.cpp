@@ -4,7 +4,7 @@
 
 #include "backend/tensor.h"
 #include "kernels/fft/pass.h"
-#include "kernels/launch.h"
+#include "kernels/offsets.h"
 #include "kernels/powers.h"
 
 namespace torch_vk::kernels {
@@ -94,11 +94,33 @@ void bluestein(Signals output, Signals input, int64_t dim, int64_t length, doubl
   stockham(output, {.tensor = product}, dim, padded, scale);
 }
 
+// Whether a signal would start beyond a 32-bit offset, here or in scratch memory, where it is up to thrice as long.
+bool has_distant_signals(const at::Tensor& signals, int64_t dim, int64_t length) {
+  const int64_t last_start = element_span(signals) - 1 - (signals.size(dim) - 1) * signals.stride(dim);
+  return std::max(last_start, signals.numel() / signals.size(dim) * length * 3) > index_limit();
+}
+
+std::optional<int64_t> outermost_batch_dimension(const at::Tensor& signals, int64_t dim) {
+  std::optional<int64_t> outermost;
+  for (int64_t other = 0; other < signals.dim(); ++other) {
+    if (other == dim || signals.size(other) == 1) continue;
+    if (!outermost || signals.stride(other) > signals.stride(*outermost)) outermost = other;
+  }
+  return outermost;
+}
+
 }  // namespace
 
 void fft(const at::Tensor& output, const at::Tensor& input, const Transform& transform) {
   if (output.numel() == 0) return;
   const auto [dim, length, inverse, scale] = transform;
+  if (has_distant_signals(input, dim, length) || has_distant_signals(output, dim, length)) {
+    if (const std::optional<int64_t> outer = outermost_batch_dimension(output, dim)) {
+      const auto outputs = output.chunk(2, *outer), inputs = input.chunk(2, *outer);
+      for (const size_t half : {0, 1}) fft(outputs[half], inputs[half], transform);
+      return;
+    }
+  }
   // The inverse is the forward transform between two conjugations.
   const Signals from{.tensor = input, .real_length = output.is_complex() ? 0 : length, .conjugate = inverse};
   const Signals to{.tensor = output, .real_length = input.is_complex() ? 0 : length, .conjugate = inverse};

@@ -22,8 +22,10 @@ constexpr int kFlagBits = 3;  // The input's flags come first, then the output's
 
 struct SideArguments {
   Address data, factors;
-  uint32_t stride, size, real_length;
+  int64_t stride;
+  uint32_t size, real_length;
   Divisor walk;
+  uint32_t unused = 0;
 };
 
 struct PassArguments {
@@ -103,7 +105,6 @@ void run_pass(const Pass& pass) {
     copy(simpler.input.tensor, input);
     return run_pass(simpler);
   }
-  to_uint(std::max(element_span(input), element_span(output)));
 
   Launch launch(output.device());
   const int64_t threads = group_size(launch.capabilities());
@@ -132,7 +133,7 @@ void run_pass(const Pass& pass) {
     return SideArguments{.data = data,
                          // Never null: lavapipe may load behind a branch that is not taken.
                          .factors = signals.factors.defined() ? launch.read(signals.factors) : data,
-                         .stride = to_uint(stride),
+                         .stride = stride,
                          .size = to_uint(signals.tensor.size(pass.dim)),
                          .real_length = to_uint(signals.real_length),
                          .walk = Divisor(across ? lines_per_group : count)};

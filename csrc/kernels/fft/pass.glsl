@@ -15,8 +15,8 @@
 DEFINE_LAYOUT(Batch, BATCH_RANK, 2)
 
 struct Side {
-  uint64_t data, factors;
-  uint stride, size, real_length;
+  uint64_t data, factors, stride;
+  uint size, real_length;
   Divisor walk;  // How many lines, or elements of a line, consecutive threads take.
 };
 

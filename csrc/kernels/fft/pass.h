@@ -34,7 +34,8 @@ struct Pass {
 // The largest radix of a pass.
 int64_t pass_capacity(const Capabilities& capabilities, c10::ScalarType dtype);
 
-// The output is dense. It may be the input if there is no other pass.
+// No two elements of the output meet, and its batch dimensions merge into three. It may be the input if there is no
+// other pass.
 void run_pass(const Pass& pass);
 
 }  // namespace torch_vk::kernels
