@@ -116,6 +116,8 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   unary<structured_sqrt>(m, "sqrt", "sqrt(x)", kInexacts);
   unary<structured_rsqrt>(m, "rsqrt", "rsqrt(x)", kInexacts);
   unary<UnaryMeta>(m, "_conj_physical", "conj(x)", kAllDtypes);
+  m.impl("conj_physical_",
+         [](Tensor& self) -> Tensor& { return self.is_complex() ? at::_conj_physical_out(self, self) : self; });
   m.impl("conj_physical.out",
          [](const Tensor& self, Tensor& out) -> Tensor& { return at::_conj_physical_out(out, self); });
 

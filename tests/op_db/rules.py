@@ -41,6 +41,11 @@ def _series_overflows(call, part, ours, theirs):
     return theirs.isnan() & ((ours == 0) | ours.isinf()) & (torch.as_tensor(call.args[0]) > 1e6)
 
 
+def _complex_overflow(call, part, ours, theirs):
+    """A complex infinity has no phase: what its parts hold depends on which products were fused."""
+    return (ours.isinf() | theirs.isinf()) & ~ours.isfinite() & ~theirs.isfinite() & theirs.is_complex()
+
+
 PRODUCTS = """mm bmm* addmm* addbmm baddbmm mv addmv addr dot vdot matmul __rmatmul__ einsum inner tensordot
     linalg.multi_dot linalg.vecdot linalg.matrix_power matrix_exp cov corrcoef cross linalg.cross"""
 REDUCTIONS = """sum sum_to_size nansum mean nanmean prod cumsum cumprod logsumexp logcumsumexp trace trapz *trapezoid
@@ -55,6 +60,8 @@ RULES = [
     ({"sums": True}, f"{PRODUCTS} {REDUCTIONS} {SCATTERS} {SOLVERS} fft.*fft fft.*fft[2n] stft istft".split()),
     ({"sums": True}, [*_functional(LAYERS), "*native_*_norm*", "_batch_norm*", "_upsample*", "grid_sampler_*"]),
     ({"sensitive": True}, ["pow", "__rpow__", "*polygamma*", "*erfcx", "special.bessel_*", "*_polynomial_*"]),
+    ({"cancels": True}, ["special.*", "i0", "*gamma*", "erf*"]),
+    ({"excuse": _complex_overflow}, ["mul", "__rmul__", "square", "pow", "__rpow__", "float_power"]),
     ({"excuse": _rounded_as_logarithms}, ["logcumsumexp"]),
     ({"excuse": _series_overflows}, ["special.zeta"]),
     # A row of one element has no gradient, but the CPU leaves its rounding error over sqrt(eps).
