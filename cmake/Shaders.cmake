@@ -5,9 +5,9 @@ if(CMAKE_SCRIPT_MODE_FILE)
   set(table "")
   foreach(name IN LISTS names)
     file(READ "${FOLDER}/${name}" text)
-    string(APPEND table "{\"${name}\", R\"glsl(${text})glsl\"},\n")
+    string(APPEND table "{\"${name}\", R\"glsl(${text})glsl\"sv},\n")
   endforeach()
-  file(WRITE "${OUTPUT}" "#include \"kernels/shader_files.h\"\n"
+  file(WRITE "${OUTPUT}" "#include \"kernels/shader_files.h\"\nusing namespace std::string_view_literals;\n"
        "std::span<const torch_vk::ShaderFile> torch_vk::shader_files() {\n"
        "static constexpr ShaderFile files[] = {\n${table}};\nreturn files;\n}\n")
   return()
