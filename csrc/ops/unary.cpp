@@ -1,7 +1,8 @@
 // Signs, rounding and other simple operators of one tensor.
 #include <ATen/Dispatch.h>
-#include <ATen/ops/_conj_physical.h>
+#include <ATen/native/UnaryOps.h>
 #include <ATen/ops/ceil_meta.h>
+#include <ATen/ops/conj_physical_native.h>
 #include <ATen/ops/floor_meta.h>
 #include <ATen/ops/frac_meta.h>
 #include <ATen/ops/neg_meta.h>
@@ -42,6 +43,11 @@ struct RealResultMeta : at::TensorIteratorBase {
     build(config);
   }
 };
+
+void conj_physical(at::TensorIteratorBase& iter) {
+  static const Elementwise kernel("conj_physical", "conj(x)", {.inputs = {"x"}});
+  kernel(iter);
+}
 
 // Integers are whole already.
 template <class Meta>
@@ -115,11 +121,8 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   unary<structured_reciprocal>(m, "reciprocal", "reciprocal(x)", kInexacts);
   unary<structured_sqrt>(m, "sqrt", "sqrt(x)", kInexacts);
   unary<structured_rsqrt>(m, "rsqrt", "rsqrt(x)", kInexacts);
-  unary<UnaryMeta>(m, "_conj_physical", "conj(x)", kAllDtypes);
-  m.impl("conj_physical_",
-         [](Tensor& self) -> Tensor& { return self.is_complex() ? at::_conj_physical_out(self, self) : self; });
-  m.impl("conj_physical.out",
-         [](const Tensor& self, Tensor& out) -> Tensor& { return at::_conj_physical_out(out, self); });
+  at::native::conj_physical_stub.set_privateuse1_dispatch_ptr(conj_physical);
+  m.impl("conj_physical.out", at::native::conj_physical_out);
 
   rounding<structured_ceil>(m, "ceil", "ceil(x)");
   rounding<structured_floor>(m, "floor", "floor(x)");
