@@ -4,9 +4,10 @@ Only the functions that take a device are wrapped: a `TorchFunctionMode` would s
 thread. `torch.device("cuda")` stays what it is, so a script's `device.type == "cuda"` still turns its fast paths on.
 """
 
-import functools
+import re
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -16,23 +17,28 @@ from torch.utils import _device
 from torch.utils._pytree import tree_map_only
 
 from torch_vk.integrations import _cuda_module
-from torch_vk.integrations._cuda_module import LegacyType, to_vk, translating
-from torch_vk.integrations._patching import rebind, stand_in, wrap
+from torch_vk.integrations._cuda_module import LegacyType, call_on_vk, to_vk
+from torch_vk.integrations._patching import stand_in, wrap, wrap_everywhere
+from torch_vk.vk import _utils
 
 _FACTORIES = ("empty", "full", "ones", "rand", "randint", "randn", "zeros")
 _AUTOCAST_STATE = ("get_autocast_dtype", "is_autocast_enabled", "set_autocast_dtype", "set_autocast_enabled")
 
 
+def _wrap_builtin(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
+    """TorchScript knows PyTorch's functions by their identity, so it must be told of the replacement."""
+    operator = torch.jit._builtins._find_builtin(getattr(owner, name))  # type: ignore[no-untyped-call]
+    wrap(owner, name, wrapper)
+    if operator:
+        torch.jit._builtins._register_builtin(getattr(owner, name), operator)
+
+
 def _translate_arguments_of(owner: Any, *names: str) -> None:
     for name in names:
-        original = getattr(owner, name)
-        setattr(owner, name, translating(original))
-        # TorchScript knows PyTorch's functions by their identity.
-        if builtin := torch.jit._builtins._find_builtin(original):  # type: ignore[no-untyped-call]
-            torch.jit._builtins._register_builtin(getattr(owner, name), builtin)
+        _wrap_builtin(owner, name, call_on_vk)
 
 
-def _map_factories() -> None:
+def _map_device_arguments() -> None:
     # This call also fixes the set that a `with torch.device(...)` block recognizes, which must hold the originals.
     constructors: set[Any] = _device._device_constructors()
     _translate_arguments_of(torch, *(f.__name__ for f in constructors if f is vars(torch).get(f.__name__, False)))
@@ -41,7 +47,16 @@ def _map_factories() -> None:
     methods = ("to", "new", "new_empty", "new_empty_strided", "new_full", "new_ones", "new_tensor", "new_zeros")
     _translate_arguments_of(torch.Tensor, *methods)
     _translate_arguments_of(_device.DeviceContext, "__init__")
-    torch.Generator = stand_in(torch.Generator, translating(torch.Generator))  # type: ignore[misc,assignment]
+    for module in (torch.accelerator, _utils):
+        wrap_everywhere(module, "_get_device_index", call_on_vk)
+
+
+def _map_generators() -> None:
+    torch.Generator = stand_in(torch.Generator, partial(call_on_vk, torch.Generator))  # type: ignore[misc,assignment]
+    torch.Generator.__module__ = "torch"  # A generator is pickled as a call of this class.
+    wrap(
+        torch.random, "fork_rng", lambda fork, *a, device_type="vk", **k: fork(*a, device_type=to_vk(device_type), **k)
+    )
 
 
 def _map_tensors() -> None:
@@ -75,9 +90,8 @@ def _map_mixed_precision() -> None:
     _translate_arguments_of(torch.amp, "custom_fwd", "custom_bwd")
     _translate_arguments_of(torch, *_AUTOCAST_STATE)
     # These mean CUDA when they are given no device.
-    wrap(torch, "is_autocast_enabled", lambda ask, device_type="vk": ask(device_type))
-    torch.jit._builtins._register_builtin(torch.is_autocast_enabled, "aten::is_autocast_enabled")
-    torch.get_autocast_gpu_dtype = functools.partial(torch.get_autocast_dtype, "vk")
+    _wrap_builtin(torch, "is_autocast_enabled", lambda ask, device_type="vk": ask(device_type))
+    torch.get_autocast_gpu_dtype = partial(torch.get_autocast_dtype, "vk")
     wrap(torch.GradScaler, "__init__", lambda init, self, device="vk", *a, **k: init(self, to_vk(device), *a, **k))
 
 
@@ -89,7 +103,7 @@ def _map_checkpoints() -> None:
     torch.serialization.register_package(19, lambda storage: None, restore)  # Just ahead of CUDA's own.
 
 
-def _map_parallelism() -> None:
+def _map_data_parallel() -> None:
     def keep_to_one_device(
         _: Any, self: Any, module: Any, device_ids: Any = None, output_device: Any = None, dim: int = 0
     ) -> None:
@@ -105,18 +119,18 @@ def _map_parallelism() -> None:
     # DataParallel's scattering and gathering exist only for CUDA.
     wrap(torch.nn.DataParallel, "__init__", keep_to_one_device)
     wrap(torch.nn.DataParallel, "forward", forward)
-    if dist.is_available():
-        for name in ("init_process_group", "new_group"):
-            rebind(name, getattr(dist, name), translating(getattr(dist, name), _to_gloo))
-        _translate_arguments_of(dist.device_mesh.DeviceMesh, "__init__")
 
 
-def _to_gloo(value: Any) -> Any:
-    return (
-        value.replace("nccl", "gloo").replace("cuda:", "vk:")
-        if isinstance(value, str) and "://" not in value
-        else to_vk(value)
-    )
+def _map_process_groups() -> None:
+    def to_gloo(value: Any) -> Any:
+        return re.sub(r"^(cpu:gloo,)?(cuda:)?nccl(,cpu:gloo)?$", "gloo", value) if isinstance(value, str) else value
+
+    def start(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        return call_on_vk(original, *map(to_gloo, args), **{name: to_gloo(kwargs[name]) for name in kwargs})
+
+    for name in ("init_process_group", "new_group"):
+        wrap_everywhere(dist, name, start)
+    _translate_arguments_of(dist.device_mesh.DeviceMesh, "__init__")
 
 
 def _map_profiler() -> None:
@@ -129,10 +143,13 @@ def _map_profiler() -> None:
 
 
 def install() -> None:
-    _map_factories()
+    _map_device_arguments()
+    _map_generators()
     _map_tensors()
     _map_mixed_precision()
     _map_checkpoints()
-    _map_parallelism()
+    _map_data_parallel()
+    if dist.is_available():
+        _map_process_groups()
     _map_profiler()
     _cuda_module.install()

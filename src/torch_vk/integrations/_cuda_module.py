@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 import sys
 from collections.abc import Callable, Iterator
 from types import FrameType, ModuleType, SimpleNamespace
@@ -12,7 +11,6 @@ import torch
 from torch.types import Device
 
 from torch_vk import vk
-from torch_vk.integrations._patching import stand_in
 
 # These have a path for "vk", and a path for CUDA that may lead to cuDNN, Triton or NCCL. They are told of no CUDA.
 KNOW_VK = {"torch", "torch_vk", "torchvision", "accelerate", "diffusers", "peft", "transformers"}
@@ -29,12 +27,8 @@ def to_vk(value: Any) -> Any:
     return value
 
 
-def translating(function: Callable[..., Any], translate: Callable[[Any], Any] = to_vk) -> Callable[..., Any]:
-    @functools.wraps(function, updated=())
-    def translated(*args: Any, **kwargs: Any) -> Any:
-        return function(*[translate(value) for value in args], **{name: translate(kwargs[name]) for name in kwargs})
-
-    return translated
+def call_on_vk(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    return function(*[to_vk(value) for value in args], **{name: to_vk(kwargs[name]) for name in kwargs})
 
 
 def package_of(frame: FrameType) -> str:
@@ -47,7 +41,10 @@ class LegacyType(type):
     dtype: torch.dtype
 
     def __call__(cls, *args: Any, device: Device = None) -> Any:
-        return torch.empty(0, dtype=cls.dtype).new(*args).cuda(device)
+        is_tensor = len(args) == 1 and isinstance(args[0], torch.Tensor)
+        return (args[0].to(cls.dtype) if is_tensor else torch.empty(0, dtype=cls.dtype, device="cpu").new(*args)).cuda(
+            device
+        )
 
     def __instancecheck__(cls, instance: object) -> bool:
         return isinstance(instance, torch.Tensor) and instance.device.type == "vk" and instance.dtype == cls.dtype
@@ -111,8 +108,7 @@ def _counterparts() -> dict[str, Any]:
         "set_rng_state_all": _set_rng_state_all,
     }
     markers = SimpleNamespace(mark=_nothing, range=_unmarked, range_push=_nothing, range_pop=_nothing)
-    mapped = {name: stand_in(f, translating(f)) if isinstance(f, type) else translating(f) for name, f in ours.items()}
-    return mapped | LEGACY_TYPES | {"nvtx": markers}
+    return ours | LEGACY_TYPES | {"nvtx": markers}
 
 
 def _by_caller(name: str, counterpart: Any) -> property:

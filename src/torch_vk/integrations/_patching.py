@@ -29,7 +29,7 @@ def adapt(module_name: str, adapter: Adapter) -> None:
     when_imported(module_name, attempt)
 
 
-def wrap(owner: object, name: str, wrapper: Callable[..., Any]) -> None:
+def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
     """Makes calls of `owner.name` go to `wrapper`, with the original function before their arguments."""
     original = getattr(owner, name)
 
@@ -37,7 +37,17 @@ def wrap(owner: object, name: str, wrapper: Callable[..., Any]) -> None:
     def wrapped(*args: Any, **kwargs: Any) -> Any:
         return wrapper(original, *args, **kwargs)
 
+    # pickle finds a function by these, and a built-in's lead to where the original is defined.
+    is_class = isinstance(owner, type)
+    wrapped.__module__ = owner.__module__ if is_class else owner.__name__
+    wrapped.__qualname__ = f"{owner.__qualname__}.{name}" if is_class else name
     setattr(owner, name, wrapped)
+
+
+def wrap_everywhere(module: ModuleType, name: str, wrapper: Callable[..., Any]) -> None:
+    original = getattr(module, name)
+    wrap(module, name, wrapper)
+    rebind(name, original, getattr(module, name))
 
 
 def stand_in(original: type, construct: Callable[..., Any]) -> type:

@@ -1,6 +1,7 @@
 """What scripts written for CUDA do. This file comes last, so that the others run without `as_cuda`."""
 
 import io
+import pickle
 import zipfile
 
 import pytest
@@ -59,6 +60,13 @@ def test_other_devices_are_left_alone():
         torch.zeros(2).cuda("cpu")
 
 
+def test_what_was_replaced_can_be_pickled():
+    generator = torch.Generator("cuda").manual_seed(5)
+    assert pickle.loads(pickle.dumps(generator)).initial_seed() == 5
+    for function in (torch.zeros, torch.fft.fftfreq, torch.Tensor.to):
+        assert pickle.loads(pickle.dumps(function)) is function
+
+
 def test_legacy_types_convert():
     for legacy in (torch.cuda.LongTensor, "torch.cuda.LongTensor"):
         assert isinstance(torch.ones(2).type(legacy), torch.cuda.LongTensor)
@@ -100,6 +108,8 @@ def test_generators():
     torch.cuda.manual_seed(5)
     assert torch.rand(4, device="cuda").tolist() == expected
     torch.cuda.set_rng_state(torch.tensor([5, 0]).view(torch.uint8))  # CUDA's format.
+    with torch.random.fork_rng([torch.device("cuda")]):
+        torch.rand(4, device="cuda")
     assert torch.rand(4, device="cuda").tolist() == expected
 
 
