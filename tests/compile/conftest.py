@@ -9,7 +9,8 @@ def empty_compiler_caches():
         yield
 
 
-@pytest.fixture(autouse=True)
-def untraced():
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call():
     torch.compiler.reset()
-    torch.manual_seed(0)
+    # pytest's handlers on this logger would make the compiler write out every graph.
+    torch._logging._internal.trace_log.handlers.clear()

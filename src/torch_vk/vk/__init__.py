@@ -47,6 +47,7 @@ from torch_vk.vk.random import (
     set_rng_state,
     set_rng_state_all,
 )
+from torch_vk.vk.shaders import compile_shader
 from torch_vk.vk.streams import Event, Stream, current_stream, default_stream, set_stream, stream
 
 __all__ = [
@@ -55,6 +56,7 @@ __all__ = [
     "FallbackStats",
     "Graph",
     "Stream",
+    "compile_shader",
     "current_device",
     "current_stream",
     "default_stream",
