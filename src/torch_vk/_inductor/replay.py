@@ -106,13 +106,13 @@ class Replayer:
     def __call__(self, inputs: list[Any]) -> Sequence[Any]:
         with vk.device(self.device):
             if not vk.is_current_stream_capturing():
-                with self.lock, torch.inference_mode(False), torch.no_grad():
+                with self.lock:
                     if capture := self._capture_for(inputs):
                         return capture.replay(inputs)
             return self.call(inputs)
 
     def _capture_for(self, inputs: list[Any]) -> Capture | None:
-        key = tuple(value for value in inputs if not isinstance(value, torch.Tensor))
+        key = (torch.is_inference_mode_enabled(), *(value for value in inputs if not isinstance(value, torch.Tensor)))
         if (shape := self.shapes.get(key)) is None:
             if len(self.shapes) >= MOST_SHAPES:
                 return None
