@@ -84,7 +84,9 @@ void sort(const at::Tensor& source, int64_t dim, bool descending, const at::Tens
     const Runs next = runs.joined(span, values.size(dim));
     last = span >= runs.items;
     at::Tensor next_items = last ? at::Tensor() : empty({rows.numel(), next.items, item_size / 8}, indices.options());
-    const int64_t per_row = ways == 1 ? ceil_div(runs.items, span) : runs.items;
+    const bool tiled = ways == 2 && next.length >= tile;
+    int64_t per_row = ways == 1 || tiled ? ceil_div(runs.items, span) : runs.items;
+    if (tiled) per_row *= ceil_div(next.length, tile);
 
     ArgumentPack arguments;
     arguments.add(launch.read(source));
@@ -104,6 +106,8 @@ void sort(const at::Tensor& source, int64_t dim, bool descending, const at::Tens
 
     const uint32_t threads =
         ways == 1 ? std::bit_floor(std::min(launch.capabilities().max_threads, 512U)) : launch.threads();
+    int64_t per_group = tiled ? 1 : threads;
+    if (ways == 1) per_group = tile / span;
     launch(kernel,
            {.threads = threads,
             .defines = {{"SIZE", size},
@@ -111,9 +115,10 @@ void sort(const at::Tensor& source, int64_t dim, bool descending, const at::Tens
                         {"TILE", tile},
                         offsets.define(),
                         {"WAYS", ways},
+                        {"TILED", tiled},
                         {"LAST", last},
                         {"RANK", layout_capacity(rows.ndim())}}},
-           {ceil_div(rows.numel() * per_row, ways == 1 ? tile / span : threads)}, arguments);
+           {ceil_div(rows.numel() * per_row, per_group)}, arguments);
     runs = next;
     items = std::move(next_items);
   }

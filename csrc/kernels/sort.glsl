@@ -2,7 +2,8 @@
 // number, above its position. No two items are equal, so the sort is stable.
 //
 // With WAYS = 1, a group sorts TILE items in shared memory: a piece of a long row, or several short rows.
-// Otherwise WAYS sorted runs become one, and a thread owns an item, whose place is the count of smaller ones.
+// Otherwise WAYS sorted runs become one, and an item's place is the count of smaller ones. A thread owns an item and
+// counts in memory; or with TILED, a group owns TILE places of two runs' result, and counts in shared memory.
 // Each pass keeps only the first `kept` items of a run. SIZE is an element's, and the LAST pass writes the results.
 #include "lib/offset.glsl"
 
@@ -26,7 +27,7 @@ struct Arguments {
   Offset count_out;
   Offset kept;
   Divisor run_length;
-  Divisor per_row;  // Runs when WAYS is 1, and items otherwise.
+  Divisor per_row;  // Runs when WAYS is 1, tiles with TILED, and items otherwise.
   Offset steps[3];  // The strides along a row.
   Layout row_starts;
 };
@@ -129,6 +130,62 @@ void main() {
     Offset run, place;
     const Offset row = find_slot(slot, run, place);
     if (row < args.rows) emit(row, run, place, tile[slot]);
+  }
+}
+
+#elif TILED
+
+shared Item tile[TILE];
+
+// How many of the first `places[i]` items of the result come from the first run (Odeh and others' merge path, 2012).
+// The two searches go in step, so that their loads overlap.
+void cut(uint64_t first, Offset first_length, Offset second_length, Offset places[2], out Offset taken[2]) {
+  UNROLL for (uint i = 0; i < 2; ++i)
+    taken[i] = places[i] - min(places[i], second_length);
+  for (Offset step = Offset(1) << args.run_bits; step > 0; step /= 2) {
+    UNROLL for (uint i = 0; i < 2; ++i) {
+      const Offset next = taken[i] + step;
+      // In range even for a step of zero, as lavapipe makes uniform loads once more after the loop has ended.
+      const Item mine = item_at(first, min(next - 1, first_length - 1)).item;
+      const Item other = item_at(first, min(first_length + places[i] - next, first_length + second_length - 1)).item;
+      if (next <= min(places[i], first_length) && precedes(mine, other)) taken[i] = next;
+    }
+  }
+}
+
+void main() {
+  Offset row = group_index();
+  const Offset index = split(row, args.per_row), tiles = ceil_div(args.kept, TILE);
+  const Offset run = index / tiles, start = run * 2 * args.run_length.value;
+  const Offset first_length = min(args.run_length.value, args.count_in - start);
+  const Offset second_length = min(args.run_length.value, args.count_in - start - first_length);
+  // The last pair of runs may have fewer tiles. A surplus group repeats its last item.
+  const Offset total = first_length + second_length;
+  const Offset begin = min(index % tiles * TILE, total - 1), end = min(begin + TILE, total);
+  const uint64_t items = args.items_in + (uint64_t(row) * args.count_in + start) * ITEM_SIZE;
+  Offset taken[2];
+  cut(items, first_length, second_length, Offset[](begin, end), taken);
+
+  const uint count = uint(end - begin), middle = uint(taken[1] - taken[0]);
+  const uint STEPS = TILE / THREADS;
+  Item own[STEPS];
+  UNROLL for (uint i = 0; i < STEPS; ++i) {
+    const uint slot = min(i * THREADS + thread_id(), count - 1);
+    own[i] = item_at(items, slot < middle ? taken[0] + slot : first_length + begin - taken[0] + (slot - middle)).item;
+  }
+  UNROLL for (uint i = 0; i < STEPS; ++i)
+    tile[i * THREADS + thread_id()] = own[i];
+  barrier();
+
+  UNROLL for (uint i = 0; i < STEPS; ++i) {
+    const uint slot = i * THREADS + thread_id();
+    if (slot >= count) break;
+    uint cursor = slot < middle ? middle : 0;
+    const uint limit = slot < middle ? count : middle;
+    UNROLL_ON_GPU for (uint step = TILE / 2; step > 0; step /= 2) {
+      if (cursor + step <= limit && precedes(tile[cursor + step - 1], own[i])) cursor += step;
+    }
+    emit(row, run, begin + (slot + cursor - middle), own[i]);
   }
 }
 

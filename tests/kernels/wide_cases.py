@@ -38,6 +38,7 @@ THOROUGH = {
     "layer_norm": lambda x: F.layer_norm(x, [63], x[0], x[1]),
     "batch_norm": lambda x: F.batch_norm(x, None, None, x[0], x[1], training=True),
     "sort of long items": lambda x: spread(x).sort(stable=True, descending=True),
+    "tiled merge": lambda x: x.flatten().repeat(120).sort(stable=True),
     "topk": lambda x: x.topk(3, 0),
     "index_reduce": lambda x: x.index_reduce(0, positions(x), x, "mean"),
     "product": lambda x: x[:50].t() @ x[20:],

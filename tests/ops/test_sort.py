@@ -49,7 +49,14 @@ def test_sort_is_stable_at_every_length(shape, dim, dtype):
 
 @pytest.mark.parametrize(
     ("shape", "k", "dim"),
-    [((50, 8), 2, 1), ((9, 4), 0, 0), ((4100, 2), 1, 0), ((1, 128_000), 50, 1), ((2, 20_000), 3000, 1)],
+    [
+        ((50, 8), 2, 1),
+        ((9, 4), 0, 0),
+        ((4100, 2), 1, 0),
+        ((1, 128_000), 50, 1),
+        ((2, 20_000), 3000, 1),
+        ((3, 300_001), 3000, 1),
+    ],
 )
 def test_topk_takes_the_earliest_of_ties(shape, k, dim):
     x = (noise(*shape) * 50).round().requires_grad_()
