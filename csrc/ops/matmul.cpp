@@ -83,7 +83,9 @@ void addmv(const Tensor& addend, const Tensor& matrix, const Tensor& vector, con
 Tensor inner_product(const char* name, const Tensor& a, const Tensor& b, bool conjugate) {
   check_same_device(name, {&a, &b});
   TORCH_CHECK(a.dim() == 1 && b.dim() == 1, "1D tensors expected, but got ", a.dim(), "D and ", b.dim(), "D tensors");
-  check_dtypes(name, a, b);
+  TORCH_CHECK(a.dtype() == b.dtype(), "dot : expected both vectors to have same dtype, but found ", a.scalar_type(),
+              " and ", b.scalar_type());
+  check_dtype(name, a.scalar_type(), kNumbers);
   TORCH_CHECK(a.numel() == b.numel(), name,
               ": inconsistent tensor size, expected the same number of elements, but got ", a.numel(), " and ",
               b.numel());
@@ -94,6 +96,14 @@ Tensor inner_product(const char* name, const Tensor& a, const Tensor& b, bool co
 
 Tensor dot(const Tensor& a, const Tensor& b) { return inner_product("dot", a, b, /*conjugate=*/false); }
 Tensor vdot(const Tensor& a, const Tensor& b) { return inner_product("vdot", a, b, /*conjugate=*/true); }
+
+// Row i of the result is the sum over j of coefficients[i, j] * terms[j].
+Tensor linear_combination(const Tensor& terms, const Tensor& coefficients) {
+  TORCH_CHECK(terms.dim() > 0 && terms.numel() > 0, "Empty tensor not supported");
+  at::DimVector sizes(terms.sizes());
+  sizes[0] = coefficients.size(0);
+  return coefficients.to(terms.dtype()).mm(terms.reshape({terms.size(0), -1})).view(sizes);
+}
 
 }  // namespace
 
@@ -107,6 +117,11 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   structured<meta::structured_addmv>(m, "addmv", "addmv.out", addmv);
   structured<meta::structured__addmm_activation>(m, "_addmm_activation", "_addmm_activation.out", addmm_activation);
   structured<AddbmmMeta>(m, "addbmm", "addbmm.out", addbmm);
+  m.impl("_compute_linear_combination", linear_combination);
+  m.impl("_compute_linear_combination.out",
+         [](const Tensor& terms, const Tensor& coefficients, Tensor& out) -> Tensor& {
+           return out.add_(linear_combination(terms, coefficients));  // The CPU adds to `out` too.
+         });
   m.impl("dot", dot);
   m.impl("vdot", vdot);
 }

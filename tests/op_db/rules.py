@@ -10,6 +10,7 @@ from collections.abc import Callable
 import torch
 
 from tests.op_db.cases import matches
+from tests.op_db.run import run
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,6 +47,14 @@ def _complex_overflow(call, part, ours, theirs):
     return (ours.isinf() | theirs.isinf()) & ~ours.isfinite() & ~theirs.isfinite() & theirs.is_complex()
 
 
+def _undoes_reflections(call, part, ours, theirs):
+    """ATen's gradient inverts each reflection, which magnifies rounding: ten times the CPU's own error is allowed."""
+    exact = run(call, "cpu", dtypes={torch.float32: torch.float64, torch.complex64: torch.complex128}).gradients
+    if part != "gradient" or not (exact := [t for t in exact if t.shape == theirs.shape]):
+        return torch.tensor(False)
+    return (ours - exact[0]).abs() <= 10 * (theirs - exact[0]).abs().max()
+
+
 PRODUCTS = """mm bmm* addmm* addbmm baddbmm mv addmv addr dot vdot matmul __rmatmul__ einsum inner tensordot
     linalg.multi_dot linalg.vecdot linalg.matrix_power matrix_exp cov corrcoef cross linalg.cross"""
 REDUCTIONS = """sum sum_to_size nansum mean nanmean prod cumsum cumprod logsumexp logcumsumexp trace trapz *trapezoid
@@ -63,6 +72,7 @@ RULES = [
     ({"cancels": True}, ["special.*", "i0", "*gamma*", "erf*"]),
     ({"excuse": _complex_overflow}, ["mul", "__rmul__", "square", "pow", "__rpow__", "float_power"]),
     ({"excuse": _rounded_as_logarithms}, ["logcumsumexp"]),
+    ({"excuse": _undoes_reflections}, ["linalg.householder_product"]),
     ({"excuse": _series_overflows}, ["special.zeta"]),
     # A row of one element has no gradient, but the CPU leaves its rounding error over sqrt(eps).
     ({"cancels": True}, ["*layer_norm", "nn.functional.rms_norm"]),
