@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "runtime/buffer.h"
+#include "runtime/short_copy.h"
 
 namespace torch_vk::runtime {
 namespace {
@@ -65,6 +66,11 @@ size_t CommandBuffer::dispatch(const Pipeline& pipeline, const GridPart& groups,
 }
 
 void CommandBuffer::copy(Address target, Address source, size_t size) {
+  if (const auto& kernel = device_.handles().short_copy; kernel && queue_.computes && size <= ShortCopy::kMaxBytes) {
+    const ShortCopy arguments{.target = target, .source = source, .bytes = size};
+    dispatch(*kernel, {.count = {1, 1, 1}}, std::as_bytes(std::span(&arguments, 1)));
+    return;
+  }
   const BufferOffset from = device_.buffers().locate(source);
   const BufferOffset to = device_.buffers().locate(target);
   commands_.copyBuffer(from.buffer, to.buffer,

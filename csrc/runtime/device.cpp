@@ -6,6 +6,7 @@
 #include "runtime/error.h"
 #include "runtime/features.h"
 #include "runtime/handles.h"
+#include "runtime/short_copy.h"
 #include "runtime/stream.h"
 
 namespace torch_vk::runtime {
@@ -97,6 +98,7 @@ Device::Device(const Adapter& adapter)
       memory_(source_within_budget(*this), capabilities().largest_allocation),
       host_memory_(source(*buffers_, MemoryKind::host), capabilities().largest_allocation),
       argument_memory_(source(*buffers_, MemoryKind::arguments), capabilities().largest_allocation) {
+  if (!capabilities().unified_memory) handles_->short_copy = ShortCopy::compile(*this);
   std::deque<Queue>& copying = handles_->copy_queues;
   // `handles_` outlives the allocators, so it gets none of their memory while this constructor can still throw.
   auto loop_guard = LoopGuard::is_needed(handles_->physical) ? std::make_unique<LoopGuard>(host_memory_) : nullptr;

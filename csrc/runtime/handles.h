@@ -48,6 +48,7 @@ struct Device::Handles {
   std::unique_ptr<Stream> download_stream;
   std::unique_ptr<LoopGuard> loop_guard;  // Null on most drivers.
   vk::raii::PipelineLayout layout;        // Of every pipeline: push constants and nothing else.
+  std::unique_ptr<Pipeline> short_copy;   // Null where memory is unified, and the host makes most copies itself.
   ClockKeeper* clock_keeper = nullptr;
 };
 
