@@ -90,8 +90,8 @@ void main() {
     for (Place place = Place(batch, head, row, begin); place.column < problem.queries; place.column += TILE) {
       commit_statistics();
       commit();
-      if (place.column + TILE < problem.queries) fetch_tile(batch, head, place.column + TILE);
-      if (!is_hidden(place)) add_tile(place, slice);
+      fetch_tile(batch, head, place.column + TILE);
+      add_tile(place, slice);
     }
   }
 

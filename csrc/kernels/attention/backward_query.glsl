@@ -78,8 +78,7 @@ void main() {
   const uint end = CAUSAL != 0 ? min(problem.keys, place.row + BLOCK) : problem.keys;
   for (; place.column < end; place.column += TILE) {
     commit();
-    if (place.column + TILE < end) fetch(key, value, place.column + TILE);
-    if (is_hidden(place)) continue;
+    fetch(key, value, place.column + TILE);
 
     float scores[ROWS][COLUMNS], gradients[ROWS][COLUMNS];
     multiply(0, scores);

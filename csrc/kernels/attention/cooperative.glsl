@@ -14,9 +14,6 @@
 #define ALONG_HEAD UNROLL
 #endif
 
-// Lavapipe counts a subgroup's barrier as the whole group's, so teams that need one must keep in step.
-const bool TEAMS_MAY_SKIP = CONVERTS_IN_REGISTERS != 0;
-
 const uint SIDE = MATRIX_M;
 const uint TEAMS = THREADS / SUBGROUP_SIZE;
 const uint TEAM_ROWS = BLOCK / TEAMS;

@@ -8,7 +8,6 @@ const uint ROWS = BLOCK * LANES / THREADS;
 const uint COLUMNS = TILE / LANES;
 const uint SUM_COLUMNS = SLICE / LANES;
 
-const bool TEAMS_MAY_SKIP = true;
 uint team_begin() { return 0; }
 uint team_end() { return BLOCK; }
 uint first_row() { return thread_id() / LANES % 8 + thread_id() / (LANES * 8) * (8 * ROWS); }

@@ -13,8 +13,10 @@
 //   accumulate(sum, weights, slot, from) adds weights times the tile's SLICE columns that start at `from`
 //   SUM(sum, r, c)                       one element of a sum
 //   row_max(x), row_sum(x)               combine the threads that share a row
-// The whole group calls each, except that a team, which holds the rows from team_begin() to team_end(), may pass
-// over a tile after `commit` if TEAMS_MAY_SKIP.
+// The whole group calls each. A team of its threads holds the rows from team_begin() to team_end().
+//
+// The loops over tiles fetch one tile too many, and multiply tiles that a causal mask hides from a team. A branch
+// around either stops the compiler from spreading the loads among the products, which costs up to a fifth of the speed.
 #if COOPERATIVE
 #include "attention/cooperative.glsl"
 #else
@@ -45,12 +47,6 @@ uvec2 score_offset(uint r, uint c) { return as_query_and_key(uvec2(row_offset(r)
 // Counts over all batches and heads.
 uint64_t query_index(uint batch, uint head, uint query) {
   return (uint64_t(batch) * problem.heads + head) * problem.queries + query;
-}
-
-// Whether the causal mask hides the whole tile from the team.
-bool is_hidden(Place place) {
-  if (CAUSAL == 0 || !TEAMS_MAY_SKIP) return false;
-  return TRANSPOSED != 0 ? place.column + TILE <= place.row + team_begin() : place.column >= place.row + team_end();
 }
 
 // Turns products into scores. Unless SCALES_FIRST, it leaves the scale to `weight`, which applies it for nothing.

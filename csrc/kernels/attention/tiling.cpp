@@ -39,16 +39,18 @@ struct TeamShape {
   int length;
 };
 
-TeamShape team_shape(Pass pass, int depth) {
-  if (depth <= 64) return pass == Pass::forward ? TeamShape{4, 1, 4} : TeamShape{4, 1, 2};
-  if (depth <= 128) return {4, 1, 2};
+TeamShape team_shape(const Attention& inputs, Pass pass, int depth) {
+  const bool has_spare_registers = !inputs.bias.defined() && inputs.dropout == 0;
+  if (depth <= 64 && has_spare_registers) return pass == Pass::forward ? TeamShape{4, 2, 2} : TeamShape{4, 1, 4};
+  if (depth <= 96) return {4, 1, 2};
+  if (depth <= 128) return {8, 1, 2};
   return {4, 1, 1};
 }
 
-std::optional<Tiles> cooperative_tiles(const Capabilities& limits, const MatrixLayout& layout, int64_t head_size,
+std::optional<Tiles> cooperative_tiles(const Capabilities& limits, const MatrixLayout& layout, const Attention& inputs,
                                        Pass pass) {
-  const int depth = padded_depth(head_size);
-  const TeamShape shape = team_shape(pass, depth);
+  const int depth = padded_depth(largest_head_size(inputs));
+  const TeamShape shape = team_shape(inputs, pass, depth);
   const int teams = std::min(shape.teams, static_cast<int>(limits.max_threads / limits.subgroup_size));
   // Dropout pairs positions within runs of sixteen, which a tile must not cut.
   constexpr int kShortestTile = 16;
@@ -72,10 +74,9 @@ std::optional<Tiles> cooperative_tiles(const Capabilities& limits, const MatrixL
 AttentionTiling choose_tiling(const Attention& inputs, Pass pass) {
   const Capabilities& limits = capabilities(inputs.query.device());
   const std::optional<MatrixLayout>& layout = matrix_layout(inputs.query.device(), inputs.query.scalar_type());
-  const int64_t head_size = largest_head_size(inputs);
   const std::optional<Tiles> cooperative =
-      layout && has_aligned_heads(inputs) ? cooperative_tiles(limits, *layout, head_size, pass) : std::nullopt;
-  const Tiles tiles = cooperative.value_or(plain_tiles(limits, head_size));
+      layout && has_aligned_heads(inputs) ? cooperative_tiles(limits, *layout, inputs, pass) : std::nullopt;
+  const Tiles tiles = cooperative.value_or(plain_tiles(limits, largest_head_size(inputs)));
 
   Variant variant = attention_variant(inputs, tiles.threads, tiles.depth);
   variant.defines.append({{"COOPERATIVE", cooperative.has_value()},
