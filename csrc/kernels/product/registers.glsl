@@ -7,30 +7,50 @@
 #define Four SumValue[4]
 #endif
 
-// One row for each k. The padding spreads the transposing stores over the banks.
-const uint A_PITCH = TILE_M / 4 + 1;
-const uint B_PITCH = TILE_N / 4 + 1;
-shared Four a_tile[STAGES * TILE_K * A_PITCH];
-shared Four b_tile[STAGES * TILE_K * B_PITCH];
+// Shared memory has a row for each k. Each run along k starts SKEW later, which spreads transposing stores over banks.
+const uint SKEW = max(8 * RUN / TILE_K, 1);
 
-#define DEFINE_STAGE(name, tile, PITCH, ALONG_K, CONJUGATE)                                    \
-  void name(uint stage, uvec2 position, uvec4 run) {                                           \
-    const uint first = (stage * TILE_K + position.y) * PITCH + position.x / 4;                 \
-    if (ALONG_K != 0 || RUN < 4) {                                                             \
-      UNROLL for (uint j = 0; j < RUN; ++j) {                                                  \
-        const uvec2 step = ALONG_K != 0 ? uvec2(j * PITCH, 0) : uvec2(0, j);                   \
-        tile[first + step.x][position.x % 4 + step.y] = element_of(run, j, CONJUGATE);         \
-      }                                                                                        \
-    } else {                                                                                   \
-      UNROLL for (uint i = 0; i < RUN / 4; ++i) {                                              \
-        Four values;                                                                           \
-        UNROLL for (uint j = 0; j < 4; ++j) values[j] = element_of(run, 4 * i + j, CONJUGATE); \
-        tile[first + i] = values;                                                              \
-      }                                                                                        \
-    }                                                                                          \
+// How the rows of one operand are laid out, in fours.
+struct Rows {
+  uint width;   // Values in a row.
+  uint part;    // Of them, a thread's.
+  bool paired;  // A run is two fours, and a thread owns the same two. They lie half a row apart.
+};
+const Rows A_ROWS = Rows(TILE_M, PART_M, RUN == 8 && PART_M == 8);
+const Rows B_ROWS = Rows(TILE_N, PART_N, RUN == 8 && PART_N == 8);
+#define GAP(rows) (rows.paired ? SKEW / 2 : 0)
+#define ROW(rows, k) ((k) * (rows.width / 4 + GAP(rows)) + (k) / RUN * SKEW)
+
+shared Four a_tile[STAGES * ROW(A_ROWS, TILE_K)];
+shared Four b_tile[STAGES * ROW(B_ROWS, TILE_K)];
+
+// From one of a thread's fours to the next.
+uint four_step(const Rows rows) { return rows.width / rows.part + GAP(rows); }
+// Where in its row value x is.
+uint four_of(const Rows rows, uint x) { return rows.paired ? x / 8 + x / 4 % 2 * four_step(rows) : x / 4; }
+// Which value is a thread's i-th.
+uint owned_value(const Rows rows, uint thread, uint i) {
+  return rows.paired ? 8 * thread + i : 4 * (thread + i / 4 * four_step(rows)) + i % 4;
+}
+
+#define DEFINE_STAGE(name, tile, rows, ALONG_K, CONJUGATE)                                            \
+  void name(uint stage, uvec2 position, uvec4 run) {                                                  \
+    const uint first = stage * ROW(rows, TILE_K) + ROW(rows, position.y) + four_of(rows, position.x); \
+    if (ALONG_K != 0 || RUN < 4) {                                                                    \
+      UNROLL for (uint j = 0; j < RUN; ++j) {                                                         \
+        const uvec2 step = ALONG_K != 0 ? uvec2(ROW(rows, j), 0) : uvec2(0, j);                       \
+        tile[first + step.x][position.x % 4 + step.y] = element_of(run, j, CONJUGATE);                \
+      }                                                                                               \
+    } else {                                                                                          \
+      UNROLL for (uint i = 0; i < RUN / 4; ++i) {                                                     \
+        Four values;                                                                                  \
+        UNROLL for (uint j = 0; j < 4; ++j) values[j] = element_of(run, 4 * i + j, CONJUGATE);        \
+        tile[first + four_of(rows, 4 * i)] = values;                                                  \
+      }                                                                                               \
+    }                                                                                                 \
   }
-DEFINE_STAGE(stage_a, a_tile, A_PITCH, A_ALONG_K, A_CONJUGATE)
-DEFINE_STAGE(stage_b, b_tile, B_PITCH, B_ALONG_K, B_CONJUGATE)
+DEFINE_STAGE(stage_a, a_tile, A_ROWS, A_ALONG_K, A_CONJUGATE)
+DEFINE_STAGE(stage_b, b_tile, B_ROWS, B_ALONG_K, B_CONJUGATE)
 
 const uint THREADS_M = TILE_M / PART_M;
 const uint THREADS_N = TILE_N / PART_N;
@@ -51,13 +71,13 @@ void clear_sums() {
 }
 
 void multiply(uint stage) {
-  const uvec2 first = stage * TILE_K * uvec2(A_PITCH, B_PITCH) + thread_position();
+  const uvec2 first = stage * uvec2(ROW(A_ROWS, TILE_K), ROW(B_ROWS, TILE_K)) + thread_position();
   UNROLL_ON_GPU for (uint k = 0; k < TILE_K; ++k) {
     Four a[PART_M / 4], b[PART_N / 4];
     UNROLL for (uint i = 0; i < PART_M / 4; ++i)
-      a[i] = a_tile[first.x + k * A_PITCH + i * THREADS_M];
+      a[i] = a_tile[first.x + ROW(A_ROWS, k) + i * four_step(A_ROWS)];
     UNROLL for (uint j = 0; j < PART_N / 4; ++j)
-      b[j] = b_tile[first.y + k * B_PITCH + j * THREADS_N];
+      b[j] = b_tile[first.y + ROW(B_ROWS, k) + j * four_step(B_ROWS)];
     UNROLL for (uint i = 0; i < PART_M; ++i) {
       UNROLL for (uint j = 0; j < PART_N; ++j)
         sums[i][j] = multiply_add(a[i / 4][i % 4], b[j / 4][j % 4], sums[i][j]);
@@ -66,13 +86,13 @@ void multiply(uint stage) {
 }
 
 void emit_sums(uvec2 corner) {
-  const uvec2 first = corner + 4 * thread_position();
+  const uvec2 thread = thread_position();
   UNROLL for (uint i = 0; i < PART_M; ++i) {
     UNROLL for (uint j = 0; j < PART_N; j += OUTPUT_WIDTH) {
       SumValue run[OUTPUT_WIDTH];
       UNROLL for (uint c = 0; c < OUTPUT_WIDTH; ++c)
         run[c] = sums[i][j + c];
-      emit(first.x + i / 4 * 4 * THREADS_M + i % 4, first.y + j / 4 * 4 * THREADS_N + j % 4, run);
+      emit(corner.x + owned_value(A_ROWS, thread.x, i), corner.y + owned_value(B_ROWS, thread.y, j), run);
     }
   }
 }

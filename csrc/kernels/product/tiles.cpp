@@ -67,10 +67,10 @@ Tiling tiling_for(Engine engine, Tile tile, const Capabilities& capabilities, ru
   return {.engine = engine, .tile = tile, .threads = parts * capabilities.subgroup_size};
 }
 
-// An upper bound, with the padding that the shaders add to each row.
+// An upper bound, with the padding that the shaders add.
 size_t shared_bytes(const Tiling& tiling, c10::ScalarType dtype) {
   const Tile& tile = tiling.tile;
-  if (tiling.engine == Engine::registers) return value_size(dtype) * tile.stages * tile.k * (tile.m + tile.n + 8);
+  if (tiling.engine == Engine::registers) return value_size(dtype) * tile.stages * (tile.k * (tile.m + tile.n) + 320);
   const auto operand = [&](int size) { return size_t{2} * (size * tile.k + 8 * std::max(size, tile.k)); };
   return tile.stages * (operand(tile.m) + operand(tile.n));
 }
