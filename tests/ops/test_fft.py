@@ -35,7 +35,7 @@ def test_a_prime_length_takes_a_few_dispatches():
     z = noise(10007, dtype=torch.cfloat).to("vk")
     with counting() as counts:
         fft.fft(z)
-    assert counts["dispatches"] <= 7
+    assert counts["dispatches"] <= 10  # The chirp, and three transforms of up to three passes.
 
 
 @pytest.mark.parametrize("dim", [0, 2, (0, 3), (4, 1, 2)], ids=str)
