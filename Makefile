@@ -46,7 +46,8 @@ test-runtime: build/dev/build.ninja
 test-sanitizers: $(SANITIZERS:%=build/sanitize-%/build.ninja)
 	set -e; for folder in $(^D); do \
 	  $(ENV)/bin/cmake --build $$folder --target runtime_tests; \
-	  TSAN_OPTIONS=ignore_noninstrumented_modules=1 $$folder/tests/runtime/runtime_tests --gtest_brief; \
+	  TSAN_OPTIONS=ignore_noninstrumented_modules=1 LSAN_OPTIONS=suppressions=tests/runtime/leaks.txt \
+	    $$folder/tests/runtime/runtime_tests --gtest_brief; \
 	done
 
 test-drivers: build

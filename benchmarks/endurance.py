@@ -83,7 +83,7 @@ def embedding_gradient(count: int) -> Step:
 
 
 def live_tensors(count: int) -> Step:
-    return lambda: [torch.empty(1 + index % 1000, device="vk") for index in range(count)]
+    return lambda: [torch.empty(128 << index % 5, device="vk") for index in range(count)]
 
 
 def uploads(count: int) -> Step:

@@ -60,9 +60,11 @@ TEST_P(StreamTest, DependentDispatchesRunInOrderAcrossBatches) {
   Stream& stream = device->stream(0);
   const Allocation block = send(stream, counting(8));
   stream.synchronize();
-  const int64_t barriers = counters.barriers.value();
+  // A batch that the host has seen finish needs no barrier after it.
+  const auto separations = [] { return counters.barriers.value() + counters.submits.value(); };
+  const int64_t before = separations();
   for (int step = 0; step < 1200; ++step) increment(stream, block, {8, 1, 1});
-  EXPECT_GE(counters.barriers.value() - barriers, 1199);
+  EXPECT_GE(separations() - before, 1199);
   EXPECT_EQ(fetch(stream, block, 8), counting(8, 1200));
 }
 
