@@ -155,8 +155,8 @@ class StagedWork final : public c10d::Work {
     for (const size_t list : {0, 1}) {
       const std::vector<Tensor> tensors = tensors_in(arguments_[list]);
       TORCH_CHECK(!tensors.empty(), "all_to_all needs a tensor for each rank, but got an empty list");
-      std::vector<int64_t> splits;
-      for (const Tensor& tensor : tensors) splits.push_back(tensor.numel());
+      std::vector<int64_t> splits(tensors.size());
+      std::ranges::transform(tensors, splits.begin(), &Tensor::numel);
       const Tensor buffer = staging_.make_stand_in(c10::sum_integers(splits), tensors.front().scalar_type());
       const std::vector<Tensor> parts = buffer.split_with_sizes(splits);
       for (size_t peer = 0; peer < tensors.size(); ++peer) {
