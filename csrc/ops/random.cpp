@@ -126,6 +126,7 @@ Tensor dropout_backward(const Tensor& gradient, const Tensor& mask, double scale
   static const Elementwise kernel(
       "native_dropout_backward", "g * (convert(Common, kept) * scale)",
       {.inputs = {"g", "kept"}, .scalars = {"scale"}, .dtypes = kFloats, .keep_dtypes = true});
+  if (!gradient.is_floating_point()) return gradient.mul(mask).mul(scale);
   Tensor result;
   at::TensorIterator iter = at::TensorIteratorConfig()
                                 .check_all_same_dtype(false)
