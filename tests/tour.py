@@ -79,6 +79,7 @@ STOPS = {
     "search": lambda: (torch.searchsorted, torch.arange(100.0), noise(300) * 50),
     "nonzero": lambda: (torch.nonzero, integers(100, 200) < 9),
     "embedding": lambda: (F.embedding, integers(700), leaf(50, 24)),
+    "embedding bag": lambda: (F.embedding_bag, integers(9, 30), leaf(50, 24)),
     "histogram": lambda: (torch.bincount, integers(5000)),
     "assertion": lambda: (torch.repeat_interleave, integers(30)),
     "cross entropy": lambda: (F.nll_loss, leaf(3001, 50), integers(3001)),
@@ -119,6 +120,22 @@ def test_a_kernel_matches_the_cpu(name):
     if name == "float64":
         needs_dtype(torch.float64)
     assert_matches_cpu(function, *arguments, sums=True)
+
+
+def test_a_compiled_function_matches_the_cpu():
+    def function(x):
+        return (x * x.softmax(1)).sum(1) + (torch.rand_like(x[:, 0]) > 1)
+
+    x = noise(7, 1000)
+    torch.testing.assert_close(torch.compile(function)(x.vk()).cpu(), function(x))
+
+
+def test_a_users_shader_runs():
+    x = torch.arange(300.0)
+    source = "kernel void twice(Float32 x) { store(x, global_id().x, 2 * load(x, global_id().x)); }"
+    doubled = x.vk()
+    torch.vk.compile_shader(source).twice(doubled)
+    assert torch.equal(doubled.cpu(), 2 * x)
 
 
 def test_random_kernels_have_their_means():

@@ -4,6 +4,7 @@
 #include <glslang/Public/ShaderLang.h>
 #include <glslang/SPIRV/GlslangToSpv.h>
 
+#include <span>
 #include <utility>
 
 #include "runtime/counters.h"
@@ -11,6 +12,13 @@
 
 namespace torch_vk::runtime {
 namespace {
+
+// From the SPIR-V specification.
+constexpr size_t kHeaderWords = 5;
+constexpr uint32_t kOpEntryPoint = 15, kOpExecutionMode = 16, kOpCapability = 17, kOpTypeBool = 20, kOpTypeInt = 21,
+                   kOpTypeFloat = 22, kOpTypeVector = 23, kOpTypeMatrix = 24, kOpTypeArray = 28, kOpTypeStruct = 30,
+                   kOpTypePointer = 32, kOpConstant = 43, kOpVariable = 59;
+constexpr uint32_t kWorkgroupStorage = 4;
 
 bool compiler_at_least(int major, int minor) {
   const glslang::Version version = glslang::GetVersion();
@@ -20,8 +28,6 @@ bool compiler_at_least(int major, int minor) {
 // Asks that NaN, infinities and signed zeros survive, and that float16 round to nearest even. GLSL can
 // state an execution mode for one width only, so the instructions are added to the SPIR-V.
 void add_float_modes(std::vector<uint32_t>& spirv, const Capabilities& capabilities) {
-  constexpr size_t kHeaderWords = 5;
-  constexpr uint32_t kOpEntryPoint = 15, kOpExecutionMode = 16, kOpCapability = 17, kOpTypeFloat = 22;
   struct Mode {
     uint32_t mode;
     uint32_t capability;
@@ -80,6 +86,46 @@ Shader compile(const std::string& name, const std::string& source, const Capabil
   add_float_modes(compiled.spirv, capabilities);
   if (program.getNumUniformBlocks() > 0) compiled.push_constant_bytes = program.getUniformBlock(0).size;
   return compiled;
+}
+
+size_t shared_memory_bytes(const std::vector<uint32_t>& spirv) {
+  // By id: the size of a type or of what a pointer to shared memory points to, or the value of a constant.
+  std::vector<size_t> known(spirv[3]);
+  size_t total = 0;
+  for (size_t at = kHeaderWords; at < spirv.size(); at += spirv[at] >> 16) {
+    const auto operands = std::span(spirv).subspan(at + 1, (spirv[at] >> 16) - 1);
+    switch (spirv[at] & 0xffff) {
+      case kOpTypeBool:
+        known[operands[0]] = 4;
+        break;
+      case kOpTypeInt:
+      case kOpTypeFloat:
+        known[operands[0]] = operands[1] / 8;
+        break;
+      case kOpTypeVector:
+      case kOpTypeMatrix:
+        known[operands[0]] = known[operands[1]] * operands[2];
+        break;
+      case kOpTypeArray:
+        known[operands[0]] = known[operands[1]] * known[operands[2]];
+        break;
+      case kOpTypeStruct:
+        for (const uint32_t member : operands.subspan(1)) known[operands[0]] += known[member];
+        break;
+      case kOpTypePointer:
+        known[operands[0]] = operands[1] == kWorkgroupStorage ? known[operands[2]] : sizeof(uint64_t);
+        break;
+      case kOpConstant:
+        known[operands[1]] = operands[2];
+        break;
+      case kOpVariable:
+        if (operands[2] == kWorkgroupStorage) total += known[operands[0]];
+        break;
+      default:
+        break;
+    }
+  }
+  return total;
 }
 
 std::string compiler_version() {

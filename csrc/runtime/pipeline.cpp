@@ -22,6 +22,12 @@ std::vector<uint32_t> compile_checked(const std::string& name, const std::string
 
 vk::raii::Pipeline create_pipeline(const Device& device, const std::string& name, const std::vector<uint32_t>& spirv,
                                    uint32_t threads, const vk::raii::PipelineCache& cache) {
+  // A driver may crash on too much, and the validation layer does not know the limit that TORCH_VK_DISABLE sets.
+  const size_t shared = shared_memory_bytes(spirv), limit = device.capabilities().shared_memory_bytes;
+  if (shared > limit) {
+    throw Error("Kernel " + name + " needs " + std::to_string(shared) + " bytes of shared memory, but " +
+                device.adapter().name + " has " + std::to_string(limit));
+  }
   const Device::Handles& handles = device.handles();
   const vk::raii::ShaderModule module(handles.device,
                                       {.codeSize = spirv.size() * sizeof(uint32_t), .pCode = spirv.data()});

@@ -131,6 +131,18 @@ TEST_P(StreamTest, ALongLoopEitherEndsOrRaises) {
   }
 }
 
+TEST_P(StreamTest, AKernelMayFillSharedMemoryAndNoMore) {
+  const auto compile_with = [&](uint32_t bytes) {
+    std::string source = kIncrement;
+    source.insert(source.find("  words.at["), "pairs[width][1].a.x = 1; last = width;");
+    source.insert(source.find("void main"), "struct Pair { vec2 a; uvec2 b; }; shared Pair pairs[" +
+                                                std::to_string(bytes / 32 - 1) + "][2]; shared uint last;");
+    pipeline.emplace(*device, "shared", source, 1, sizeof(IncrementArguments));
+  };
+  EXPECT_NO_THROW(compile_with(adapter.capabilities.shared_memory_bytes));
+  EXPECT_THROW(compile_with(adapter.capabilities.shared_memory_bytes + 32), Error);
+}
+
 TEST_P(StreamTest, EightThreadsShareStreamsMemoryAndGraphs) {
   constexpr uint32_t kRounds = 40;
   GraphPool pool(*device);
