@@ -69,10 +69,14 @@ bool has_unified_memory(const vk::raii::PhysicalDevice& device) {
                      [&](const vk::MemoryType& type) { return (type.propertyFlags & unified) == unified; });
 }
 
+// The limit on a buffer is firm, while an allocation past its limit only may fail. NVIDIA's driver names 4 GiB for
+// the second, and gives far more: https://github.com/ggml-org/llama.cpp/pull/16354
 size_t largest_allocation(const vk::raii::PhysicalDevice& device) {
   const size_t memory = properties_of<vk::PhysicalDeviceVulkan11Properties>(device).maxMemoryAllocationSize;
   if (!has_extension(device, VK_KHR_MAINTENANCE_4_EXTENSION_NAME)) return memory;
-  return std::min<size_t>(memory, properties_of<vk::PhysicalDeviceMaintenance4PropertiesKHR>(device).maxBufferSize);
+  const size_t buffer = properties_of<vk::PhysicalDeviceMaintenance4PropertiesKHR>(device).maxBufferSize;
+  const bool software = device.getProperties().deviceType == vk::PhysicalDeviceType::eCpu;
+  return std::min(buffer, software ? memory : size_t{1} << 48);  // Some name no limit at all.
 }
 
 // About a fifth of a second on the weakest GPU of its kind. Windows resets a GPU after two seconds.
