@@ -104,8 +104,7 @@ void sort(const at::Tensor& source, int64_t dim, bool descending, const at::Tens
     offsets.add_layout(arguments, rows.shape(), rows.ntensors(),
                        [&](int operand, int axis) { return rows.strides(operand)[axis] / rows.element_size(operand); });
 
-    const uint32_t threads =
-        ways == 1 ? std::bit_floor(std::min(launch.capabilities().max_threads, 512U)) : launch.threads();
+    const uint32_t threads = std::min(launch.threads(), to_uint(tile / 8));
     int64_t per_group = tiled ? 1 : threads;
     if (ways == 1) per_group = tile / span;
     launch(kernel,

@@ -92,8 +92,32 @@ Offset find_slot(uint slot, out Offset run, out Offset place) {
   return row;
 }
 
+// Spreads every octet's items, and those of neighbouring octets, over the banks.
+#define at_slot(slot) tile[(slot) ^ ((slot) >> 4 & 7) ^ ((slot) >> 3 & 14)]
+
+// Compares eight items, whose slots differ in the three bits from `top` down. Those with the bit `falling` descend.
+void compare_octet(uint octet, int top, uint falling) {
+  const int low = max(top - 2, 0);
+  const uint first = octet >> low << low + 3 | octet & (1u << low) - 1;
+  Item items[8];
+  UNROLL for (uint i = 0; i < 8; ++i)
+    items[i] = at_slot(first | i << low);
+  UNROLL for (int level = 2; level >= 0; --level) {
+    if (level > top) continue;
+    UNROLL for (uint pair = 0; pair < 4; ++pair) {
+      const uint i = 2 * pair - (pair & (1u << level) - 1), j = i | 1u << level;
+      const Item a = items[i], b = items[j];
+      const bool swaps = precedes(b, a) != (((first | i << low) & falling) != 0);
+      items[i] = swaps ? b : a;
+      items[j] = swaps ? a : b;
+    }
+  }
+  UNROLL for (uint i = 0; i < 8; ++i)
+    at_slot(first | i << low) = items[i];
+}
+
 void main() {
-  UNROLL for (uint i = 0; i < TILE / THREADS; ++i) {
+  UNROLL_ON_GPU for (uint i = 0; i < TILE / THREADS; ++i) {
     const uint slot = i * THREADS + thread_id();
     Offset run, place, starts[3];
     const Offset row = find_slot(slot, run, place);
@@ -104,32 +128,25 @@ void main() {
       locate(args.row_starts, row, starts);
       key = key_of(packUint2x32(load_element(starts[SOURCE], position).xy));
     }
-    tile[slot] = make_item(key, position);
+    at_slot(slot) = make_item(key, position);
   }
 
-  // Batcher's bitonic network, in the form where every comparison points the same way.
-  for (uint size = 2; size <= args.run_length.value; size *= 2) {
-    for (uint stride = size / 2; stride > 0; stride /= 2) {
+  // Batcher's bitonic network, three levels to a trip through shared memory.
+  for (int bits = 1; bits <= args.run_bits; ++bits) {
+    for (int top = bits - 1; top >= 0; top -= 3) {
       barrier();
-      UNROLL for (uint i = 0; i < TILE / 2 / THREADS; ++i) {
-        const uint pair = i * THREADS + thread_id();
-        const uint low = 2 * pair - (pair & (stride - 1));
-        const uint high = low ^ (2 * stride == size ? size - 1 : stride);
-        const Item a = tile[low], b = tile[high];
-        if (precedes(b, a)) {
-          tile[low] = b;
-          tile[high] = a;
-        }
+      for (uint octet = thread_id(); octet < TILE / 8; octet += THREADS) {
+        compare_octet(octet, top, bits < args.run_bits ? 1u << bits : 0);
       }
     }
   }
   barrier();
 
-  UNROLL for (uint i = 0; i < TILE / THREADS; ++i) {
+  UNROLL_ON_GPU for (uint i = 0; i < TILE / THREADS; ++i) {
     const uint slot = i * THREADS + thread_id();
     Offset run, place;
     const Offset row = find_slot(slot, run, place);
-    if (row < args.rows) emit(row, run, place, tile[slot]);
+    if (row < args.rows) emit(row, run, place, at_slot(slot));
   }
 }
 
