@@ -2,8 +2,9 @@
 
     python benchmarks/families.py [PATTERN] [--device vk] [--peer cuda] [--json FILE]
 
-PATTERN is a regular expression on "family/case". The method is that of speed.py. Random results are compared by
-their mean and deviation. It exits with an error if a case differs, or takes over five times as long as on CUDA.
+PATTERN is a regular expression on "family/case". The method is that of speed.py, with batches of 15 ms. Random
+results are compared by their mean and deviation. It exits with an error if a case differs, or takes over five times
+as long as on CUDA.
 """
 
 import argparse
@@ -262,7 +263,7 @@ def measure(device: str, name: str) -> Measurement:
         results = step()
         if name.startswith("random/"):
             results = [torch.stack(torch.std_mean(results[0].float()))]
-        return time_step(step, torch.get_device_module(device).synchronize), samples(name, results)
+        return time_step(step, torch.get_device_module(device).synchronize, seconds=0.015), samples(name, results)
     except (RuntimeError, ImportError) as error:
         return str(error).splitlines()[0][:100]
 

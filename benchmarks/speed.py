@@ -142,8 +142,8 @@ def cases() -> dict[str, Case]:
     return table | {f"model/{name}": build for name, build in WORKLOADS.items()}
 
 
-def time_step(step: Step, synchronize: Callable[[], None]) -> float:
-    """Median wall time of one call over five batches of about 50 ms, after warming up."""
+def time_step(step: Step, synchronize: Callable[[], None], seconds: float = 0.05) -> float:
+    """Median wall time of one call over five batches of about `seconds`, after warming up."""
 
     def batch(calls: int) -> float:
         synchronize()
@@ -154,7 +154,7 @@ def time_step(step: Step, synchronize: Callable[[], None]) -> float:
         return (time.perf_counter() - start) / calls
 
     batch(2)
-    calls = max(1, round(0.05 / batch(2)))
+    calls = max(1, round(seconds / batch(2)))
     return statistics.median(batch(calls) for _ in range(5))
 
 

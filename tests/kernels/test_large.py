@@ -34,7 +34,7 @@ def large(test):
 def ample_memory():
     properties = torch.vk.get_device_properties()
     if properties.total_memory < 64 << 30 or properties.largest_allocation < 40 << 30:
-        pytest.skip("the device has too little memory")
+        pytest.skip(f"the device has {properties.total_memory} bytes, and allocates {properties.largest_allocation}")
     yield
     torch.vk.empty_cache()
 
@@ -62,14 +62,6 @@ def images(x):
     return x.view(-1, 16, 64, 64)
 
 
-def gradient(function):
-    def backward(x):
-        output = function(x.requires_grad_())
-        return torch.autograd.grad(output, x, output.detach())[0]
-
-    return backward
-
-
 def constant(x, *shape):
     return torch.linspace(-1, 1, torch.Size(shape).numel()).view(shape).bfloat16().to(x)
 
@@ -91,7 +83,7 @@ BY_ROW = {
     "cumsum": lambda x: x.cumsum(1),
     "softmax": lambda x: x.log_softmax(1),
     "softmax of one": lambda x: x.unsqueeze(2).softmax(2),
-    "softmax backward": gradient(lambda x: x.log_softmax(1)),
+    "softmax backward": lambda x: torch._log_softmax_backward_data(x, x, 1, x.dtype),
     "cross_entropy": lambda x: F.cross_entropy(x, x.argmin(1), reduction="none"),
     "layer_norm": lambda x: F.layer_norm(x, [ROW]),
     "group_norm": lambda x: F.group_norm(images(x), 4),

@@ -16,7 +16,12 @@ GAPS = [
     Gap(
         "runs a factorization on the CPU",
         """svd svd_lowrank pca_lowrank pinverse qr geqrf norm.nuc linalg.svd* linalg.eig* linalg.qr linalg.ldl_*
-        linalg.lstsq* linalg.pinv* linalg.matrix_rank* linalg.cond linalg.matrix_norm""",
+        linalg.lstsq* linalg.pinv* linalg.matrix_rank* linalg.cond""",
+    ),
+    Gap(
+        "its nuclear and spectral orders run an SVD on the CPU",
+        "linalg.norm* linalg.matrix_norm",
+        "float[36]? complex*",
     ),
     Gap("takes or gives sparse tensors", "sparse.* to_sparse"),
     Gap("exists only for CUDA", "jiterator_*"),

@@ -55,6 +55,11 @@ def _undoes_reflections(call, part, ours, theirs):
     return (ours - exact[0]).abs() <= 10 * (theirs - exact[0]).abs().max()
 
 
+def _restrides_out(call, part, ours, theirs):
+    """ATen resizes the `out` of a vector times a matrix to one row, which drops its strides on every device."""
+    return torch.tensor(part == "memory" and call.form == "out" and [t.dim() for t in call.args] == [1, 2])
+
+
 PRODUCTS = """mm bmm* addmm* addbmm baddbmm mv addmv addr dot vdot matmul __rmatmul__ einsum inner tensordot
     linalg.multi_dot linalg.vecdot linalg.matrix_power matrix_exp cov corrcoef cross linalg.cross"""
 REDUCTIONS = """sum sum_to_size nansum mean nanmean prod cumsum cumprod logsumexp logcumsumexp trace trapz *trapezoid
@@ -72,6 +77,8 @@ RULES = [
     ({"cancels": True}, ["special.*", "i0", "*gamma*", "erf*"]),
     ({"excuse": _complex_overflow}, ["mul", "__rmul__", "square", "pow", "__rpow__", "float_power"]),
     ({"excuse": _rounded_as_logarithms}, ["logcumsumexp"]),
+    ({"excuse": _restrides_out}, ["matmul"]),
+    ({"sums": True, "cancels": True}, ["linalg.lstsq*"]),
     ({"excuse": _undoes_reflections}, ["linalg.householder_product"]),
     ({"excuse": _series_overflows}, ["special.zeta"]),
     # A row of one element has no gradient, but the CPU leaves its rounding error over sqrt(eps).

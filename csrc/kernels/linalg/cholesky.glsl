@@ -33,8 +33,9 @@ void main() {
     barrier();
     const RealValue pivot = real(tile(j, j));
     if (failure == 0 && !(pivot > 0)) failure = args.first + j + 1;
+    const DataValue factor = over(tile(row, j), pivot);
     for (uint column = j + 1 + way; column < end; column += ways) {
-      tile(row, column) = sub(tile(row, column), mul(over(tile(row, j), pivot), conj(tile(column, j))));
+      tile(row, column) = sub(tile(row, column), mul(factor, conj(tile(column, j))));
     }
   }
 
