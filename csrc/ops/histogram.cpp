@@ -9,6 +9,7 @@
 
 #include "backend/tensor.h"
 #include "kernels/assertion.h"
+#include "kernels/count.h"
 #include "kernels/elementwise.h"
 #include "kernels/index.h"
 #include "kernels/search.h"
@@ -52,7 +53,9 @@ at::TensorOptions integers_up_to(int64_t largest, const Tensor& like) {
 }
 
 Tensor count_bins(const char* name, const Tensor& positions, int64_t bins) {
-  return add_to_bins(name, positions, bins, at::full({}, 1, integers_up_to(positions.numel(), positions)))
+  const at::TensorOptions counts = integers_up_to(positions.numel(), positions);
+  const bool few = bins <= kernels::kMostCountedBins && counts.dtype() == at::kInt;
+  return (few ? kernels::count(positions, bins) : add_to_bins(name, positions, bins, at::full({}, 1, counts)))
       .to(at::kLong);
 }
 

@@ -11,6 +11,11 @@ def test_bincount(count):
     assert_matches_cpu(torch.bincount, positions.long(), noise(count), sums=True)
 
 
+@pytest.mark.parametrize("bins", [4096, 4097])
+def test_bins_on_both_sides_of_what_shared_memory_holds(bins):
+    assert_matches_cpu(torch.bincount, torch.arange(30_000)[::2] * 7 // 2 % bins, minlength=bins)
+
+
 def test_bincount_rejects_negative_input():
     with pytest.raises(RuntimeError, match="non-negative"):
         torch.tensor([1, -1]).to("vk").bincount()
