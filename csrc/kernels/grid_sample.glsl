@@ -4,6 +4,7 @@
 //   GRADIENT   the point's gradient, summed over all channels
 //   LIST_TAPS  each pixel's place and weight, by which the image's gradient is then scattered
 #include "lib/layout.glsl"
+#include "lib/math.glsl"
 
 #define SAMPLE 0
 #define GRADIENT 1
@@ -64,9 +65,18 @@ struct Tap {
   Real slope;  // Of the weight, by the grid's coordinate.
 };
 
+// Rounded as on the CPU, once for images and twice for volumes: on a steep edge, a position's last bit shows.
+Real to_pixels(Real coordinate, Real scale, Real shift) {
+  precise Real from_edge = coordinate + 1;
+  precise Real product = from_edge * scale;
+  precise Real x = product + shift;
+  precise Real fused = x + (sum_error(x, product, shift) - residual(product, from_edge, scale));
+  return DIMS == 2 && isfinite(fused) ? fused : x;
+}
+
 void find_taps(Real coordinate, Real size, out Tap taps[TAPS]) {
   Real slope = (args.align_corners != 0 ? size - 1 : size) * 0.5;
-  precise Real x = (coordinate + 1) * slope - (args.align_corners != 0 ? 0 : 0.5);
+  Real x = to_pixels(coordinate, slope, args.align_corners != 0 ? 0 : -0.5);
   if (args.in_pixels != 0) x = coordinate, slope = 1;
   if (TAPS < 4) x = pad(x, size, slope);
   const Real fraction = x - floor(x);

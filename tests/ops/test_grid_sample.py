@@ -35,3 +35,10 @@ def test_huge_coordinates_are_outside():
     grid = torch.tensor([1e30, 0, 0, -3e9, 5e9, 5e9]).view(1, 1, 3, 2)
     for padding in ("zeros", "border"):
         assert_matches_cpu(F.grid_sample, noise(1, 2, 3, 3), grid, "bilinear", padding, False)
+
+
+@pytest.mark.parametrize("dims", [2, 3])
+def test_positions_are_rounded_as_on_the_cpu(dims):
+    stripes = (torch.arange(456.0) % 2).view(*[1] * (dims + 1), -1)
+    grid = F.pad(torch.linspace(-0.99, 0.99, 5000)[:, None], (0, dims - 1)).view(*[1] * dims, -1, dims)
+    assert_matches_cpu(lambda x, grid: F.grid_sample(x, grid, align_corners=False) * 100, stripes, grid)
