@@ -14,7 +14,8 @@ BILINEAR, BICUBIC = InterpolationMode.BILINEAR, InterpolationMode.BICUBIC
 # Each takes either version's module. Their random parameters are drawn on the CPU, so both devices get the same.
 IN_BOTH = {
     "resize": lambda t: t.Resize((17, 40)),
-    "bicubic": lambda t: t.Resize((50, 13), BICUBIC, antialias=False),
+    # For bytes, v2 takes another algorithm on the CPU than on any GPU.
+    "bicubic": lambda t: t.Compose([t.ConvertImageDtype(torch.float32), t.Resize((50, 13), BICUBIC, antialias=False)]),
     "resized_crop": lambda t: t.RandomResizedCrop(16),
     "crop": lambda t: t.RandomCrop(20, padding=3, padding_mode="reflect"),
     "center_crop": lambda t: t.CenterCrop(28),
@@ -63,6 +64,8 @@ def test_transform(version, name, dtype):
         "boxes": tv_tensors.BoundingBoxes(boxes, format="XYXY", canvas_size=(24, 32)),
         "labels": torch.tensor([1, 2]),
     }
+    if name in ("crop", "pad"):
+        del annotated["boxes"]  # They cannot be mirrored into the padding.
 
     def apply(device):
         torch.manual_seed(1)
