@@ -60,6 +60,26 @@ def _restrides_out(call, part, ours, theirs):
     return torch.tensor(part == "memory" and call.form == "out" and [t.dim() for t in call.args] == [1, 2])
 
 
+def _magnifies_a_saved_result(call, part, ours, theirs):
+    """The gradient is a difference of terms made from a rounded result, whose last bit each device decides for itself.
+
+    So twice the CPU's own largest error is allowed.
+    """
+    exact = run(call, "cpu", dtypes=dict.fromkeys((torch.float16, torch.bfloat16, torch.float32), torch.float64))
+    if part != "gradient" or not (alike := [t for t in exact.gradients if t is not None and t.shape == theirs.shape]):
+        return torch.tensor(False)
+    exact = min(alike, key=lambda t: (t - theirs).abs().nan_to_num(0, 0, 0).max())
+    return (ours - exact).abs() <= 2 * (theirs - exact).abs().nan_to_num(0, 0, 0).max()
+
+
+def _starts_from_a_half_output(call, part, ours, theirs):
+    """Flash attention's gradient reads the rounded output, as on CUDA. Its error is a value's rounding times a key."""
+    _, key, value = (t.detach() for t in call.args[:3])
+    if part != "gradient" or value.itemsize > 2:
+        return torch.tensor(False)
+    return (ours - theirs).abs() <= torch.finfo(value.dtype).eps / 2 * float(key.abs().max() * value.abs().max())
+
+
 PRODUCTS = """mm bmm* addmm* addbmm baddbmm mv addmv addr dot vdot matmul __rmatmul__ einsum inner tensordot
     linalg.multi_dot linalg.vecdot linalg.matrix_power matrix_exp cov corrcoef cross linalg.cross"""
 REDUCTIONS = """sum sum_to_size nansum mean nanmean prod cumsum cumprod logsumexp logcumsumexp trace trapz *trapezoid
@@ -80,6 +100,9 @@ RULES = [
     ({"excuse": _restrides_out}, ["matmul"]),
     ({"sums": True, "cancels": True}, ["linalg.lstsq*"]),
     ({"excuse": _undoes_reflections}, ["linalg.householder_product"]),
+    ({"excuse": _magnifies_a_saved_result}, _functional("ctc_loss normalize")),
+    ({"excuse": _starts_from_a_half_output}, _functional("scaled_dot_product_attention")),
+    ({"sums": True}, _functional("binary_cross_entropy*")),
     ({"excuse": _series_overflows}, ["special.zeta"]),
     # A row of one element has no gradient, but the CPU leaves its rounding error over sqrt(eps).
     ({"cancels": True}, ["*layer_norm", "nn.functional.rms_norm"]),
