@@ -4,6 +4,7 @@
 
 #include "backend/tensor.h"
 #include "kernels/attention/decode.h"
+#include "kernels/attention/mask_spans.h"
 #include "kernels/attention/problem.h"
 #include "kernels/attention/tiling.h"
 #include "kernels/copy.h"
@@ -17,6 +18,7 @@ using Pass = AttentionPass;
 struct ForwardArguments {
   AttentionProblem problem;
   Address saved_source;
+  Address spans;
 };
 
 struct QueryArguments {
@@ -24,7 +26,7 @@ struct QueryArguments {
   AttentionOperand result_gradient;
   AttentionOperand query_gradient;
   Address deltas;
-  Address bias_gradient;
+  Address of_mask;
 };
 
 struct KeyArguments {
@@ -32,6 +34,7 @@ struct KeyArguments {
   AttentionOperand key_gradient;
   AttentionOperand value_gradient;
   Address deltas;
+  Address spans;
 };
 
 // The tensor, or a copy of it, with dense rows, which are also `aligned` if asked.
@@ -84,12 +87,14 @@ AttentionResult attention(Attention inputs) {
     source = next_random_source(std::nullopt, query.device());
     result.random_state = empty({2}, query.options().dtype(at::kLong));
   }
-  tiling.variant.defines.push_back(source.define());
+  const Tensor spans = find_mask_spans(inputs, SpansOf::queries);
+  tiling.variant.defines.append({source.define(), {"HAS_SPANS", spans.defined()}});
   Launch launch(query.device());
   launch(kernel, tiling.variant, tiling.grid(query),
          ForwardArguments{.problem = attention_problem(launch, inputs, write_operand(launch, result.output),
                                                        launch.write(result.logsumexp), source.argument),
-                          .saved_source = launch.write(result.random_state)});
+                          .saved_source = launch.write(result.random_state),
+                          .spans = launch.read(spans)});
   return result;
 }
 
@@ -124,22 +129,26 @@ std::array<Tensor, 4> attention_backward(Attention inputs, const AttentionResult
       if (inputs.causal) fill(bias_gradient, 0);
     }
     AttentionTiling tiling = choose_tiling(inputs, Pass::query_gradient);
-    tiling.variant.defines.emplace_back("BIAS_GRADIENT", of_bias);
+    const Tensor query_spans = of_bias ? Tensor() : find_mask_spans(inputs, SpansOf::queries);
+    tiling.variant.defines.append({{"BIAS_GRADIENT", of_bias}, {"HAS_SPANS", query_spans.defined()}});
     const QueryArguments arguments{.problem = declare_problem(tiling.variant, output),
                                    .result_gradient = read_operand(launch, upstream),
                                    .query_gradient = write_operand(launch, query_gradient),
                                    .deltas = launch.write(deltas),
-                                   .bias_gradient = launch.write(bias_gradient)};
+                                   .of_mask = of_bias ? launch.write(bias_gradient) : launch.read(query_spans)};
     launch(query_kernel, tiling.variant, tiling.grid(query), arguments);
   }
 
+  const Tensor spans = of_key || of_value ? find_mask_spans(inputs, SpansOf::keys) : Tensor();
   const auto over_keys = [&](Pass pass, const Tensor& keys, const Tensor& values) {
     AttentionTiling tiling = choose_tiling(inputs, pass);
-    tiling.variant.defines.append({{"OF_KEY", keys.defined()}, {"OF_VALUE", values.defined()}});
+    tiling.variant.defines.append(
+        {{"OF_KEY", keys.defined()}, {"OF_VALUE", values.defined()}, {"HAS_SPANS", spans.defined()}});
     const KeyArguments arguments{.problem = declare_problem(tiling.variant, upstream),
                                  .key_gradient = write_operand(launch, keys),
                                  .value_gradient = write_operand(launch, values),
-                                 .deltas = keys.defined() ? launch.read(deltas) : 0};
+                                 .deltas = keys.defined() ? launch.read(deltas) : 0,
+                                 .spans = launch.read(spans)};
     launch(key_kernel, tiling.variant, tiling.grid(inputs.key), arguments);
   };
   if (of_key) key_gradient = empty_ordered_like(inputs.key);

@@ -70,6 +70,17 @@ def test_a_query_that_sees_no_key_gives_zeros(queries, dtype):
     check(*operands(queries, 150, 32, dtype, batch=2), allowed)
 
 
+def test_large_masks_that_hide_whole_tiles():
+    tensors = operands(259, 290, 8, F16, batch=2, key_heads=1)
+    query, key = torch.arange(259)[:, None], torch.arange(290)
+    window = (key <= query + 5) & (key > query - 70)
+    padding = (key >= torch.tensor([0, 129]).view(2, 1, 1, 1)) & (key < 257)
+    # One entry far from the rest, at the edge of a band, and one head that sees nothing.
+    by_head = torch.stack([window | ((query == 31) & (key == 289)), torch.zeros_like(window)])
+    for mask in (window, padding, by_head, (by_head & padding).mT.contiguous().mT):
+        check(*tensors, mask, enable_gqa=True)
+
+
 @pytest.mark.parametrize("queries", [1, 20])
 def test_the_lowest_float_in_a_mask_is_not_infinity(queries):
     mask = torch.full((queries, 9), torch.finfo(F32).min)

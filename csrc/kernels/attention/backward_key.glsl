@@ -11,6 +11,7 @@ struct Arguments {
   Operand key_gradient;
   Operand value_gradient;
   Float deltas;
+  uint64_t spans;
 };
 KERNEL_ARGUMENTS(Arguments);
 
@@ -84,10 +85,11 @@ void main() {
   UNROLL for (uint sum = 0; sum < SUMS; ++sum)
     clear_sums(sum);
 
-  const uint begin = CAUSAL != 0 ? row / TILE * TILE : 0;
   for (uint head = key_head * problem.heads_per_key; head < (key_head + 1) * problem.heads_per_key; ++head) {
-    fetch_tile(batch, head, begin);
-    for (Place place = Place(batch, head, row, begin); place.column < problem.queries; place.column += TILE) {
+    Place place = Place(batch, head, row, 0);
+    const uvec2 visible = visible_columns(place, args.spans);
+    fetch_tile(batch, head, visible.x);
+    for (place.column = visible.x; place.column < visible.y; place.column += TILE) {
       commit_statistics();
       commit();
       fetch_tile(batch, head, place.column + TILE);

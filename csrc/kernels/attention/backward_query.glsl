@@ -11,7 +11,8 @@ struct Arguments {
   Operand result_gradient;
   Operand query_gradient;
   Float deltas;
-  Float bias_gradient;  // Of every score, contiguous.
+  // Its gradient for every score, contiguous, or else its spans. Two members would not fit the push constants.
+  uint64_t of_mask;
 };
 KERNEL_ARGUMENTS(Arguments);
 
@@ -39,7 +40,7 @@ void store_bias_gradient(Place place, float gradients[ROWS][COLUMNS]) {
   FOR_EACH_SCORE(r, c) {
     const uvec2 at = thread_corner(place) + score_offset(r, c);
     if (at.x < problem.queries && at.y < problem.keys) {
-      store(args.bias_gradient, query_index(place.batch, place.head, at.x) * problem.keys + at.y, gradients[r][c]);
+      store(Float(args.of_mask), query_index(place.batch, place.head, at.x) * problem.keys + at.y, gradients[r][c]);
     }
   }
 }
@@ -55,7 +56,8 @@ void main() {
   const Matrix result = matrix_of(problem.result, place.batch, place.head, problem.queries, problem.value_depth);
   const Matrix upstream =
       matrix_of(args.result_gradient, place.batch, place.head, problem.queries, problem.value_depth);
-  fetch(key, value, 0);
+  const uvec2 visible = visible_columns(place, args.of_mask);
+  fetch(key, value, visible.x);
   hold(0, matrix_of(problem.query, place.batch, place.head, problem.queries, problem.depth), place.row);
   hold(1, upstream, place.row);
 
@@ -75,8 +77,7 @@ void main() {
   }
 
   clear_sums(0);
-  const uint end = CAUSAL != 0 ? min(problem.keys, place.row + BLOCK) : problem.keys;
-  for (; place.column < end; place.column += TILE) {
+  for (place.column = visible.x; place.column < visible.y; place.column += TILE) {
     commit();
     fetch(key, value, place.column + TILE);
 

@@ -8,6 +8,7 @@
 struct Arguments {
   Problem shared_problem;
   uint64_t saved_source;  // For the backward pass, if HAS_DROPOUT.
+  uint64_t spans;
 };
 KERNEL_ARGUMENTS(Arguments);
 
@@ -26,7 +27,8 @@ void main() {
   const uint key_head = place.head / problem.heads_per_key;
   const Matrix key = matrix_of(problem.key, place.batch, key_head, problem.keys, problem.depth);
   const Matrix value = matrix_of(problem.value, place.batch, key_head, problem.keys, problem.value_depth);
-  fetch(key, value, 0);
+  const uvec2 visible = visible_columns(place, args.spans);
+  fetch(key, value, visible.x);
   hold(0, matrix_of(problem.query, place.batch, place.head, problem.queries, problem.depth), place.row);
 
   clear_sums(0);
@@ -36,8 +38,7 @@ void main() {
     totals[r] = 0;
   }
 
-  const uint end = CAUSAL != 0 ? min(problem.keys, place.row + BLOCK) : problem.keys;
-  for (; place.column < end; place.column += TILE) {
+  for (place.column = visible.x; place.column < visible.y; place.column += TILE) {
     commit();
     fetch(key, value, place.column + TILE);
 

@@ -23,6 +23,8 @@
 #include "attention/plain.glsl"
 #endif
 
+#include "attention/mask_spans.glsl"
+
 #define problem args.shared_problem
 
 #define FOR_EACH_ROW(r) UNROLL for (uint r = 0; r < ROWS; ++r)
@@ -47,6 +49,23 @@ uvec2 score_offset(uint r, uint c) { return as_query_and_key(uvec2(row_offset(r)
 // Counts over all batches and heads.
 uint64_t query_index(uint batch, uint head, uint query) {
   return (uint64_t(batch) * problem.heads + head) * problem.queries + query;
+}
+
+// The columns that the block at `place` can see: from the start of a tile, to the end. `spans` counts if HAS_SPANS.
+uvec2 visible_columns(Place place, uint64_t spans) {
+  const uvec2 sizes = as_query_and_key(uvec2(problem.queries, problem.keys));
+  uvec2 visible = uvec2(0, sizes.y);
+#if HAS_SPANS
+  visible = visible.yx;
+  for (uint band = place.row / BAND; band * BAND < min(place.row + BLOCK, sizes.x); ++band) {
+    const uvec2 span =
+        span_of(spans, problem.bias, problem.heads, sizes.x, place.batch, place.head, band).first_and_end;
+    visible = uvec2(min(visible.x, span.x), max(visible.y, span.y));
+  }
+#endif
+  if (CAUSAL != 0 && TRANSPOSED != 0) visible.x = max(visible.x, place.row);
+  if (CAUSAL != 0 && TRANSPOSED == 0) visible.y = min(visible.y, place.row + BLOCK);
+  return uvec2(visible.x / TILE * TILE, visible.y);
 }
 
 // Turns products into scores. Unless SCALES_FIRST, it leaves the scale to `weight`, which applies it for nothing.

@@ -40,8 +40,8 @@ struct TeamShape {
 };
 
 TeamShape team_shape(const Attention& inputs, Pass pass, int depth) {
-  const bool has_spare_registers = !inputs.bias.defined() && inputs.dropout == 0;
-  if (depth <= 64 && has_spare_registers) return pass == Pass::forward ? TeamShape{4, 2, 2} : TeamShape{4, 1, 4};
+  const bool has_spare_registers = pass == Pass::forward && !inputs.bias.defined() && inputs.dropout == 0;
+  if (depth <= 64 && has_spare_registers) return {4, 2, 2};
   if (depth <= 96) return {4, 1, 2};
   if (depth <= 128) return {8, 1, 2};
   return {4, 1, 1};
