@@ -57,7 +57,7 @@ def _undoes_reflections(call, part, ours, theirs):
 
 def _restrides_out(call, part, ours, theirs):
     """ATen resizes the `out` of a vector times a matrix to one row, which drops its strides on every device."""
-    return torch.tensor(part == "memory" and call.form == "out" and [t.dim() for t in call.args] == [1, 2])
+    return torch.tensor(part == "memory" and call.form == "out" and [t.dim() for t in call.args[:2]] == [1, 2])
 
 
 def _magnifies_a_saved_result(call, part, ours, theirs):
@@ -97,12 +97,13 @@ RULES = [
     ({"cancels": True}, ["special.*", "i0", "*gamma*", "erf*"]),
     ({"excuse": _complex_overflow}, ["mul", "__rmul__", "square", "pow", "__rpow__", "float_power"]),
     ({"excuse": _rounded_as_logarithms}, ["logcumsumexp"]),
-    ({"excuse": _restrides_out}, ["matmul"]),
+    ({"excuse": _restrides_out}, ["matmul", "nn.functional.linear"]),
     ({"sums": True, "cancels": True}, ["linalg.lstsq*"]),
     ({"excuse": _undoes_reflections}, ["linalg.householder_product"]),
     ({"excuse": _magnifies_a_saved_result}, _functional("ctc_loss normalize")),
     ({"excuse": _starts_from_a_half_output}, _functional("scaled_dot_product_attention")),
     ({"sums": True}, _functional("binary_cross_entropy*")),
+    ({"cancels": True}, _functional("silu.complex")),  # Near a pole.
     ({"excuse": _series_overflows}, ["special.zeta"]),
     # A row of one element has no gradient, but the CPU leaves its rounding error over sqrt(eps).
     ({"cancels": True}, ["*layer_norm", "nn.functional.rms_norm"]),
