@@ -97,6 +97,13 @@ def test_triangular_solve_reads_only_its_triangle(upper, left, unit, dtype):
     assert_matches_cpu(linalg.solve_triangular, a, b, upper=upper, left=left, unitriangular=unit, sums=True)
 
 
+@pytest.mark.parametrize("upper", [False, True])
+def test_triangular_solve_of_one_long_vector(upper, dtype):
+    a, b = (noise(301, 301, dtype=dtype) / 50 + 2 * torch.eye(301)).conj(), noise(301, 1, dtype=dtype)
+    assert_matches_cpu(linalg.solve_triangular, a, b, upper=upper, sums=True)
+    assert_matches_cpu(linalg.solve_triangular, a.mT, b, upper=upper, unitriangular=True, sums=True)
+
+
 def test_triangular_solve_honours_lazy_bits():
     views = [lambda x: x, torch.conj, torch._neg_view, lambda x: x.mH, lambda x: x.mT]
     a, b = positive_definite(5, dtype=torch.cfloat), noise(5, 5, dtype=torch.cfloat)

@@ -4,38 +4,59 @@
 namespace torch_vk::kernels {
 namespace {
 
-void substitute(const at::Tensor& a, const at::Tensor& b, Triangle triangle) {
+// Up to this many right-hand sides for each compute unit, time goes into dispatches rather than into reading `a`.
+constexpr int64_t kFewSidesPerUnit = 2;
+
+// Mirrors triangular_system.glsl.
+struct Arguments {
+  BlockArguments a, b;
+  uint32_t problems, order, columns, width, lanes;
+  uint32_t upper, unit, conjugate;
+};
+
+// A problem is `width` right-hand sides of one matrix.
+Arguments describe(Launch& launch, const at::Tensor& a, const at::Tensor& b, Triangle triangle, int64_t width) {
+  return {.a = {launch.read(a), a},
+          .b = {launch.write(b), b},
+          .problems = to_uint(b.size(0) * ceil_div(b.size(2), width)),
+          .order = to_uint(b.size(1)),
+          .columns = to_uint(b.size(2)),
+          .width = to_uint(width),
+          .lanes = launch.threads(),
+          .upper = triangle.upper,
+          .unit = triangle.unit,
+          .conjugate = a.is_conj()};
+}
+
+void substitute_tiles(const at::Tensor& a, const at::Tensor& b, Triangle triangle) {
   static const Kernel kernel("solve_triangular", "linalg/triangular.glsl");
-  struct Arguments {
-    BlockArguments a, b;
-    uint32_t problems, order, columns, width, lanes;
-    uint32_t upper, unit, conjugate;
-  };
-  const int64_t order = b.size(1), columns = b.size(2), width = std::min(columns, tile_order(a));
-  const int64_t problems = b.size(0) * ceil_div(columns, width);
+  const int64_t order = b.size(1), width = std::min(b.size(2), tile_order(a));
   const int64_t capacity = 2 * tile_elements(tile_order(a), tile_order(a));
   const int64_t elements = tile_elements(order, order) + tile_elements(order, width);
   Launch launch(a.device());
-  const uint32_t lanes = team_size(launch, problems, std::min(capacity / elements, launch.threads() / width));
+  Arguments arguments = describe(launch, a, b, triangle, width);
+  arguments.lanes = team_size(launch, arguments.problems, std::min(capacity / elements, launch.threads() / width));
   launch(kernel, {.threads = launch.threads(), .defines = {{"Data", a.scalar_type()}, {"CAPACITY", capacity}}},
-         {ceil_div(problems, launch.threads() / lanes)},
-         Arguments{.a = {launch.read(a), a},
-                   .b = {launch.write(b), b},
-                   .problems = to_uint(problems),
-                   .order = to_uint(order),
-                   .columns = to_uint(columns),
-                   .width = to_uint(width),
-                   .lanes = lanes,
-                   .upper = triangle.upper,
-                   .unit = triangle.unit,
-                   .conjugate = a.is_conj()});
+         {ceil_div(arguments.problems, launch.threads() / arguments.lanes)}, arguments);
+}
+
+// Does nothing and returns false if the right-hand sides are too many or too long for a group each.
+bool try_substituting_vectors(const at::Tensor& a, const at::Tensor& b, Triangle triangle) {
+  static const Kernel kernel("solve_triangular_vector", "linalg/triangular_vector.glsl");
+  Launch launch(a.device());
+  const int64_t sides = b.size(0) * b.size(2);
+  if (sides > kFewSidesPerUnit * launch.capabilities().compute_units || b.size(1) > launch.threads()) return false;
+  launch(kernel, {.threads = launch.threads(), .defines = {{"Data", a.scalar_type()}}}, {sides},
+         describe(launch, a, b, triangle, 1));
+  return true;
 }
 
 }  // namespace
 
 void solve_triangular(const at::Tensor& a, const at::Tensor& b, Triangle triangle) {
   if (b.numel() == 0) return;
-  if (b.size(1) <= tile_order(a)) return substitute(a, b, triangle);
+  if (b.size(1) <= tile_order(a)) return substitute_tiles(a, b, triangle);
+  if (try_substituting_vectors(a, b, triangle)) return;
   auto [first, second] = halves({0, b.size(1)});
   if (triangle.upper) std::swap(first, second);
   const Span columns{0, b.size(2)};

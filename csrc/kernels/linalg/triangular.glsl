@@ -1,21 +1,12 @@
 // Solves a small triangular system by substitution, in shared memory. A team owns `width` right-hand sides of one
 // matrix, and a thread part of one of them. An upper triangle is a lower one with its rows and columns reversed.
 // Rows are divided by the diagonal only as they are read, so that a step takes one barrier.
-#include "linalg/block.glsl"
-
-struct Arguments {
-  Block a, b;
-  uint problems, order, columns, width, lanes;
-  uint upper, unit, conjugate;
-};
-KERNEL_ARGUMENTS(Arguments);
+#include "linalg/triangular_system.glsl"
 
 shared DataValue tiles[CAPACITY];
 uint triangle_start, sides_start;
 #define triangle(row, column) tiles[triangle_start + (row) * (args.order | 1) + (column)]
 #define sides(row, column) tiles[sides_start + (row) * (args.width | 1) + (column)]
-
-uint mirrored(uint index) { return args.upper != 0 ? args.order - 1 - index : index; }
 
 // The row and the column of a tile's element number `index`, such that neighbours are neighbours in memory.
 uvec2 walk(Block block, uint index, uint columns) {
@@ -38,8 +29,7 @@ void main() {
 
   for (uint index = team.lane; index < args.order * args.order; index += args.lanes) {
     const uvec2 at = walk(a, index, args.order);
-    const DataValue x = load(a, mirrored(at.x), mirrored(at.y));
-    triangle(at.x, at.y) = args.conjugate != 0 ? conj(x) : x;
+    triangle(at.x, at.y) = coefficient(a, at.x, at.y);
   }
   for (uint index = team.lane; index < args.order * width; index += args.lanes) {
     const uvec2 at = walk(b, index, width);

@@ -1,0 +1,31 @@
+// Solves a triangular system of up to THREADS rows by substitution. A group owns one right-hand side, and a thread one
+// row, which it reads a run ahead of its use. An upper triangle is a lower one with its rows and columns reversed.
+#include "linalg/triangular_system.glsl"
+
+const uint RUN = SOFTWARE_DRIVER != 0 ? 2 : 8;
+
+shared DataValue solved[THREADS];
+
+void main() {
+  const Block a = select_matrix(args.a, group_id().x / args.columns);
+  const Block b = select_matrix(args.b, group_id().x / args.columns);
+  const uint column = group_id().x % args.columns, row = min(thread_id(), args.order - 1);
+  const DataValue diagonal = coefficient(a, row, row);
+  DataValue x = load(b, mirrored(row), column);
+
+  DataValue next[RUN];
+  UNROLL for (uint i = 0; i < RUN; ++i)
+    next[i] = coefficient(a, row, min(i, row));
+  for (uint first = 0; first < args.order; first += RUN) {
+    const DataValue run[RUN] = next;
+    UNROLL for (uint i = 0; i < RUN; ++i)
+      next[i] = coefficient(a, row, min(first + RUN + i, row));
+    UNROLL for (uint i = 0; i < RUN; ++i) {
+      const uint j = first + i;
+      if (thread_id() == j) solved[j] = args.unit != 0 ? x : div(x, diagonal);
+      barrier();
+      if (row > j) x = sub(x, mul(run[i], solved[j]));
+    }
+  }
+  if (thread_id() < args.order) store(b, mirrored(row), column, solved[row]);
+}
