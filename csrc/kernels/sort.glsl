@@ -3,7 +3,7 @@
 //
 // With WAYS = 1, a group sorts TILE items in shared memory: a piece of a long row, or several short rows.
 // Otherwise WAYS sorted runs become one, and an item's place is the count of smaller ones. A thread owns an item and
-// counts in memory; or with TILED, a group owns TILE places of two runs' result, and counts in shared memory.
+// counts in memory; or with TILED, a group owns TILE places of two runs' result, and merges in shared memory.
 // Each pass keeps only the first `kept` items of a run. SIZE is an element's, and the LAST pass writes the results.
 #include "lib/offset.glsl"
 
@@ -155,18 +155,28 @@ void main() {
 shared Item tile[TILE];
 
 // How many of the first `places[i]` items of the result come from the first run (Odeh and others' merge path, 2012).
-// The two searches go in step, so that their loads overlap.
+// Half of the group probes for each at once, as a chain of loads from memory would take longer than the merge.
 void cut(uint64_t first, Offset first_length, Offset second_length, Offset places[2], out Offset taken[2]) {
+  const uint LANES = THREADS / 2, LANE_BITS = findMSB(LANES);
+  const bool upper = thread_id() >= LANES;
   UNROLL for (uint i = 0; i < 2; ++i)
     taken[i] = places[i] - min(places[i], second_length);
-  for (Offset step = Offset(1) << args.run_bits; step > 0; step /= 2) {
+  for (int shift = int(args.run_bits / LANE_BITS * LANE_BITS); shift >= 0; shift -= int(LANE_BITS)) {
+    const Offset place = upper ? places[1] : places[0], limit = min(place, first_length);
+    const uint64_t next = (upper ? taken[1] : taken[0]) + (uint64_t(thread_id() % LANES) << shift);
+    // Clamped, as lavapipe makes loads once more after the loop has ended.
+    const Offset probe = Offset(min(next, uint64_t(limit)));
+    const Item mine = item_at(first, min(probe - 1, first_length - 1)).item;
+    const Item other = item_at(first, min(first_length + place - probe, first_length + second_length - 1)).item;
+    tile[thread_id()] = make_item(0, Offset(next <= limit && precedes(mine, other)));
+    barrier();
     UNROLL for (uint i = 0; i < 2; ++i) {
-      const Offset next = taken[i] + step;
-      // In range even for a step of zero, as lavapipe makes uniform loads once more after the loop has ended.
-      const Item mine = item_at(first, min(next - 1, first_length - 1)).item;
-      const Item other = item_at(first, min(first_length + places[i] - next, first_length + second_length - 1)).item;
-      if (next <= min(places[i], first_length) && precedes(mine, other)) taken[i] = next;
+      uint lane = 0;
+      UNROLL for (uint step = LANES / 2; step > 0; step /= 2)
+        lane += step * uint(position_of(tile[i * LANES + lane + step]));
+      taken[i] += Offset(lane) << shift;
     }
+    barrier();
   }
 }
 
@@ -194,15 +204,33 @@ void main() {
     tile[i * THREADS + thread_id()] = own[i];
   barrier();
 
+  // A thread finds its own cut in the tile, and merges STEPS items from there.
+  const uint place = min(thread_id() * STEPS, count);
+  uint left = place - min(place, count - middle);
+  UNROLL_ON_GPU for (uint step = TILE; step > 0; step /= 2) {
+    const uint next = left + step;
+    if (next <= min(place, middle) && precedes(tile[next - 1], tile[middle + place - next])) left = next;
+  }
+  uint right = middle + place - left;
+  Item a = tile[min(left, TILE - 1)], b = tile[min(right, TILE - 1)];
+  UNROLL for (uint i = 0; i < STEPS; ++i) {
+    const bool from_left = right >= count || (left < middle && precedes(a, b));
+    own[i] = from_left ? a : b;
+    left += uint(from_left);
+    right += uint(!from_left);
+    const Item following = tile[min(from_left ? left : right, TILE - 1)];
+    a = from_left ? following : a;
+    b = from_left ? b : following;
+  }
+
+  // Through the tile again, so that neighbouring threads write neighbouring items. The XOR spreads them over its banks.
+  barrier();
+  UNROLL for (uint i = 0; i < STEPS; ++i)
+    tile[thread_id() * STEPS + i ^ thread_id() / 2 % STEPS] = own[i];
+  barrier();
   UNROLL for (uint i = 0; i < STEPS; ++i) {
     const uint slot = i * THREADS + thread_id();
-    if (slot >= count) break;
-    uint cursor = slot < middle ? middle : 0;
-    const uint limit = slot < middle ? count : middle;
-    UNROLL_ON_GPU for (uint step = TILE / 2; step > 0; step /= 2) {
-      if (cursor + step <= limit && precedes(tile[cursor + step - 1], own[i])) cursor += step;
-    }
-    emit(row, run, begin + (slot + cursor - middle), own[i]);
+    if (slot < count) emit(row, run, begin + slot, tile[slot ^ slot / STEPS / 2 % STEPS]);
   }
 }
 

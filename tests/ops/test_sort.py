@@ -40,6 +40,7 @@ def test_integers_sort_over_their_whole_range(dtype):
         ((2, 9001), 1, torch.int64),
         ((35_001,), 0, torch.bfloat16),
         ((90, 6001), 1, torch.int32),
+        ((600_001,), 0, torch.int64),
     ],
 )
 def test_sort_is_stable_at_every_length(shape, dim, dtype):
