@@ -12,14 +12,22 @@
 namespace torch_vk::kernels {
 namespace {
 
-enum class Mode : uint8_t { gather, scatter, add_integer, add_float, locate };  // Mirrors index.glsl.
+enum class Mode : uint8_t {
+  gather,
+  scatter,
+  add_integer,
+  add_float,
+  max_float,
+  min_float,
+  locate
+};  // Mirrors index.glsl.
 
 // The operands of an iterator. The indices follow.
 constexpr int kTable = 0;
 constexpr int kValues = 1;
 
 constexpr int kItems = 4;
-// From here on, sorting the indices of single elements costs several times what adding them atomically does.
+// From here on, sorting the indices of single elements costs several times what atomics do.
 constexpr int64_t kManyEntries = 1 << 18;
 constexpr int64_t kFewColumns = 8;
 
@@ -139,9 +147,13 @@ void scatter(const Selection& selection, const at::Tensor& values, Combine combi
 
   const Selection entries = entries_of(selection);
   const int64_t count = entries.origin.numel();
-  if (adds && dtype == at::kFloat && !deterministic && capabilities(values.device()).float_atomics &&
-      count >= kManyEntries && selection.origin.numel() < count * kFewColumns) {
-    return run(Mode::add_float, selection, values);
+  if (dtype == at::kFloat && !deterministic && count >= kManyEntries &&
+      selection.origin.numel() < count * kFewColumns) {
+    if (adds && capabilities(values.device()).float_atomics) return run(Mode::add_float, selection, values);
+    if (combine == Combine::maximum || combine == Combine::minimum) {
+      if (!include_self) run(Mode::scatter, selection, values);  // Any of an element's values will do as its first.
+      return run(combine == Combine::maximum ? Mode::max_float : Mode::min_float, selection, values);
+    }
   }
   scatter_in_order(selection, entries, values, combine, include_self);
 }

@@ -11,7 +11,9 @@
 #define SCATTER 1
 #define ADD_INTEGER 2
 #define ADD_FLOAT 3
-#define LOCATE 4  // Writes each offset in the table, in elements, to `values`; -1 for an index out of range.
+#define MAX_FLOAT 4
+#define MIN_FLOAT 5
+#define LOCATE 6  // Writes each offset in the table, in elements, to `values`; -1 for an index out of range.
 
 #define TABLE 0
 #define VALUES 1
@@ -38,6 +40,7 @@ struct Arguments {
 KERNEL_ARGUMENTS(Arguments);
 
 layout(buffer_reference, std430, buffer_reference_align = 4) buffer Float { float number; };
+layout(buffer_reference, std430, buffer_reference_align = 4) buffer Int { int number; };
 
 // SPIRV-Cross translates an atomic operation only if its reference is in a variable.
 void add_integer(uint64_t address, uvec4 bits) {
@@ -46,6 +49,21 @@ void add_integer(uint64_t address, uvec4 bits) {
   // Each carry is seen by the one addition that causes it, so 64 bits need no 64-bit atomics.
   const uint high = bits.y + uint(before + bits.x < before);
   if (UNIT == 8 && high != 0) atomicAdd(high_word.bits, high);
+}
+
+// Positive floats order as signed integers do, and negative ones against unsigned integers. A NaN gets the winning
+// sign.
+void keep_extreme(uint64_t address, uint bits) {
+  Int as_signed = Int(address);
+  Bytes4 as_unsigned = Bytes4(address);
+  const float value = uintBitsToFloat(bits), held = uintBitsToFloat(as_unsigned.bits);
+  if (isnan(held) || (MODE == MAX_FLOAT ? held > value : held < value)) return;
+  if (isnan(value)) bits = MODE == MAX_FLOAT ? 0x7fc00000u : 0xffc00000u;
+  const bool negative = int(bits) < 0;
+  if (MODE == MAX_FLOAT && !negative) atomicMax(as_signed.number, int(bits));
+  if (MODE == MAX_FLOAT && negative) atomicMin(as_unsigned.bits, bits);
+  if (MODE == MIN_FLOAT && !negative) atomicMin(as_signed.number, int(bits));
+  if (MODE == MIN_FLOAT && negative) atomicMax(as_unsigned.bits, bits);
 }
 
 void main() {
@@ -97,6 +115,8 @@ void main() {
       if (valid[j]) store_bits(args.table + places[j], UNIT, units[j]);
 #elif MODE == ADD_INTEGER
       if (valid[j]) add_integer(args.table + places[j], units[j]);
+#elif MODE == MAX_FLOAT || MODE == MIN_FLOAT
+      if (valid[j]) keep_extreme(args.table + places[j], units[j].x);
 #else
       Float target = Float(args.table + places[j]);
       if (valid[j]) atomicAdd(target.number, uintBitsToFloat(units[j].x));

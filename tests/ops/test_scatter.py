@@ -95,3 +95,11 @@ def test_accumulating_through_several_indices(dims):
 
     positions = [torch.randint(-3, 3, (5, 1), dtype=torch.int32), torch.randint(3, (6,))]
     assert_matches_cpu(accumulate, noise(3, 4, 5, 6).permute(2, 0, 3, 1), positions, noise(1), sums=True)
+
+
+@pytest.mark.parametrize("include_self", [False, True])
+@pytest.mark.parametrize("reduce", ["amax", "amin"])
+def test_extremes_of_very_many_elements(reduce, include_self):
+    table, values, index = noise(100_000), noise(1 << 18), torch.randint(100_000, (1 << 18,))
+    table[:50], table[50:100], values[:50], values[50:100] = (sign * float("nan") for sign in (1, -1, 1, -1))
+    assert_matches_cpu(torch.scatter_reduce, table, 0, index, values, reduce, include_self=include_self, exact=True)
