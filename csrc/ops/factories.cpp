@@ -84,7 +84,10 @@ void linspace(at::TensorIterator& iter, const Scalar& start, const Scalar& end, 
 }
 
 Tensor& logspace_out(const Scalar& start, const Scalar& end, int64_t count, double base, Tensor& out) {
-  const Tensor powers = at::pow(base, at::linspace(start, end, count, widest_options(out)));
+  // As on the CPU and CUDA, an integer result has whole exponents at its ends.
+  const bool whole = c10::isIntegralType(out.scalar_type(), /*includeBool=*/false);
+  const Tensor powers = at::pow(
+      base, at::linspace(whole ? start.toLong() : start, whole ? end.toLong() : end, count, widest_options(out)));
   if (out.numel() != count) out.resize_({count});
   return out.copy_(powers.view(out.sizes()));
 }

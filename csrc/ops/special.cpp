@@ -6,7 +6,6 @@
 #include <ATen/ops/igamma_meta.h>
 #include <ATen/ops/igammac_meta.h>
 #include <ATen/ops/lgamma_meta.h>
-#include <ATen/ops/mvlgamma_native.h>
 #include <ATen/ops/polygamma_meta.h>
 #include <ATen/ops/special_airy_ai_meta.h>
 #include <ATen/ops/special_bessel_j0_meta.h>
@@ -68,6 +67,25 @@ void polygamma(at::TensorIteratorBase& iter, int64_t n, const at::Tensor& /*x*/)
   higher(iter, n + 1, (n % 2 == 0 ? -1 : 1) * (overflows ? INFINITY : factorial));
 }
 
+struct MvlgammaMeta : at::TensorIteratorBase {
+  void meta(const at::Tensor& self, int64_t p) {
+    TORCH_CHECK(self.scalar_type() != at::kBool, "The input tensor may not be a boolean tensor.");
+    TORCH_CHECK(p >= 1, "p has to be greater than or equal to 1");
+    build_borrowing_unary_float_op(maybe_get_output(), self);
+  }
+};
+
+// One kernel, so that a half type's terms are not rounded before they cancel.
+void mvlgamma(at::TensorIteratorBase& iter, const at::Tensor& /*x*/, int64_t p) {
+  static const Elementwise kernel(
+      "mvlgamma", R"(
+      T sum = 0;
+      for (int k = int(p) - 1; k >= 0; --k) sum += lgamma(x - 0.5 * k);
+      y = convert(Output0, sum + p * (p - 1) * log(T(PI)) / 4);)",
+      {.inputs = {"x"}, .scalars = {"p"}, .outputs = {"y"}, .dtypes = kFloats, .library = kGamma});
+  kernel(iter, p);
+}
+
 // The iterator's input counts from zero.
 void kaiser_window(at::TensorIteratorBase& iter, int64_t length, double beta) {
   static const Elementwise kernel(
@@ -86,7 +104,7 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   pointwise<structured_lgamma>(m, "lgamma", "lgamma(x)", from(kGamma));
   pointwise<structured_digamma>(m, "digamma", "digamma(x)", from(kGamma));
   pointwise<structured_polygamma>(m, "polygamma", polygamma);
-  m.impl("mvlgamma.out", at::native::mvlgamma_out);
+  pointwise<MvlgammaMeta>(m, "mvlgamma", mvlgamma);
   pointwise<structured_special_zeta>(m, "special_zeta", "zeta(s, q)", from(kGamma, {"s", "q"}));
   pointwise<structured_igamma>(m, "igamma", "incomplete_gamma(a, x, false)", from(kGamma, {"a", "x"}));
   pointwise<structured_igammac>(m, "igammac", "incomplete_gamma(a, x, true)", from(kGamma, {"a", "x"}));
