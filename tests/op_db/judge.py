@@ -40,8 +40,8 @@ def _nearby_answers(call, part, index, dtype):
     wide = first.detach().to(torch.promote_types(first.dtype, torch.float64))
     shift = 8 * torch.finfo(WIDER.get(dtype, dtype)).eps
     answers = []
-    for factor in (1, 1 - shift, 1 + shift):
-        args = ((wide * factor).requires_grad_(first.requires_grad), *call.args[1:])
+    for share in (0, -shift, shift):
+        args = ((wide + share * wide.where(wide != 0, 1)).requires_grad_(first.requires_grad), *call.args[1:])
         answers.append(run(dataclasses.replace(call, args=args), "cpu", dtypes=WIDEST).parts()[part][index])
     return answers[0], torch.maximum((answers[1] - answers[0]).abs(), (answers[2] - answers[0]).abs())
 

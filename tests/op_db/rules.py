@@ -7,10 +7,10 @@ its results' dtypes, shapes and device; tests/ops/test_random.py checks the dist
 import dataclasses
 from collections.abc import Callable
 
-import torch
+from scipy import special
 
+from tests.op_db import excuses
 from tests.op_db.cases import matches
-from tests.op_db.run import run
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,62 +22,13 @@ class Rule:
     undefined: bool = False  # The values are whatever the memory held.
     statistics: bool = False  # A norm's saved statistics are float32 beside half types, which the CPU rounds them to.
     ties: int = 0  # The position of `dim`, along which any index of an equal value is right.
+    stable: bool = False  # The device's sort is always stable, so the CPU's is asked to be.
     on_host: tuple = ()  # The positions of arguments that PyTorch wants on the CPU.
     excuse: Callable | None = None  # A mask of the elements at which the CPU's own answer is no standard.
 
 
 def _functional(names):
     return [f"nn.functional.{name}" for name in names.split()]
-
-
-def _rounded_as_logarithms(call, part, ours, theirs):
-    """The gradient is an exponential of differences of the inputs, so their absolute error is its relative one."""
-    x = call.args[0].detach()
-    error = 4 * torch.finfo(x.dtype).eps * x.abs().max().item() * theirs.abs().nan_to_num(0, 0, 0).max()
-    return ((ours - theirs).abs() <= error) & (part == "gradient")
-
-
-def _series_overflows(call, part, ours, theirs):
-    """For a huge exponent the CPU's series gives NaN, where the sum is plainly zero or infinite."""
-    return theirs.isnan() & ((ours == 0) | ours.isinf()) & (torch.as_tensor(call.args[0]) > 1e6)
-
-
-def _complex_overflow(call, part, ours, theirs):
-    """A complex infinity has no phase: what its parts hold depends on which products were fused."""
-    return (ours.isinf() | theirs.isinf()) & ~ours.isfinite() & ~theirs.isfinite() & theirs.is_complex()
-
-
-def _undoes_reflections(call, part, ours, theirs):
-    """ATen's gradient inverts each reflection, which magnifies rounding: ten times the CPU's own error is allowed."""
-    exact = run(call, "cpu", dtypes={torch.float32: torch.float64, torch.complex64: torch.complex128}).gradients
-    if part != "gradient" or not (exact := [t for t in exact if t.shape == theirs.shape]):
-        return torch.tensor(False)
-    return (ours - exact[0]).abs() <= 10 * (theirs - exact[0]).abs().max()
-
-
-def _restrides_out(call, part, ours, theirs):
-    """ATen resizes the `out` of a vector times a matrix to one row, which drops its strides on every device."""
-    return torch.tensor(part == "memory" and call.form == "out" and [t.dim() for t in call.args[:2]] == [1, 2])
-
-
-def _magnifies_a_saved_result(call, part, ours, theirs):
-    """The gradient is a difference of terms made from a rounded result, whose last bit each device decides for itself.
-
-    So twice the CPU's own largest error is allowed.
-    """
-    exact = run(call, "cpu", dtypes=dict.fromkeys((torch.float16, torch.bfloat16, torch.float32), torch.float64))
-    if part != "gradient" or not (alike := [t for t in exact.gradients if t is not None and t.shape == theirs.shape]):
-        return torch.tensor(False)
-    exact = min(alike, key=lambda t: (t - theirs).abs().nan_to_num(0, 0, 0).max())
-    return (ours - exact).abs() <= 2 * (theirs - exact).abs().nan_to_num(0, 0, 0).max()
-
-
-def _starts_from_a_half_output(call, part, ours, theirs):
-    """Flash attention's gradient reads the rounded output, as on CUDA. Its error is a value's rounding times a key."""
-    _, key, value = (t.detach() for t in call.args[:3])
-    if part != "gradient" or value.itemsize > 2:
-        return torch.tensor(False)
-    return (ours - theirs).abs() <= torch.finfo(value.dtype).eps / 2 * float(key.abs().max() * value.abs().max())
 
 
 PRODUCTS = """mm bmm* addmm* addbmm baddbmm mv addmv addr dot vdot matmul __rmatmul__ einsum inner tensordot
@@ -94,23 +45,36 @@ RULES = [
     ({"sums": True}, f"{PRODUCTS} {REDUCTIONS} {SCATTERS} {SOLVERS} fft.*fft fft.*fft[2n] stft istft".split()),
     ({"sums": True}, [*_functional(LAYERS), "*native_*_norm*", "_batch_norm*", "_upsample*", "grid_sampler_*"]),
     ({"sensitive": True}, ["pow", "__rpow__", "*polygamma*", "*erfcx", "special.bessel_*", "*_polynomial_*"]),
-    ({"cancels": True}, ["special.*", "i0", "*gamma*", "erf*"]),
-    ({"excuse": _complex_overflow}, ["mul", "__rmul__", "square", "pow", "__rpow__", "float_power"]),
-    ({"excuse": _rounded_as_logarithms}, ["logcumsumexp"]),
-    ({"excuse": _restrides_out}, ["matmul", "nn.functional.linear"]),
+    ({"cancels": True}, ["special.*", "i0", "*gamma*", "erf*", "*sigmoid", "cov", "corrcoef"]),
+    # The CPU's quotient overflows beside a tiny divisor.
+    ({"cancels": True}, ["fmod", "remainder", "__rmod__"]),
+    ({"excuse": excuses.complex_overflow}, ["mul", "__rmul__", "square", "ldexp"]),
+    ({"excuse": excuses.complex_power}, ["pow", "__rpow__", "float_power"]),
+    *(
+        ({"excuse": excuses.agrees_with_scipy(getattr(special, n))}, [f"special.bessel_{n}"])
+        for n in ("j0", "j1", "y0", "y1")
+    ),
+    ({"excuse": excuses.agrees_with_scipy(lambda x: special.airy(x)[0])}, ["special.airy_ai"]),
+    (
+        {"excuse": excuses.difference_of_rounded_terms},
+        ["rsqrt", "cov", "corrcoef", "special.i0e", "special.i1", "special.i1e"],
+    ),
+    ({"excuse": excuses.rounded_as_logarithms}, ["logcumsumexp"]),
+    ({"excuse": excuses.restrides_out}, ["matmul", "nn.functional.linear"]),
     ({"sums": True, "cancels": True}, ["linalg.lstsq*"]),
-    ({"excuse": _undoes_reflections}, ["linalg.householder_product"]),
-    ({"excuse": _magnifies_a_saved_result}, _functional("ctc_loss normalize")),
-    ({"excuse": _starts_from_a_half_output}, _functional("scaled_dot_product_attention")),
+    ({"excuse": excuses.undoes_reflections}, ["linalg.householder_product"]),
+    ({"excuse": excuses.magnifies_a_saved_result}, _functional("ctc_loss normalize")),
+    ({"excuse": excuses.starts_from_a_half_output}, _functional("scaled_dot_product_attention")),
     ({"sums": True}, _functional("binary_cross_entropy*")),
     ({"cancels": True}, _functional("silu.complex")),  # Near a pole.
-    ({"excuse": _series_overflows}, ["special.zeta"]),
+    ({"excuse": excuses.series_overflows}, ["special.zeta"]),
     # A row of one element has no gradient, but the CPU leaves its rounding error over sqrt(eps).
     ({"cancels": True}, ["*layer_norm", "nn.functional.rms_norm"]),
     ({"statistics": True}, ["*native_*_norm*", "_batch_norm*"]),
     ({"undefined": True}, ["empty*", "new_empty*"]),
     ({"ties": 1}, ["mode", "median", "nanmedian"]),
     ({"ties": 2}, ["topk", "kthvalue"]),
+    ({"stable": True}, ["sort", "argsort", "msort"]),
     ({"on_host": (1,)}, ["tensor_split"]),
 ]
 

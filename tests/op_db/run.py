@@ -4,6 +4,7 @@ import dataclasses
 import functools
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from tests.op_db.cases import tensors_in
@@ -18,6 +19,15 @@ class Outcome:
 
     def parts(self):
         return {"result": self.results, "gradient": self.gradients, "memory": self.memory}
+
+
+class StableSorts(TorchDispatchMode):
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        sort = torch.ops.aten.sort
+        if function.overloadpacket is not sort:
+            return function(*args, **kwargs or {})
+        named = dict(zip(("dim", "descending"), args[1:], strict=False)) | (kwargs or {}) | {"stable": True}
+        return (sort.values_stable if "values" in named else sort.stable)(args[0], **named)
 
 
 def _whole(tensor):

@@ -1,6 +1,7 @@
 """Results, gradients and written memory of every entry in every dtype."""
 
 import collections
+import contextlib
 
 import pytest
 import torch
@@ -9,7 +10,7 @@ from tests.op_db import cases
 from tests.op_db.gaps import gap_for
 from tests.op_db.judge import kind_fault, value_fault
 from tests.op_db.rules import rule_for
-from tests.op_db.run import fetch, run
+from tests.op_db.run import StableSorts, fetch, run
 from tests.support import counting
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -33,7 +34,8 @@ class Verdict:
 
     def add(self, call):
         try:
-            expected = run(call, "cpu")
+            with StableSorts() if self.rule.stable else contextlib.nullcontext():
+                expected = run(call, "cpu")
         except Exception:
             return  # Such as a reference input that divides by zero.
         try:

@@ -49,7 +49,7 @@ def test_int64_stays_exact(function):
         F.threshold(x, 0, 9),
     ),
     shrink=lambda x: (F.softshrink(x), F.hardshrink(x), F.softplus(x), F.logsigmoid(x)),
-    bounds=lambda x: (x.clamp(min=NAN), x.clamp(-1, NAN), x.clamp(x.flip(0), x.flip(1)), x.fmax(x.flip(1))),
+    bounds=lambda x: (x.clamp(x.flip(0), x.flip(1)), x.fmax(x.flip(1))),
     reduce=lambda x: (x.max(1), x.argmin(0), x.aminmax(dim=1), x.norm(INF, 1), x.norm(-INF, 1), x.logsumexp(1)),
     order=lambda x: (x.cummax(1), x.cummin(1), x.sort(1), x.topk(2)[0], x.median(1)[0], x.nanmedian(1)[0]),
     pool=lambda x: (
@@ -62,6 +62,11 @@ def test_int64_stays_exact(function):
 )
 def test_nan_survives(function):
     assert_matches_cpu(function, torch.tensor([[0.5, NAN, -7.0, 4.0], [INF, -2.0, 1.0, -INF], [3.0, 2.0, 8.0, NAN]]))
+
+
+def test_a_nan_bound_gives_nan():
+    x = torch.ones(3, device="vk")
+    assert torch.stack([x.clamp(min=NAN), x.clamp(-1, NAN), x.clamp_max(NAN)]).isnan().all()
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
