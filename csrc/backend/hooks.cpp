@@ -1,4 +1,5 @@
 // The hooks through which ATen's device-independent code reaches this backend.
+#include <ATen/Context.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 
 #include "backend/allocator.h"
@@ -19,7 +20,10 @@ struct Hooks final : at::PrivateUse1HooksInterface {
   const at::Generator& getDefaultGenerator(c10::DeviceIndex device) const override { return default_generator(device); }
   at::Generator getNewGenerator(c10::DeviceIndex device) const override { return make_generator(device); }
 
-  bool isPinnedPtr(const void* data) const override { return is_pinned(data); }
+  // Beside CUDA, a factory's `pin_memory=True` takes CUDA's memory, and DDP asserts that the result is pinned.
+  bool isPinnedPtr(const void* data) const override {
+    return is_pinned(data) || at::globalContext().isPinnedPtr(data, c10::kCUDA);
+  }
   at::Allocator* getPinnedMemoryAllocator() const override { return &pinned_allocator(); }
   void resizePrivateUse1Bytes(const c10::Storage& storage, size_t bytes) const override {
     resize_storage(*storage.unsafeGetStorageImpl(), bytes);

@@ -2,52 +2,13 @@
 
 import atexit
 import functools
-from types import ModuleType
-from typing import Any
 
 import torch
 from torch.utils.backend_registration import generate_methods_for_privateuse1_backend, rename_privateuse1_backend
 
-from torch_vk import _inductor, vk
-from torch_vk._imports import when_imported
+from torch_vk import _distributed, _inductor, vk
 
 _library = torch.library.Library("torch_vk", "IMPL")  # type: ignore[no-untyped-call]
-
-
-def _communicate_through_gloo() -> None:
-    """A "vk" collective is Gloo's CPU one on staged tensors, so a group that has Gloo for either has it for both.
-
-    That also keeps CPU programs working: a plain `init_process_group()` serves only the accelerator, which is now "vk".
-    """
-    from torch.distributed.distributed_c10d import Backend, BackendConfig
-
-    Backend.default_device_backend_map["vk"] = Backend.GLOO
-    Backend.backend_capability[Backend.GLOO].append("vk")
-    configure = BackendConfig.__init__
-
-    @functools.wraps(configure)
-    def configure_both(self: BackendConfig, backend: Backend) -> None:
-        configure(self, backend)
-        backends = self.device_backend_map
-        if Backend.GLOO in (backends.get("cpu"), backends.get("vk")):
-            for device in ("cpu", "vk"):
-                backends.setdefault(device, Backend(Backend.GLOO))
-
-    BackendConfig.__init__ = configure_both  # type: ignore[method-assign]
-
-
-def _show_dtensor_the_generator_state(random: ModuleType) -> None:
-    """DTensor edits a state's bytes to give each shard its own numbers. It expects CUDA's: a seed, then an offset.
-
-    Ours ends with those two, after a format number.
-    """
-
-    def wrap(self: Any, state: torch.Tensor) -> None:
-        self._whole = state.cpu()
-        self._state = self._whole[-16:]
-
-    random._PhiloxState.__init__ = wrap
-    random._PhiloxState.state = property(lambda self: self._whole)
 
 
 def _choose_print_formats_on_the_host() -> None:
@@ -68,10 +29,8 @@ def register() -> None:
     generate_methods_for_privateuse1_backend(for_storage=True)
     _choose_print_formats_on_the_host()
     _inductor.register()
-    if torch.distributed.is_available():
-        _communicate_through_gloo()
-        when_imported("torch.distributed.tensor._random", _show_dtensor_the_generator_state)
     # Merely entering Python runs its signal handlers, which is how Ctrl-C ends a wait.
     _library.impl("poll_interrupt", lambda: None, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
     atexit.register(torch.ops.torch_vk.finish)
-    atexit.register(torch.ops.torch_vk.finish_collectives)  # Exit handlers run in reverse, so this comes first.
+    if torch.distributed.is_available():
+        _distributed.register()  # Exit handlers run in reverse, so its collectives end before the devices do.

@@ -112,6 +112,14 @@ def test_ddp_reduces_a_bucket_while_the_backward_pass_runs(rank):
     assert_trained(model, 3)
 
 
+def test_ddp_sends_gradients_in_float16(rank):
+    model, reference, batch = replicated(), make_model(), torch.randn(8, 5)
+    model.register_comm_hook(None, default_hooks.fp16_compress_hook)
+    model(batch.chunk(2)[rank].vk()).mean().backward()
+    reference(batch).mean().backward()
+    torch.testing.assert_close(model.module[4].weight.grad.cpu(), reference[4].weight.grad, atol=2**-11, rtol=0)
+
+
 @pytest.mark.parametrize(("before", "after"), [(sharded, replicated), (replicated, sharded)])
 def test_a_checkpoint_resumes_under_another_parallelism(rank, shared_folder, before, after):
     def start(parallelize):
@@ -131,6 +139,14 @@ def test_a_checkpoint_resumes_under_another_parallelism(rank, shared_folder, bef
     dcp.load(state, checkpoint_id=shared_folder)
     set_state_dict(*second, **state)
     assert_trained(train(*second, range(2, 4), rank), 4)
+
+
+def test_a_checkpoint_is_saved_beside_cuda(shared_folder, monkeypatch):
+    monkeypatch.setattr(dcp.filesystem, "_get_available_device_type", lambda: "cuda")
+    loaded = {"x": torch.zeros(3).vk()}
+    dcp.save({"x": torch.ones(3).vk()}, checkpoint_id=shared_folder)
+    dcp.load(loaded, checkpoint_id=shared_folder)
+    assert loaded["x"].tolist() == [1] * 3
 
 
 def test_dtensors_redistribute_and_multiply():
