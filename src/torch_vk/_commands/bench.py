@@ -148,15 +148,16 @@ def _cpu_name() -> str:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     compare.add_arguments(parser)
-    parser.add_argument("--small", action="store_true", help="divide the sizes by 8, for a slow or small device")
+    parser.add_argument("--small", action="store_true", help="divide the sizes by 8, as for a software driver")
 
 
 def main(arguments: argparse.Namespace) -> int:
     compare.use_device(arguments.device)
-    cases, shrink = compare.select(_CASES, arguments.pattern), 8 if arguments.small else 1
+    cases = compare.select(_CASES, arguments.pattern)
+    shrink = 8 if arguments.small or vk.get_device_properties().kind == "software" else 1
     print(f"\nvk:{arguments.device} beside {_cpu_name()} with {torch.get_num_threads()} threads.")
     # Most CPUs emulate half types, which would flatter the GPU.
-    print("The CPU always computes in float32.", *["The sizes are divided by 8."] * arguments.small)
+    print("The CPU always computes in float32.", f"The sizes are divided by {shrink}." if shrink > 1 else "")
     print("\n| case | vk, ms | CPU, ms | speed-up |\n|---|---|---|---|")
     times = {}
     for name, (builder, dtype) in cases.items():
