@@ -147,6 +147,8 @@ def main() -> int:
         if args.profile and not offload:
             for pool, device in sides:
                 print(device, pool.submit(profile_table, device).result(), sep="\n", flush=True)
+    for pool, _ in sides:
+        pool.shutdown()
     return short
 
 
