@@ -51,7 +51,7 @@ def debian12() -> Variables:
 PROFILES: dict[str, Callable[[], Variables]] = {
     "subgroup4": lambda: lavapipe(4),
     "subgroup8": lambda: lavapipe(8),
-    "subgroup16": lambda: lavapipe(16, hidden="cooperative_matrix"),  # Lavapipe crashes on them at this width.
+    "subgroup16": lambda: lavapipe(16),
     "debian12": debian12,
     "minimum": lambda: lavapipe(hidden="all"),
     # MoltenVK pins no subgroup size, and cannot round float16 apart from other types.

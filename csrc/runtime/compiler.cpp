@@ -88,6 +88,11 @@ Shader compile(const std::string& name, const std::string& source, const Capabil
   return compiled;
 }
 
+std::string with_directives(std::string source, const std::string& directives) {
+  if (!directives.empty()) source.insert(source.find('\n', source.find("#version")) + 1, directives + "#line 2\n");
+  return source;
+}
+
 size_t shared_memory_bytes(const std::vector<uint32_t>& spirv) {
   // By id: the size of a type or of what a pointer to shared memory points to, or the value of a constant.
   std::vector<size_t> known(spirv[3]);

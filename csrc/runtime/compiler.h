@@ -17,6 +17,9 @@ struct Shader {
 // Throws Error with the compiler's log. The shader gets IEEE behaviour as far as `capabilities` allow.
 Shader compile(const std::string& name, const std::string& source, const Capabilities& capabilities);
 
+// Puts whole lines of preprocessor directives after the `#version`.
+std::string with_directives(std::string source, const std::string& directives);
+
 // What a group's shared variables take, without the padding that a driver may add.
 size_t shared_memory_bytes(const std::vector<uint32_t>& spirv);
 

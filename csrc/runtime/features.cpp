@@ -6,6 +6,7 @@
 #include "runtime/compiler.h"
 #include "runtime/environment.h"
 #include "runtime/error.h"
+#include "runtime/wide_lavapipe.h"
 
 #if defined(VK_KHR_cooperative_matrix) && defined(VK_KHR_shader_bfloat16)
 #define TORCH_VK_HEADERS_HAVE_BFLOAT16
@@ -195,7 +196,7 @@ Capabilities query_capabilities(const vk::raii::PhysicalDevice& device) {
       .largest_allocation = largest_allocation(device),
       .max_submitted_work = max_submitted_work(device),
   };
-  query_matrix_shapes(device, capabilities);
+  if (!is_wide_lavapipe(device)) query_matrix_shapes(device, capabilities);  // That driver crashes on them.
   hide_disabled(capabilities);
   if (capabilities.subgroup_size != 0) {
     // A pipeline that is pinned to a subgroup size may have only so many subgroups.

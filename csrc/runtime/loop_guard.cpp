@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstddef>
 
+#include "runtime/compiler.h"
 #include "runtime/error.h"
 
 namespace torch_vk::runtime {
@@ -50,8 +51,7 @@ bool LoopGuard::is_needed(const vk::raii::PhysicalDevice& device) {
 }
 
 std::string LoopGuard::guarded(std::string source) {
-  const size_t after_version = source.find('\n', source.find("#version")) + 1;
-  return source.insert(after_version, "#define main guarded_main\n#line 2\n") + kClosingLoop;
+  return with_directives(std::move(source), "#define main guarded_main\n") + kClosingLoop;
 }
 
 LoopGuard::LoopGuard(Allocator& host_memory) : record_(host_memory.allocate(sizeof(Record), nullptr)) {

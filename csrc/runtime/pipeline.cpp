@@ -4,6 +4,7 @@
 #include "runtime/disk_cache.h"
 #include "runtime/error.h"
 #include "runtime/handles.h"
+#include "runtime/wide_lavapipe.h"
 
 namespace torch_vk::runtime {
 namespace {
@@ -58,13 +59,16 @@ Pipeline::Pipeline(Device& device, std::string name, const std::string& source, 
   static DiskCache disk(DiskCache::default_folder());
   const Adapter& adapter = device.adapter();
   const vk::raii::Device& logical = device.handles().device;
-  const std::string text = device.handles().loop_guard ? LoopGuard::guarded(source) : source;
+  const bool wide_lavapipe = is_wide_lavapipe(device.handles().physical);
+  std::string text = wide_lavapipe ? without_packing(source) : source;
+  if (device.handles().loop_guard) text = LoopGuard::guarded(std::move(text));
   const std::string key = adapter.name + "\n" + adapter.driver + "\n" + compiler_version() + "\n" +
                           std::to_string(argument_bytes) + "\n" + text;
   const auto build = [&](std::optional<CachedKernel> stored) {
     const bool hit = stored.has_value();
     CachedKernel kernel =
         hit ? std::move(*stored) : CachedKernel{compile_checked(name_, text, argument_bytes, adapter.capabilities), {}};
+    if (wide_lavapipe && !hit) hide_bitwise_constants(kernel.spirv);
     const vk::raii::PipelineCache cache(
         logical, {.initialDataSize = kernel.pipeline_cache.size(), .pInitialData = kernel.pipeline_cache.data()});
     handle_ = std::make_unique<Handle>(Handle{create_pipeline(device, name_, kernel.spirv, threads, cache)});

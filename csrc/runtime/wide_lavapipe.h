@@ -1,0 +1,21 @@
+// With LP_NATIVE_VECTOR_WIDTH=512, which gives it subgroups of 16, Mesa 26's lavapipe overruns its stack in
+// lp_build_pack wherever a shader joins two words into 64 bits. These keep our shaders from doing so.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "runtime/vulkan.h"
+
+namespace torch_vk::runtime {
+
+bool is_wide_lavapipe(const vk::raii::PhysicalDevice& device);
+
+// Replaces the GLSL functions that join words.
+std::string without_packing(std::string source);
+
+// The driver splits a 64-bit bitwise operation with a constant into words, and joins them. This adds to both operands a
+// zero that it cannot see through.
+void hide_bitwise_constants(std::vector<uint32_t>& spirv);
+
+}  // namespace torch_vk::runtime
