@@ -4,7 +4,7 @@ import random
 
 import pytest
 import torch
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from tests.databases import sample
 from tests.support import assert_matches_cpu, needs_dtype
@@ -24,8 +24,11 @@ def pytest_generate_tests(metafunc):
 
 def works_on_cpu(function, args, kwargs):
     try:
-        function(*tree_map_only(torch.Tensor, torch.clone, args), **kwargs)
-    except (RuntimeError, TypeError):
+        results = function(*tree_map_only(torch.Tensor, torch.clone, args), **kwargs)
+        if outputs := [t for t in results if t.requires_grad]:
+            leaves = [t for t in tree_leaves(args) if isinstance(t, torch.Tensor)]
+            torch.autograd.grad(outputs, leaves, [torch.ones_like(t) for t in outputs], allow_unused=True)
+    except (RuntimeError, TypeError, IndexError):
         return False
     return True
 
@@ -43,7 +46,8 @@ def calls(entry, dtype):
             args = case.input, *case.args
             detached = tree_map_only(torch.Tensor, torch.detach, args)
             if entry.supports_out:  # In these databases, that there is a form that is not in place.
-                yield entry.op, args, case.kwargs
+                # PyTorch cannot differentiate every overload.
+                yield entry.op, args if works_on_cpu(entry.op, args, case.kwargs) else detached, case.kwargs
             if entry.inplace_variant:
                 yield in_place, detached, case.kwargs
 
@@ -56,4 +60,6 @@ def test_foreach(entry, dtype, request):
         pytest.skip("the CPU does not have this dtype")
     for function, args, kwargs in sample.few(request, valid, 3):
         needs_dtype(kwargs.get("dtype") or dtype)
-        assert_matches_cpu(function, *args, sums=entry.name in SUMS, broadcasts=True, **kwargs)
+        # A complex power's phase is a sum of products, which magnifies their rounding.
+        sums = entry.name in SUMS or entry.name == "_foreach_pow"
+        assert_matches_cpu(function, *args, sums=sums, broadcasts=True, **kwargs)
