@@ -8,13 +8,15 @@ from torch import linalg
 
 from tests.support import assert_close, assert_matches_cpu, needs_dtype, noise, to_device
 
-DTYPES = [torch.float32, torch.complex64, torch.float64, torch.complex128]
+
+def pytest_generate_tests(metafunc):
+    if "dtype" in metafunc.fixturenames:
+        others = [torch.complex64, torch.float64, torch.complex128] if metafunc.config.getoption("--full") else []
+        metafunc.parametrize("dtype", [torch.float32, *others], ids=str, indirect=True)
 
 
-@pytest.fixture(params=DTYPES, ids=str)
+@pytest.fixture
 def dtype(request):
-    if request.param != torch.float32 and not request.config.getoption("--full"):
-        pytest.skip("needs --full")
     needs_dtype(request.param)
     return request.param
 
