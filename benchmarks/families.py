@@ -281,12 +281,14 @@ def main() -> int:
 
     os.environ["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"  # the peer's process must not load our device
     ratios: dict[str, float] = {}
+    print(f"| case | {args.device}, ms | {args.peer}, ms | ratio |\n|---|--:|--:|--:|")
     spawn = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, spawn) as ours, ProcessPoolExecutor(1, spawn) as peer:
         for name in names:
             sides = ours.submit(measure, args.device, name).result(), peer.submit(measure, args.peer, name).result()
             ratios[name], remark = speedup(*sides, tolerance=0.02)
-            print(f"{name:36} {ratios[name]:6.2f}x  {remark}", flush=True)
+            figures = f"{sides[0][0] * 1e3:8.3f} | {sides[1][0] * 1e3:8.3f}" if ratios[name] else f"{remark} |"
+            print(f"| {name:32} | {figures} | {ratios[name]:5.2f} |", flush=True)
     if args.json:
         args.json.write_text(json.dumps({"ratios": ratios}, indent=1))
     short = [name for name, ratio in ratios.items() if ratio == 0 or (args.peer == "cuda" and ratio < FLOOR)]

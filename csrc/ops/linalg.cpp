@@ -61,14 +61,15 @@ void triangular_solve(const Tensor& a, const Tensor& b, bool left, bool upper, T
 Tensor solve_triangular(const Tensor& a, const Tensor& b, bool upper, bool left, bool unit) {
   check_same_device("linalg.solve_triangular", {&a, &b});
   at::native::checkInputsSolver(a, b, left, "linalg.solve_triangular");
-  Tensor x = at::native::cloneBatchedColumnMajor(b.expand(std::get<0>(at::native::_linalg_broadcast_batch_dims(b, a))));
+  const std::vector<int64_t> sizes = std::get<0>(at::native::_linalg_broadcast_batch_dims(b, a));
+  Tensor x = at::native::cloneBatchedColumnMajor(b.to(a.dtype()).expand(sizes));
   triangular_solve(a.resolve_neg(), x, left, upper, TransposeType::NoTranspose, unit);
   return x;
 }
 
 Tensor& solve_triangular_out(const Tensor& a, const Tensor& b, bool upper, bool left, bool unit, Tensor& out) {
   at::native::checkSameDevice("linalg.solve_triangular", out, b);
-  at::native::checkLinalgCompatibleDtype("linalg.solve_triangular", out, b);
+  at::native::checkLinalgCompatibleDtype("linalg.solve_triangular", out, a);
   const Tensor x = solve_triangular(a, b, upper, left, unit);
   at::native::resize_output(out, x.sizes());
   return out.copy_(x);

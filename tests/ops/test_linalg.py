@@ -106,6 +106,10 @@ def test_triangular_solve_of_one_long_vector(upper, dtype):
     assert_matches_cpu(linalg.solve_triangular, a.mT, b, upper=upper, unitriangular=True, sums=True)
 
 
+def test_triangular_solve_takes_the_triangles_dtype():
+    assert_matches_cpu(linalg.solve_triangular, positive_definite(5), torch.eye(5).long(), upper=True, sums=True)
+
+
 def test_triangular_solve_honours_lazy_bits():
     views = [lambda x: x, torch.conj, torch._neg_view, lambda x: x.mH, lambda x: x.mT]
     a, b = positive_definite(5, dtype=torch.cfloat), noise(5, 5, dtype=torch.cfloat)
