@@ -113,7 +113,7 @@ std::tuple<Tensor&, Tensor&> frexp_out(const Tensor& self, Tensor& mantissa, Ten
 
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   unary<structured_neg>(m, "neg", "neg(x)", kNumbers);
-  unary<RealResultMeta<false>>(m, "abs", "abs(x)", kNumbers);
+  unary<RealResultMeta<false>>(m, "abs", "abs(x)", kAllDtypes);
   unary<RealResultMeta<true>>(m, "angle", "angle(x)", kInexacts);
   unary<structured_sign>(m, "sign", "sgn(x)", kReals);
   unary<structured_sgn>(m, "sgn", "sgn(x)", kAllDtypes);

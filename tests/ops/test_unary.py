@@ -19,3 +19,7 @@ def test_complex_abs_is_real_and_cannot_be_in_place():
     assert_matches_cpu(lambda z, out: (z.abs(), torch.abs(z, out=out)), z, torch.zeros_like(z))
     with pytest.raises(RuntimeError, match="In-place abs"):
         z.to("vk").abs_()
+
+
+def test_abs_takes_booleans_as_on_cuda():
+    assert torch.tensor([True, False], device="vk").abs().tolist() == [True, False]
