@@ -190,3 +190,34 @@ def test_an_ignored_addend_may_hold_nan():
         return nan.addmm(x, x, beta=0), nan[0].addmv(x, x[0], beta=0), nan[None].baddbmm(x[None], x[None], beta=0)
 
     assert_matches_cpu(products, torch.full((3, 3), NAN), noise(3, 3), sums=True)
+
+
+@each(
+    ties=lambda x: [F.interpolate(x, size=(4, 9, 15), mode=mode) for mode in ("nearest", "nearest-exact")],
+    factors=lambda x: [F.interpolate(x, scale_factor=(0.7, 1.1, 2.35), mode=m) for m in ("nearest-exact", "trilinear")],
+    cubic=lambda x: [F.interpolate(x[0], scale_factor=(0.6, 5.3), mode="bicubic", antialias=a) for a in (False, True)],
+    area=lambda x: F.interpolate(x[0], size=(5, 17), mode="area"),
+)
+def test_resizing_a_permuted_input(function):
+    assert_matches_cpu(function, noise(1, 16, 12, 6, 2).movedim(-1, 1).requires_grad_(), sums=True)
+
+
+@pytest.mark.parametrize("foreach", [False, True])
+@pytest.mark.parametrize("optimizer", [torch.optim.RMSprop, torch.optim.Adamax, torch.optim.NAdam])
+def test_optimizers_reach_a_strided_parameter(optimizer, foreach):
+    def train(pool, gradients):
+        parameter = torch.nn.Parameter(pool[1::2].t())
+        steps = optimizer([parameter], lr=0.1, foreach=foreach)
+        for parameter.grad in gradients:
+            steps.step()
+        return pool
+
+    assert_matches_cpu(train, noise(6, 5), noise(2, 5, 3))
+
+
+@pytest.mark.parametrize("queries", [1, 12])
+def test_a_fully_masked_query_has_no_gradient(queries):
+    allowed = torch.rand(2, 1, queries, 9) < 0.7
+    allowed[1, :, -1] = False
+    operands = [noise(2, 2, length, 8).requires_grad_() for length in (queries, 9, 9)]
+    assert_matches_cpu(F.scaled_dot_product_attention, *operands, allowed, sums=True)
