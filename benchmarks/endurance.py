@@ -32,18 +32,24 @@ Step = Callable[[], object]
 
 
 def soak(steps: int) -> bool:
-    embedding, mix, head = nn.Embedding(1000, 32).vk(), nn.Conv1d(32, 32, 3, padding=1).vk(), nn.Linear(32, 10).vk()
-    optimizer = torch.optim.AdamW(nn.ModuleList([embedding, mix, head]).parameters(), fused=True)
+    embedding, mix = nn.Embedding(1000, 32).vk(), nn.Conv1d(32, 32, 3, padding=1, bias=False).vk()
+    optimizer = torch.optim.AdamW([embedding.weight, mix.weight], fused=True)
     sizes, side = random.Random(0), torch.vk.Stream()
 
-    def step() -> torch.Tensor:
-        batch, length = sizes.randint(1, 64), sizes.randint(9, 256)
+    def upload(batch: int, length: int) -> torch.Tensor:
+        tokens = torch.randint(1000, (batch, length))
+        if batch % 16:
+            return tokens.vk()
         with torch.vk.stream(side):
-            tokens = torch.randint(1000, (batch, length)).pin_memory().vk(non_blocking=True)
+            tokens = tokens.pin_memory().vk(non_blocking=True)
         torch.vk.current_stream().wait_stream(side)
         tokens.record_stream(torch.vk.current_stream())
+        return tokens
+
+    def step() -> torch.Tensor:
+        tokens = upload(sizes.randint(1, 64), sizes.randint(9, 256))
         x = F.interpolate(mix(embedding(tokens).mT), sizes.randint(9, 256), mode="linear")
-        loss = F.cross_entropy(head(x.mean(2)), torch.randint(10, (batch,)).vk())
+        loss = F.cross_entropy(x.mean(2), tokens[:, 0] % 32)
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()

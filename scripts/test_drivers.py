@@ -2,7 +2,7 @@
 
     python scripts/test_drivers.py PROFILES [PYTEST ARGUMENTS]
 
-PROFILES is `all`, or names parted by commas. Each profile has a kernel cache of its own in build/drivers, whose kernels
+PROFILES is `all`, or names parted by commas. Each profile has a new kernel cache in build/drivers, whose kernels
 are then checked by check_kernels.py. docs/drivers.md describes the profiles.
 """
 
@@ -61,6 +61,7 @@ PROFILES: dict[str, Callable[[], Variables]] = {
 
 def passes(profile: str, arguments: list[str]) -> bool:
     cache, metal = FOLDER / "kernels" / profile, profile == "apple"
+    shutil.rmtree(cache, ignore_errors=True)
     if metal and shutil.which("spirv-cross") is None:
         os.environ["PATH"] += os.pathsep + str(unpack_debian_package("spirv-cross") / "usr/bin")
     variables = PROFILES[profile]() | {"TORCH_VK_VALIDATE": "1", "TORCH_VK_CACHE_DIR": str(cache)}

@@ -178,3 +178,19 @@ def run_out_of_memory_outside_the_tensors(loader):
 
 def test_a_driver_without_memory_for_a_kernel_or_for_pinning_raises_out_of_memory(with_faulty_loader):
     with_faulty_loader(run_out_of_memory_outside_the_tensors)
+
+
+def multiply_on_a_slow_device(_):
+    os.environ["TORCH_VK_DISABLE"] = "long_submissions"
+    a, b = torch.randint(4, (2, 1200, 1200)).float()
+    ours = a.vk(), b.vk()
+    torch.vk.synchronize()
+    before = torch.vk.stats()["submits"]
+    product = torch.mm(*ours)
+    torch.vk.synchronize()
+    assert torch.vk.stats()["submits"] - before > 1
+    assert torch.equal(product.cpu(), a @ b)
+
+
+def test_a_product_that_would_outlast_the_drivers_patience_is_split(with_faulty_loader):
+    with_faulty_loader(multiply_on_a_slow_device)
