@@ -92,6 +92,7 @@ STOPS = {
     "depthwise": lambda: (F.conv2d, leaf(2, 8, 13, 11), leaf(8, 1, 3, 3), None, 1, 1, 1, 8),
     "attention": lambda: attention(70, 90, 16, torch.float32),
     "half attention": lambda: attention(70, 90, 16, HALF),
+    "masked attention": lambda: (*attention(256, 256, 8, torch.float32, False), torch.ones(256, 256).tril().bool()),
     "decoding": lambda: attention(1, 1500, 64, torch.float32, requires_grad=False),
     "max pool": lambda: (F.max_pool2d, leaf(2, 3, 17, 19), 3, 2),
     "fractional pool": lambda: (torch._C._nn.fractional_max_pool2d, noise(1, 2, 9, 9), 2, 5, torch.rand(1, 2, 2)),

@@ -25,6 +25,7 @@ void main() {
   }
   barrier();
   for (uint bin = thread_id(); bin < args.bins; bin += THREADS) {
-    if (counters[bin] != 0) atomicAdd(Bytes4(args.counts + 4 * bin).bits, counters[bin]);
+    Bytes4 total = Bytes4(args.counts + 4 * bin);
+    if (counters[bin] != 0) atomicAdd(total.bits, counters[bin]);
   }
 }

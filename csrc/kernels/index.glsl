@@ -42,7 +42,6 @@ KERNEL_ARGUMENTS(Arguments);
 layout(buffer_reference, std430, buffer_reference_align = 4) buffer Float { float number; };
 layout(buffer_reference, std430, buffer_reference_align = 4) buffer Int { int number; };
 
-// SPIRV-Cross translates an atomic operation only if its reference is in a variable.
 void add_integer(uint64_t address, uvec4 bits) {
   Bytes4 low_word = Bytes4(address), high_word = Bytes4(address + 4);
   const uint before = atomicAdd(low_word.bits, bits.x);
