@@ -1,5 +1,7 @@
 """Generated kernels give the CPU's results under every tiling."""
 
+from unittest import mock
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -10,6 +12,7 @@ from tests.compile.compare import assert_same, check, on_vk, tuned_for
 
 def described(tiling):
     traits = {"looped": tiling.looped, "split": tiling.splits != 1, "wide": tiling.width > 1, "steps": tiling.steps > 1}
+    traits["interleaved"] = tiling.interleaved
     return {tiling.walk.name.lower(), *(name for name, holds in traits.items() if holds)}
 
 
@@ -30,6 +33,7 @@ TILINGS = {
     "rows in registers": (lambda x: statistics(x + 100, 1), [(131, 200)], 1, "rows wide steps"),
     "odd rows in a loop": (lambda x: statistics(x, 1), [(3, 16411)], 1, "rows looped"),
     "rows in pieces": (lambda x: (statistics(x, 2)[:3], x.mean((0, 2))), [(5, 7, 24)], 1, "rows wide"),
+    "groups of channels": (lambda x: x.var((1, 3)), [(2, 1500, 6, 4)], 8, "rows wide interleaved split"),
     "one long row": (lambda x: statistics(x, 0), [(70001,)], 8, "rows wide looped split"),
     "short columns": (lambda x: statistics(x, 0), [(19, 1031)], 1, "columns"),
     "columns in a loop": (lambda x: statistics(x, 1), [(3, 150, 404)], 1, "columns wide looped"),
@@ -75,6 +79,20 @@ def test_an_input_may_start_anywhere():
     compiled = torch.compile(function)
     for start in (0, 1):
         check(function, torch.randn(200)[start : start + 128].view(4, 32), compiled=compiled)
+
+
+def test_a_large_launch_counts_in_64_bits():
+    def function(x, ids):
+        return F.pad(x[ids], (1, 3)).t() * 2, statistics(x, 1), x.argmax()
+
+    launch = torch.ops.torch_vk.launch_kernel.default
+
+    def launch_as_large(kernel, tensors, numbers):
+        launch(kernel, tensors, [*numbers[:4], 2**31, *numbers[5:]])
+
+    with mock.patch.object(torch.ops.torch_vk.launch_kernel, "default", side_effect=launch_as_large) as launches:
+        check(function, torch.randn(7, 52).t(), torch.tensor([5, -2, 0]))
+    assert launches.called
 
 
 def test_sizes_may_change_without_compiling_again():
@@ -125,6 +143,10 @@ def test_small_integers_wrap_and_special_floats_survive():
 
     x = torch.tensor([49, -0.0, torch.inf, torch.nan, -torch.inf, 98, -200, 1e-3, torch.nan])
     check(function, torch.arange(-9, 9).char() * 9, torch.arange(-9, 9) * (2**31 + 1), x)
+
+
+def test_8_bit_floats_are_rounded():
+    check(lambda x: (x * 2).to(torch.float8_e4m3fn).t().float() + 1, torch.randn(8, 4))
 
 
 def test_indices_from_tensors():

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch._inductor.utils import run_and_get_code
 
+from tests.compile.compare import check
 from tests.models.compare import assert_infers_like_cpu, assert_outputs_match, assert_trains_like_cpu, relative_error
 from tests.support import counting
 
@@ -58,6 +59,16 @@ def test_autocast_training_calls_the_tuned_kernels():
     assert_outputs_match(actual, expected, tolerance=3e-2)
     for call in ("aten.convolution.default(", "extern_kernels.mm(", "attention_overrideable_backward.default("):
         assert call in "".join(codes)
+
+
+@pytest.mark.parametrize("ahead", [0, 1])
+def test_only_a_causal_mask_becomes_the_flag(ahead):
+    def function(x):
+        places = torch.arange(12, device=x.device)
+        return F.scaled_dot_product_attention(x, x, x, places <= places[:, None] + ahead)
+
+    _, codes = run_and_get_code(check, function, torch.randn(1, 2, 12, 8, requires_grad=True))
+    assert [", 0.0, True" in code for code in codes] == [not ahead] * 2
 
 
 def test_a_channels_last_convolution_is_traced_with_its_true_strides():

@@ -13,7 +13,7 @@ from torch._inductor.custom_graph_pass import CustomGraphModulePass
 from torch.fx import GraphModule
 
 from torch_vk import vk
-from torch_vk._inductor import eager
+from torch_vk._inductor import attention, eager
 from torch_vk._inductor.scheduling import Scheduling, properties_of
 from torch_vk._inductor.wrapper import DeviceOperations, Wrapper
 
@@ -39,3 +39,4 @@ def register() -> None:
     get_device_op_overrides("cpu")  # PyTorch 2.11 registers its own devices only while the table is empty.
     register_device_op_overrides("vk", DeviceOperations())
     eager.keep_operators_whole()
+    attention.recognize_causal_masks()

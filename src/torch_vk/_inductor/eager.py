@@ -44,6 +44,7 @@ _SPECIAL = [
 ]
 _SUMMING = ["scatter_add", "scatter_reduce", "index_reduce", "_unsafe_masked_index_put_accumulate"]
 _EAGER = {*_overloads(_UNDECOMPOSED + _SPECIAL + _SUMMING), aten.scatter.reduce, aten.scatter.value_reduce}
+_OF_IMAGES = {*_overloads(name for name in _RESIZING if "2d" in name), aten.max_pool2d_with_indices.default}
 _CONVOLUTIONS = (aten.convolution.default, aten.convolution_backward.default)
 
 
@@ -103,11 +104,11 @@ def _eagerly(op: OpOverload, *args: Any, **kwargs: Any) -> Any:
     return lowering.fallback_handler(op, add_to_fallback_set=False)(*args, **kwargs)
 
 
-def _in_channels_last(op: OpOverload, *args: Any) -> Any:
+def _in_channels_last(op: OpOverload, *args: Any, **kwargs: Any) -> Any:
     """The kernel would copy other layouts. This way their producers write the right one at once."""
     is_image = [isinstance(arg, ir.TensorBox) and len(arg.get_size()) == 4 for arg in args]
     arrange = ir.ExternKernel.require_channels_last
-    return _eagerly(op, *(arrange(arg) if image else arg for arg, image in zip(args, is_image, strict=True)))
+    return _eagerly(op, *(arrange(arg) if image else arg for arg, image in zip(args, is_image, strict=True)), **kwargs)
 
 
 def _over_one_dimension(op: OpOverload, x: ir.TensorBox, dim: None = None, keepdim: bool = False) -> Any:
@@ -116,39 +117,57 @@ def _over_one_dimension(op: OpOverload, x: ir.TensorBox, dim: None = None, keepd
     return lowering.view(position, [1] * len(x.get_size())) if keepdim else position
 
 
-def _save_in_channels_last(graph: Graph) -> None:
-    """The images that a forward graph saves keep the layout of the convolutions around them."""
+def _images_in(graph: Graph) -> set[Node]:
+    """The convolutions' operands, and whatever follows from their results."""
     images: set[Node] = set()
     for node in graph.nodes:
-        if node.target is aten.convolution.default:
+        if node.target is aten.convolution.default and _on_vk(node.meta.get("val")):
             images |= {node, *node.all_input_nodes}
         elif not images.isdisjoint(node.all_input_nodes) and node.target not in (aten.mm.default, aten.bmm.default):
             images.add(node)
+    return images
+
+
+def _save_in_channels_last(graph: Graph, images: set[Node]) -> None:
+    """What a forward graph saves for the backward one keeps the layout of the convolutions around it."""
     output = graph.output_node()
     visible = {output.args[0][place] for place in output.meta.get("user_visible_output_idxs", ())}  # type: ignore[index]
     if "user_visible_output_idxs" not in output.meta:
         return
     for node in images.intersection(output.all_input_nodes) - visible:
-        value = node.meta.get("val")
+        value: Any = node.meta.get("val")
         strided = any("as_strided" in str(user.target) for user in node.users)
         if node.op == "call_function" and _on_vk(value) and value.dim() == 4 and not (value._is_view() or strided):
             with value.fake_mode:
                 node.meta["val"] = torch.empty_like(value, memory_format=torch.channels_last)
 
 
+def _has_tiny_floats(node: Node) -> bool:
+    """Only the copy kernel knows the 8-bit formats."""
+    values = tree_leaves([each.meta.get("val") for each in (node, *node.all_input_nodes)])
+    return any(
+        isinstance(value, torch.Tensor) and value.is_floating_point() and value.itemsize == 1 for value in values
+    )
+
+
+def _is_left_to_eager(node: Node, op: OpOverload) -> bool:
+    if op in (aten.index_put.default, aten._unsafe_index_put.default):
+        return bool(any(node.args[3:]) or node.kwargs.get("accumulate"))
+    if node.kwargs.get("rounding_mode") == "floor":  # Inductor would round the quotient first, so 1 // 0.1 gave 10.
+        return bool(node.meta["val"].is_floating_point())
+    return op in _EAGER or (_has_tiny_floats(node) and not op.is_view)
+
+
 def choose_lowerings(graph: Graph) -> None:
-    _save_in_channels_last(graph)
+    images = _images_in(graph)
+    _save_in_channels_last(graph, images)
     for node in graph.nodes:
-        target = node.target
-        if not isinstance(target, OpOverload) or not _on_vk(node.meta.get("val")):
+        op = node.target
+        if not isinstance(op, OpOverload) or not _on_vk(node.meta.get("val")):
             continue
-        name = target.overloadpacket.__name__
-        accumulates = name in ("index_put", "_unsafe_index_put") and (
-            any(node.args[3:]) or node.kwargs.get("accumulate")
-        )
-        if target in _EAGER or accumulates:
-            _lower_with(node, _eagerly)
-        elif target in _CONVOLUTIONS:
+        if op in _CONVOLUTIONS or (op in _OF_IMAGES and node in images):
             _lower_with(node, _in_channels_last)
-        elif name in ("argmax", "argmin") and [*node.args[1:], node.kwargs.get("dim")][0] is None:
+        elif _is_left_to_eager(node, op):
+            _lower_with(node, _eagerly)
+        elif op in (aten.argmax.default, aten.argmin.default) and [*node.args[1:], node.kwargs.get("dim")][0] is None:
             _lower_with(node, _over_one_dimension)

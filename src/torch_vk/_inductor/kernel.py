@@ -77,7 +77,7 @@ class FusedKernel(Memory):
         reduced = (sympy.S.Zero, sympy.S.Zero) if self.merging else self.positions.reduced
         for node in nodes:
             self._node = node
-            with V.set_ops_handler(self):
+            with V.set_ops_handler(self):  # type: ignore[arg-type]
                 self._node._body(*self.space.variables(self._node, self.positions.kept, reduced))
             self.masks, self.sound = [], []
 
@@ -108,7 +108,7 @@ class FusedKernel(Memory):
             return self._held[name]
         if self.muted:
             return self.constant(0, V.graph.get_dtype(name))
-        if V.graph.get_buffer(name).get_device().type == "cpu":
+        if V.graph.get_buffer(name).get_device_or_error().type == "cpu":
             return self.read_from_host(name, index)
         self._reloaded.add(name)
         pointer = self._buffer(name)
@@ -186,7 +186,7 @@ class FusedKernel(Memory):
     def _finish(self, accumulator: Accumulator) -> list[Value]:
         reducer, tiling, text = accumulator.reducer, self.tiling, accumulator.state
         if tiling.lanes > 1:
-            lanes = f"{tiling.threads // tiling.lanes}, THREADS" if self._in_columns else tiling.lanes
+            lanes = f"{tiling.threads // tiling.lanes}, THREADS" if tiling.interleaved else tiling.lanes
             text = f"{reducer.name}_reduce({text}, {lanes})"
         state = self.program.add(Value(reducer.state, text, loops=ELEMENT if self._in_columns else UNIFORM))
         return [self.value(dtype, f"{self.type_of(dtype)}({{0}}{path})", state) for path, dtype in reducer.fields]

@@ -119,7 +119,7 @@ class Memory(Operations):
     def masked(self, mask: Value, body: Callable[[], Value | None], other: float) -> Value | None:
         with self._masking(mask):
             value = body()
-        return self.where(mask, value, other) if value else None
+        return self.where(mask, value, self.constant(other, dtype_of(value))) if value else None
 
     def index_expr(self, expr: sympy.Expr, dtype: torch.dtype) -> Value:
         return self.indexer.number(self.indexer.simplify(expr), dtype)
@@ -128,12 +128,13 @@ class Memory(Operations):
 
     def constant(self, value: float, dtype: torch.dtype) -> Value:
         result = super().constant(value, dtype)
-        if dtype in (torch.int32, torch.int64):
+        if dtype in (torch.int32, torch.int64) and abs(value) < 2**62:  # So that a difference cannot overflow.
             result.index = sympy.Integer(int(value))
         return result
 
     def compare(self, name: str, a: Value, b: Value) -> Value:
         """A boundary between runs, as in most concatenations, gives one answer for a whole run."""
+        a, b = self._promoted(a, b)[1]
         if a.index is not None and b.index is not None and name in ("lt", "ge"):
             gap = sympy.expand(a.index - b.index)
             if self.indexer.runs.get(E) and not (gap - E).has(E) and is_multiple(gap - E, self.tiling.width):

@@ -116,6 +116,7 @@ class Operations:
 
     def _promoted(self, *operands: Value | float) -> tuple[torch.dtype, list[Value]]:
         dtypes = {dtype_of(operand) for operand in operands if isinstance(operand, Value)}
+        dtypes |= {torch.float32 for operand in operands if isinstance(operand, float)}
         dtype = functools.reduce(torch.promote_types, dtypes)
         return dtype, [self.to_dtype(operand, dtype) for operand in operands]
 
@@ -192,7 +193,7 @@ class Operations:
     def identity(self, x: Value) -> Value:
         return x
 
-    def where(self, condition: Value, a: Value, b: Value | float) -> Value:
+    def where(self, condition: Value, a: Value, b: Value) -> Value:
         dtype, values = self._promoted(a, b)
         return self.value(dtype, "{0} ? {1} : {2}", self.to_dtype(condition, torch.bool), *values)
 

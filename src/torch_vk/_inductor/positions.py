@@ -98,7 +98,7 @@ class Positions:
     def _results(self, axis: Axis) -> Point:
         tiling, in_runs = self.tiling, self.tiling.walk == Walk.COLUMNS
         lanes, across = sympy.Integer(tiling.lanes), sympy.Integer(tiling.threads // tiling.lanes)
-        if in_runs:
+        if tiling.interleaved:
             self.lane, place = unravel(self.thread, [lanes, across])
         else:
             place, self.lane = unravel(self.thread, [across, lanes])

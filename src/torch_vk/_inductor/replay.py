@@ -14,6 +14,7 @@ MOST_CAPTURES = 16  # For each compiled graph. Every one keeps memory of its own
 MOST_SHAPES = 1024  # That are remembered while they wait for a capture.
 
 Call = Callable[[list[Any]], Sequence[Any]]
+View = tuple[torch.dtype, torch.Size, tuple[int, ...], int]  # With strides, and an offset in bytes.
 log = logging.getLogger(__name__)
 
 
@@ -47,7 +48,9 @@ class Capture:
             for place, value in enumerate(inputs)
             if isinstance(value, torch.Tensor) and place not in moving
         }
-        self.outputs, self.views, self.lent = outputs, {}, []
+        self.outputs = outputs
+        self.lent: list[int] = []
+        self.views: dict[int, tuple[int, View | None]] = {}  # With the input, or None for the input itself.
         for place, output in enumerate(outputs):
             if not isinstance(output, torch.Tensor):
                 continue

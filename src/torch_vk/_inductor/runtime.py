@@ -1,7 +1,6 @@
 """What the Python of a compiled graph calls when it is loaded and run."""
 
 import os
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import torch
@@ -31,11 +30,11 @@ class Kernels:
                 job.result()
 
 
-def conform(tensor: torch.Tensor, sizes: Sequence[int], strides: Sequence[int], *operator: str) -> None:
+def conform(tensor: torch.Tensor, sizes: tuple[int, ...], strides: tuple[int, ...], *operator: str) -> None:
     """Gives an ATen operator's result the strides that tracing predicted, which are only those of the CPU or CUDA."""
     try:
         _assert_size_stride(tensor, sizes, strides, *operator)
     except AssertionError:
-        if not (operator and operator[0].startswith("torch.ops.aten.")) or tensor.shape != tuple(sizes):
+        if not (operator and operator[0].startswith("torch.ops.aten.")) or tensor.shape != sizes:
             raise
         tensor.data = tensor.new_empty_strided(sizes, strides).copy_(tensor)

@@ -19,6 +19,7 @@ from torch_vk._inductor.indexing import python
 from torch_vk._inductor.kernel import FusedKernel, Parts
 from torch_vk._inductor.space import Segment, Space
 from torch_vk._inductor.tiling import Tiler, Tiling
+from torch_vk._inductor.wrapper import Wrapper
 from torch_vk.vk.properties import get_device_properties
 
 LONGEST_NAME = 80
@@ -82,6 +83,7 @@ class Scheduling(SIMDScheduling):
     def _launch(self, space: Space, tiling: Tiling, finished: list[SchedulerNode], parts: Parts | None = None) -> None:
         """`finished` are the nodes whose buffers this kernel writes."""
         wrapper = V.graph.wrapper_code
+        assert isinstance(wrapper, Wrapper)
         kernel = FusedKernel(space, tiling, properties_of(self.device).has_float64, parts)
         shader = kernel.program.shader()
         V.graph.removed_buffers |= OrderedSet(kernel.removed)

@@ -11,6 +11,7 @@ from torch._inductor.codegen.simd import SIMDKernel
 from torch._inductor.loop_body import MemoryUsageType
 from torch._inductor.scheduler import SchedulerNode
 from torch._inductor.virtualized import V
+from torch.utils._ordered_set import OrderedSet
 from torch.utils._sympy.functions import FloorDiv
 from torch.utils._sympy.symbol import SymT, symbol_is_type
 
@@ -101,7 +102,7 @@ class Space:
 
     def is_local(self, name: str) -> bool:
         """Whether nothing outside this kernel reads the buffer."""
-        names = {node.get_name() for node in self.nodes}
+        names = OrderedSet(node.get_name() for node in self.nodes)
         return bool(V.graph.scheduler.can_buffer_be_removed_through_fusion(name, names))
 
     @functools.cached_property
@@ -119,7 +120,7 @@ class Space:
             indices = node._body.indexing_from_args(self.variables(node, kept, reduced))
             for kind in (MemoryUsageType.LOAD, MemoryUsageType.STORE):
                 for entry in node._body.memory_usage[kind]:
-                    name = entry.buffer_name
+                    name = str(entry.buffer_name)
                     if not (name in made if kind == MemoryUsageType.LOAD else self.is_local(name)):
                         yield name, indices[entry.index_name]
 

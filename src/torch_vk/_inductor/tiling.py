@@ -14,6 +14,7 @@ LINE_BYTES = 128  # Threads side by side should cover a cache line.
 THREADS_PER_UNIT = 1024  # Enough loads in flight to hide the memory's latency.
 MOST_HELD = 32  # The elements of a row that a thread keeps in registers. More would leave room for too few threads.
 LOOP_STEPS = 4  # Loads in flight in each thread of a loop.
+POINTWISE_STEPS = 2  # Twice as many where they share something that is broadcast. More take too many registers.
 MOST_SERIAL = 16  # The runs that a thread reduces while the device has room, before a second dispatch pays.
 
 
@@ -36,6 +37,7 @@ class Tiling:
     lanes: int = 1  # The threads of a group that share a result; in a tile, those side by side.
     looped: bool = False  # Else a reduction's elements stay in registers.
     splits: sympy.Expr = sympy.S.One  # The groups that share a result, whose parts a second kernel merges.
+    interleaved: bool = False  # Whether neighbouring threads have neighbouring results, rather than the same one.
 
 
 def _power_below(number: int) -> int:
@@ -88,14 +90,21 @@ class Tiler:
         if space.reduced.numel == 1:
             return self._pointwise(space.kept, accesses)
         if _traffic(_contiguous(accesses, X_COLUMN)) > _traffic(_contiguous(accesses, R_COLUMN)):
-            return self._columns(space.kept, space.reduced.numel, _width(accesses, X_COLUMN, space.kept.columns))
-        return self._rows(space.kept.numel, space.reduced, _width(accesses, R_COLUMN, space.reduced.columns))
+            width = _width(accesses, X_COLUMN, space.kept.columns)
+            runs = hint(runs_in(space.kept, width))
+            return self._interleaved(Walk.COLUMNS, runs, hint(space.kept.columns) // width, space.reduced.numel, width)
+        reduced, width = space.reduced, _width(accesses, R_COLUMN, space.reduced.columns)
+        # Where each result takes one run from every row of a matrix, as a group's channels do, runs are columns.
+        beside = [access for access in accesses if access.strides.get(X_COLUMN) == width]
+        if reduced.columns == width and reduced.rows != 1 and 2 * _traffic(beside) > _traffic(accesses):
+            return self._interleaved(Walk.ROWS, hint(space.kept.numel), hint(space.kept.columns), reduced.rows, width)
+        return self._rows(space.kept.numel, reduced, width)
 
     def merging(self, kept: Axis, splits: sympy.Expr) -> Tiling:
         """For the parts of a split reduction, which lie in one row for each split. They are few: latency counts."""
         across = min(_power_above(hint(kept.numel)), 8)
         lanes = min(_power_above(hint(splits) if splits.is_Integer else self.threads), self.most_threads // across)
-        return Tiling(Walk.COLUMNS, max(lanes * across, 64), 1, LOOP_STEPS, lanes, looped=True)
+        return Tiling(Walk.COLUMNS, max(lanes * across, 64), 1, LOOP_STEPS, lanes, looped=True, interleaved=True)
 
     def _pointwise(self, axis: Axis, accesses: list[Access]) -> Tiling:
         width = _width(accesses, X_COLUMN, axis.columns)
@@ -109,8 +118,7 @@ class Tiler:
         runs, rows = hint(ceil_div(axis.columns, width)), hint(axis.rows)
         of_rows = sum(set(access.strides) == {X_ROW} for access in accesses)
         of_columns = sum(set(access.strides) == {X_COLUMN} for access in accesses) if rows > 1 else 0
-        # More steps share more of what is broadcast, and take more registers.
-        most = 8 if width == 1 else 4 if width == 2 or of_rows + of_columns > 0 else 2
+        most = POINTWISE_STEPS * (4 if width == 1 else 2 if width == 2 or of_rows + of_columns > 0 else 1)
         steps = min(most, _power_below(rows * runs // (2 * self.capacity)))
         down = rows >= 4 * steps and (of_columns > of_rows or runs < 32 * steps)
         return Tiling(Walk.DOWN if down else Walk.ALONG, self.threads, width, steps)
@@ -135,14 +143,14 @@ class Tiler:
         splits = self._splits(runs, lanes, rows) if length > MOST_SERIAL * lanes else sympy.S.One
         return Tiling(Walk.ROWS, threads, width, steps, lanes, True, splits)
 
-    def _columns(self, kept: Axis, reduced: sympy.Expr, width: int) -> Tiling:
-        runs, length = max(hint(runs_in(kept, width)), 1), max(hint(reduced), 1)
-        across = min(_power_above(runs), max(LINE_BYTES // VECTOR_BYTES, 32 // width))
+    def _interleaved(self, walk: Walk, runs: int, side_by_side: int, reduced: sympy.Expr, width: int) -> Tiling:
+        runs, length = max(runs, 1), max(hint(reduced), 1)
+        across = min(_power_above(side_by_side), max(LINE_BYTES // VECTOR_BYTES, 32 // width))
         lanes = min(self.threads // across, _power_above(self.capacity // runs), _power_above(length // LOOP_STEPS))
         steps = min(LOOP_STEPS, -(-length // lanes))
         splits = self._splits(reduced, lanes, runs) if length > MOST_SERIAL * lanes else sympy.S.One
         looped = not reduced.is_Integer or length > lanes * steps
-        return Tiling(Walk.COLUMNS, self.threads, width, steps, lanes, looped, splits)
+        return Tiling(walk, self.threads, width, steps, lanes, looped, splits, interleaved=True)
 
     def _splits(self, length: sympy.Expr, lanes: int, results: int) -> sympy.Expr:
         """As many as fill the device, if each thread then still has work."""

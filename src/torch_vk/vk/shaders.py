@@ -115,7 +115,7 @@ class ShaderKernel:
 
     def _number(self, parameter: _Parameter, value: Any) -> int:
         name, type, _ = parameter
-        kind = bool if type == "bool" else numbers.Integral if type in _INTEGERS else numbers.Real
+        kind: Any = bool if type == "bool" else numbers.Integral if type in _INTEGERS else numbers.Real
         if not isinstance(value, kind):
             raise TypeError(f"{self.name}: {name} must be a number of type {type}, but got {value.__class__.__name__}")
         if type in ("float", "double"):
