@@ -55,12 +55,8 @@ class FusedKernel(Memory):
     def __init__(self, space: Space, tiling: Tiling, has_float64: bool, parts: Parts | None = None) -> None:
         self.space, self.parts = space, parts
         self.merging = parts is not None and tiling.splits == 1
-        super().__init__(
-            tiling,
-            space.kept,
-            Axis(parts.splits, parts.splits) if parts and self.merging else space.reduced,
-            has_float64,
-        )
+        reduced = Axis(parts.splits, parts.splits) if parts and self.merging else space.reduced
+        super().__init__(tiling, space.kept, reduced, has_float64)
         self._held: dict[str, Value] = {}  # The buffers whose element at this position is in a register.
         self._stores: dict[str, list[Value]] = {}
         self._reloaded: set[str] = set()
@@ -68,7 +64,10 @@ class FusedKernel(Memory):
         self._results: list[tuple[SchedulerNode, str, sympy.Expr, Result]] = []
         self._reducing = False
         for nodes, reducing in space.segments:
-            self._run_pass(nodes) if reducing and space.reduced.numel != 1 else self._run_nodes(nodes)
+            if reducing and space.reduced.numel != 1:
+                self._run_pass(nodes)
+            else:
+                self._run_nodes(nodes)
         self.removed = [name for name in self._stores if name not in self._reloaded and space.is_local(name)]
         unneeded = {store for name in self.removed for store in self._stores[name]}
         self.program.effects = [effect for effect in self.program.effects if effect not in unneeded]
