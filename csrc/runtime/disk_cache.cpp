@@ -65,7 +65,8 @@ void trim(const fs::path& folder, uintmax_t bytes) {
   }
   std::ranges::sort(files, std::greater(), &File::used);
   for (uintmax_t total = 0; const File& file : files) {
-    if ((total += file.size) > bytes) fs::remove(file.path, error);
+    total += file.size;
+    if (total > bytes) fs::remove(file.path, error);
   }
 }
 
@@ -131,7 +132,8 @@ void DiskCache::store(const std::string& key, const CachedKernel& kernel) {
   fs::remove(draft, error);
 
   // The margin lets several processes store at once, each measuring the folder only now and then.
-  if ((room_ -= static_cast<intmax_t>(sizeof(Header) + body.size())) >= 0) return;
+  room_ -= static_cast<intmax_t>(sizeof(Header) + body.size());
+  if (room_ >= 0) return;
   room_ = static_cast<intmax_t>(capacity_ / 32);
   trim(path.parent_path(), capacity_ / 4 * 3);
 }

@@ -196,7 +196,12 @@ Capabilities query_capabilities(const vk::raii::PhysicalDevice& device) {
       .largest_allocation = largest_allocation(device),
       .max_submitted_work = max_submitted_work(device),
   };
-  if (!is_wide_lavapipe(device)) query_matrix_shapes(device, capabilities);  // That driver crashes on them.
+  query_matrix_shapes(device, capabilities);
+  if (is_wide_lavapipe(device)) {
+    // It crashes on matrices and on some of float64, where its `trunc` is wrong too.
+    capabilities.float16_matrix = capabilities.bfloat16_matrix = {};
+    capabilities.float64 = false;
+  }
   hide_disabled(capabilities);
   if (capabilities.subgroup_size != 0) {
     // A pipeline that is pinned to a subgroup size may have only so many subgroups.

@@ -16,8 +16,7 @@ bool is_wide_lavapipe(const vk::raii::PhysicalDevice& device) {
 
 std::string without_packing(std::string source) {
   return with_directives(std::move(source),
-                         "#define packUint2x32(words) (uint64_t((words).x) + (uint64_t((words).y) << 32))\n"
-                         "#define packDouble2x32(words) uint64BitsToDouble(packUint2x32(words))\n");
+                         "#define packUint2x32(words) (uint64_t((words).x) + (uint64_t((words).y) << 32))\n");
 }
 
 void hide_bitwise_constants(std::vector<uint32_t>& spirv) {

@@ -11,7 +11,7 @@ namespace torch_vk::runtime {
 
 bool is_wide_lavapipe(const vk::raii::PhysicalDevice& device);
 
-// Replaces the GLSL functions that join words.
+// Replaces the GLSL function that joins words.
 std::string without_packing(std::string source);
 
 // The driver splits a 64-bit bitwise operation with a constant into words, and joins them. This adds to both operands a

@@ -36,7 +36,7 @@ struct Program : Bench {
 
   // After a loss that is only pretended, the device may still be at work.
   ~Program() {
-    if (device) device->handles().device.waitIdle();
+    if (device) device->handles().device.getDispatcher()->vkDeviceWaitIdle(*device->handles().device);
     pipeline.reset();
     device.reset();
   }

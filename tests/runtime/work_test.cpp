@@ -21,7 +21,7 @@ TEST(Work, IsSplitIntoFewPartsWithinTheLimitThatCoverEachGroupOnce) {
     split_work(groups, work, kLimit, [&](const GridPart& part, size_t share) {
       ++parts;
       const size_t volume = part.count[0] * part.count[1] * part.count[2];
-      EXPECT_NEAR(share, work * volume / visits.size(), 1);
+      EXPECT_NEAR(share, static_cast<double>(work * volume) / visits.size(), 1.001);
       EXPECT_TRUE(share <= kLimit || volume == 1);
       for_each_part(part, {1, 1, 1}, [&](const GridPart& group) {
         ++visits.at((group.first[2] * groups[1] + group.first[1]) * groups[0] + group.first[0]);
