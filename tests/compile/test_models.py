@@ -71,6 +71,17 @@ def test_only_a_causal_mask_becomes_the_flag(ahead):
     assert [", 0.0, True" in code for code in codes] == [not ahead] * 2
 
 
+@pytest.mark.parametrize("training", [False, True])
+def test_repeated_heads_are_copied_only_for_a_backward_pass(training):
+    def function(query, *cache):
+        key, value = (x[:, :, None].expand(1, 2, 3, 12, 8).reshape(1, 6, 12, 8) for x in cache)
+        return F.scaled_dot_product_attention(query, key, value)
+
+    inputs = [torch.randn(1, heads, 12, 8, requires_grad=training) for heads in (6, 2, 2)]
+    _, codes = run_and_get_code(check, function, *inputs)
+    assert (".launch(" in codes[0]) == training
+
+
 def test_a_channels_last_convolution_is_traced_with_its_true_strides():
     def function(x, weight):
         return F.conv2d(x, weight).permute(0, 2, 3, 1).view(-1, 4) + 1

@@ -1,4 +1,4 @@
-"""Recognizes a causal mask. Libraries spell theirs out while they are traced, which doubles attention's work."""
+"""Undoes what libraries spell out around attention while they are traced: a causal mask, and repeated heads."""
 
 from typing import Any
 
@@ -7,10 +7,13 @@ from torch._inductor.fx_passes import joint_graph
 from torch._inductor.pattern_matcher import CallFunctionVarArgs, Match, register_graph_pattern
 from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import unset_fake_temporarily
-from torch.fx import Node
+from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 from torch.fx.node import map_arg
 
 aten = torch.ops.aten
+FORWARD = aten._scaled_dot_product_fused_attention_overrideable.default
+BACKWARD = aten._scaled_dot_product_fused_attention_overrideable_backward.default
 LARGEST_MASK = 2**27  # In elements. The compiler builds it once, to look at it.
 
 
@@ -66,8 +69,39 @@ def _use_flag(match: Match, *_: Any, **__: Any) -> None:
 
 
 def recognize_causal_masks() -> None:
-    """In the joint graph, where the backward pass still sees how its mask is made."""
-    forward = aten._scaled_dot_product_fused_attention_overrideable.default
-    backward = aten._scaled_dot_product_fused_attention_overrideable_backward.default
-    for op in (forward, backward):
+    """The flag halves the work. In the joint graph, the backward pass still sees how its mask is made."""
+    for op in (FORWARD, BACKWARD):
         register_graph_pattern(CallFunctionVarArgs(op), _has_causal_mask, pass_dict=joint_graph.patterns)(_use_flag)
+
+
+def _unrepeated(repeated: Any) -> Node | None:
+    """The `x` of `x[:, :, None].expand(batch, heads, copies, length, size).reshape(batch, -1, length, size)`."""
+    if repeated.target not in (aten.reshape.default, aten._unsafe_view.default):
+        return None
+    expansion = repeated.args[0]
+    if expansion.target is aten.clone.default:
+        expansion = expansion.args[0]
+    if expansion.target is not aten.expand.default:
+        return None
+    unsqueezed = expansion.args[0]
+    if unsqueezed.target is not aten.unsqueeze.default or unsqueezed.args[1] != 2:
+        return None
+    source: Node = unsqueezed.args[0]
+    shape, expanded = source.meta["val"].shape, expansion.meta["val"].shape
+    if len(shape) != 4 or len(expanded) != 5:
+        return None
+    batch, heads, length, size = shape
+    wanted = ((batch, heads, expanded[2], length, size), (batch, heads * expanded[2], length, size))
+    return (
+        source if statically_known_true(sym_eq((tuple(expanded), tuple(repeated.meta["val"].shape)), wanted)) else None
+    )
+
+
+def share_repeated_heads(graph: Graph) -> None:
+    """The kernel reads a key for all its queries, so decoding need not copy the whole cache for each token."""
+    for node in graph.find_nodes(op="call_function", target=FORWARD):
+        key, value = map(_unrepeated, node.args[1:3])
+        if key is None or value is None or key.meta["val"].device.type != "vk":
+            continue
+        if statically_known_true(key.meta["val"].size(1) == value.meta["val"].size(1)):
+            node.args = (node.args[0], key, value, *node.args[3:])  # Inductor generates nothing for an unused copy.

@@ -26,6 +26,7 @@ def _generator_digest() -> str:
 
 class GraphPass(CustomGraphModulePass):
     def __call__(self, gm: GraphModule) -> None:
+        attention.share_repeated_heads(gm.graph)
         eager.choose_lowerings(gm.graph)
 
     def uuid(self) -> str:

@@ -144,7 +144,7 @@ class Tiler:
         return Tiling(Walk.ROWS, threads, width, steps, lanes, True, splits)
 
     def _interleaved(self, walk: Walk, runs: int, side_by_side: int, reduced: sympy.Expr, width: int) -> Tiling:
-        runs, length = max(runs, 1), max(hint(reduced), 1)
+        runs, length = max(runs, 1), max(hint(reduced), 1 if reduced.is_Integer else 128)  # It may grow.
         across = min(_power_above(side_by_side), max(LINE_BYTES // VECTOR_BYTES, 32 // width))
         lanes = min(self.threads // across, _power_above(self.capacity // runs), _power_above(length // LOOP_STEPS))
         steps = min(LOOP_STEPS, -(-length // lanes))
