@@ -2,7 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from tests.support import assert_matches_cpu, noise
+from tests.support import assert_matches_cpu, needs_dtype, noise
 
 
 @pytest.mark.parametrize("p", [0, 0.5, 1, 2, 3, torch.inf])
@@ -16,3 +16,10 @@ def test_batches_broadcast_and_equal_rows_have_no_gradient(p):
 @pytest.mark.parametrize("rows", [1, 2, 71])
 def test_pdist(rows):
     assert_matches_cpu(F.pdist, noise(rows, 5).requires_grad_(), sums=True)
+
+
+def test_the_wider_maximum_norm_of_complex_numbers_finds_its_element():
+    x = noise(200, 3, dtype=torch.complex64).requires_grad_()
+    assert_matches_cpu(torch.abs, x.detach(), exact=True)
+    needs_dtype(torch.float64)
+    assert_matches_cpu(lambda x: [torch.linalg.vector_norm(row, torch.inf, dtype=torch.cdouble) for row in x[:9]], x)

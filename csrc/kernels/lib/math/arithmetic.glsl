@@ -83,13 +83,19 @@ Float rsqrt(Float x) {
   return x > 0 ? BY_PRECISION(inversesqrt(x), reciprocal(sqrt(x))) : x == 0 ? copysign(Float(INFINITY), x) : NAN;
 }
 
+// Correctly rounded, as ATen's gradient of a complex maximum norm compares it with a wider one for equality.
 Float hypot(Float a, Float b) {
   if (isinf(a) || isinf(b)) return INFINITY;
   int exponent;
   frexp(max(abs(a), abs(b)), exponent);
   a = times_power_of_two(a, -exponent);
   b = times_power_of_two(b, -exponent);
-  return times_power_of_two(sqrt(a * a + b * b), exponent);
+  precise Float a_squared = a * a;
+  precise Float b_squared = b * b;
+  precise Float sum = a_squared + b_squared;
+  const Float root = hardware_sqrt(sum);
+  const Float lost = sum_error(sum, a_squared, b_squared) - residual(a_squared, a, a) - residual(b_squared, b, b);
+  return times_power_of_two(sum > 0 ? root + (residual(sum, root, root) + lost) / (2 * root) : sum, exponent);
 }
 
 // Exact, by long division of the significands.
