@@ -33,3 +33,7 @@ def test_more_states_than_threads_and_more_steps_than_one_dispatch_takes():
 def test_a_label_out_of_range_is_reported():
     with pytest.raises(IndexError, match="ctc_loss"):
         loss(noise(4, 1, 3).vk(), torch.tensor([[1, 3]]).vk(), [4], [2]).cpu()
+
+
+def test_no_labels_at_all_and_no_steps():
+    assert_matches_cpu(loss, noise(4, 2, 3).requires_grad_(), torch.zeros(2, 0, dtype=torch.long), [4, 0], [0, 0])
