@@ -3,7 +3,7 @@
     python benchmarks/endurance.py [soak | scaling] [--steps 100000] [--shrink 1]
 
 `soak` trains on shapes that change at every step, and prints the memory after each tenth of the run. `scaling` runs
-each case at its usual size and at ten times that. Either exits with an error if it passes its limit.
+each case at its usual size and at ten times that. Either exits with an error if it exceeds its limit.
 """
 
 import argparse
@@ -21,7 +21,7 @@ from torch import nn
 import torch_vk  # noqa: F401
 
 MIB = 1 << 20
-# After the first fifth of the run, by which every kernel is compiled. A leak of 100 bytes a step passes the first.
+# After the first fifth of the run, by which every kernel is compiled. A leak of 100 bytes a step exceeds the first.
 HOST_GROWTH = 7 * MIB
 DEVICE_GROWTH = 1.1
 # For ten times the work. The margin on time is for caches that the usual size fits, and for sorting's logarithm.
