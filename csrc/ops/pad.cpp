@@ -76,8 +76,33 @@ struct PadBackward : at::impl::MetaBase {
   }
 };
 
+// Pads only the last dimension, by a copy and two small edges. Neither count is negative.
+void pad_signal(const Tensor& target, const Tensor& source, int64_t before, int64_t after, Edge edge,
+                Direction direction) {
+  const bool forward = direction == Direction::forward, reflects = edge == Edge::reflect;
+  const Tensor &signal = forward ? source : target, &padded = forward ? target : source;
+  const int64_t length = signal.size(-1);
+  forward ? padded.narrow(-1, before, length).copy_(signal) : signal.copy_(padded.narrow(-1, before, length));
+  const auto join = [&](const Tensor& outside, const Tensor& inside) {
+    if (outside.numel() == 0) return;
+    if (forward) {
+      outside.copy_(reflects ? inside.flip(-1) : inside);
+    } else {
+      inside.add_(reflects ? outside.flip(-1) : outside.sum(-1, /*keepdim=*/true));
+    }
+  };
+  join(padded.narrow(-1, 0, before), reflects ? signal.narrow(-1, 1, before) : signal.narrow(-1, 0, 1));
+  join(padded.narrow(-1, before + length, after),
+       reflects ? signal.narrow(-1, length - 1 - after, after) : signal.narrow(-1, length - 1, 1));
+}
+
 void pad(const Tensor& target, const Tensor& source, IntArrayRef padding, Edge edge, Direction direction) {
   const Tensor& input = direction == Direction::forward ? source : target;
+  // From this length on, sending a signal's map takes longer than the copies.
+  constexpr int64_t kLongSignal = 1 << 14;
+  if (padding.size() == 2 && input.size(-1) >= kLongSignal && std::ranges::min(padding) >= 0) {
+    return pad_signal(target, source, padding[0], padding[1], edge, direction);
+  }
   const int64_t first_dim = input.dim() - std::ssize(padding) / 2;
   kernels::AxisMaps maps;
   for (int64_t dim = first_dim; dim < input.dim(); ++dim) {

@@ -33,3 +33,9 @@ def test_keeps_channels_last(mode, dtype):
 def test_reflection_longer_than_the_input_is_refused():
     with pytest.raises(RuntimeError, match="Padding size should be less than the corresponding input dimension"):
         F.pad(noise(1, 2, 3).to("vk"), (3, 0), "reflect")
+
+
+@pytest.mark.parametrize("mode", ["reflect", "replicate"])
+def test_a_long_signal(mode):
+    for padding in ((200, 3), (0, 1), (16_383, 16_383)):
+        assert_matches_cpu(F.pad, noise(2, 1, 16_384).requires_grad_(), padding, mode, sums=True)
