@@ -5,8 +5,11 @@
 namespace torch_vk::kernels {
 namespace {
 
-// One group reads a whole panel for each of its columns, while narrower panels take more dispatches.
-constexpr int64_t panel_width(int64_t rows) { return rows <= 256 ? 32 : 16; }
+// One group reads a whole panel for each of its columns, best from its own cache. Narrower panels take more dispatches.
+constexpr int64_t panel_width(int64_t rows) {
+  if (rows <= 256) return 32;
+  return rows <= 1024 ? 16 : 8;
+}
 
 struct Factorization {
   const at::Tensor &a, &pivots, &info;

@@ -43,15 +43,10 @@ uint rows;
 bool owns(uint row) { return row < rows && (row & args.lanes - 1) == team.lane; }
 uint first_row_from(uint row) { return row + (team.lane - row & args.lanes - 1); }
 
-// The first of the largest, by LAPACK's measure.
-uint find_pivot(uint j) {
-  Candidate best = Candidate(-1, j);
-  for (uint row = first_row_from(j); row < rows; row += args.lanes) {
-    const DataValue x = load(a, row, j);
-    const RealValue magnitude = abs(real(x)) + abs(imag(x));
-    if (magnitude > best.magnitude) best = Candidate(magnitude, row);
-  }
-  return best_of_team(best, args.lanes).row;
+// Keeps the first of the largest, by LAPACK's measure.
+void consider(inout Candidate best, DataValue x, uint row) {
+  const RealValue magnitude = abs(real(x)) + abs(imag(x));
+  if (magnitude > best.magnitude) best = Candidate(magnitude, row);
 }
 
 // Where there is no column left, the last one is repeated.
@@ -83,21 +78,26 @@ void swap_rows(uint j, uint pivot) {
   }
 }
 
-void eliminate(uint j) {
+// Returns the thread's candidate for the next pivot, which spares reading that column again.
+Candidate eliminate(uint j) {
   const DataValue pivot = pivot_row(j);
+  Candidate best = Candidate(-1, j + 1);
   for (uint row = first_row_from(j + 1); row < rows; row += args.lanes) {
-    DataValue factor = load(a, row, j);
-    // Under a zero that was chosen as the pivot, all are zeros.
-    if (is_nonzero(pivot) || args.pivoting == 0) factor = div(factor, pivot);
-    for (uint first = j + 1; first < args.columns; first += RUN) {
+    DataValue factor = pivot;
+    for (uint first = j; first < args.columns; first += RUN) {
       DataValue xs[RUN];
       load_run(row, first, xs);
+      // Under a zero that was chosen as the pivot, all are zeros.
+      if (first == j) factor = is_nonzero(pivot) || args.pivoting == 0 ? div(xs[0], pivot) : xs[0];
       UNROLL for (uint i = 0; i < RUN; ++i) {
-        if (first + i < args.columns) store(a, row, first + i, sub(xs[i], mul(factor, pivot_row(first + i))));
+        if (first + i >= args.columns) break;
+        const DataValue x = first + i == j ? factor : sub(xs[i], mul(factor, pivot_row(first + i)));
+        store(a, row, first + i, x);
+        if (i == 1 && first == j) consider(best, x, row);
       }
     }
-    store(a, row, j, factor);
   }
+  return best;
 }
 
 void main() {
@@ -105,13 +105,15 @@ void main() {
   a = select_matrix(args.a, min(team.problem, args.batches - 1));
   rows = team.problem < args.batches ? args.rows : 0;
   const Index pivots = advance(args.pivots, uint64_t(team.problem) * args.pivots_per_matrix + args.first);
+  Candidate best = Candidate(-1, 0);
+  for (uint row = team.lane; row < rows; row += args.lanes) consider(best, load(a, row, 0), row);
   uint failure = 0;
   for (uint j = 0; j < args.columns; ++j) {
-    const uint pivot = args.pivoting != 0 ? find_pivot(j) : j;
+    const uint pivot = args.pivoting != 0 ? best_of_team(best, args.lanes).row : j;
     swap_rows(j, pivot);
     if (owns(0)) store(pivots, j, int(args.first + pivot + 1));
     if (failure == 0 && !is_nonzero(pivot_row(j))) failure = args.first + j + 1;
-    eliminate(j);
+    best = eliminate(j);
   }
   if (owns(0) && (args.first == 0 || load(args.info, team.problem) == 0)) store(args.info, team.problem, int(failure));
 }
