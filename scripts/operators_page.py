@@ -94,7 +94,7 @@ def counts(run: Run) -> str:
     return table(header[:width], (row[:width] for row in rows))
 
 
-def page(run: Run) -> str:
+def page(run: Run, runs: int) -> str:
     setting, checks = run.setting, run.checks
     legend = [(PASSES, "passes"), *enumerate((f"a known gap: {reason}" for reason in run.reasons), 1)]
     legend += [(FAILS, "fails"), (NOT_RUN, "not run"), ("blank", "the CPU does not have it in this dtype either")]
@@ -103,7 +103,8 @@ def page(run: Run) -> str:
     sections = [
         "# Operators",
         f"PyTorch {setting['torch'].partition('+')[0]} describes its operators in the {setting['entries']} entries of "
-        f"`op_db`. This page shows which pass on {setting['device']},\nin a run of "
+        f"`op_db`. This page shows which pass on {setting['device']},\nin "
+        f"{'a run' if runs == 1 else f'{runs} runs (the later counting)'} of "
         f"{'all' if setting['full'] else 'a few'} of their samples that compared {run.calls:,} calls with the CPU. "
         f"Two commands write it:",
         '```sh\nmake test-full ARGS="tests/op_db --results build/op_db.jsonl"\n'
@@ -127,7 +128,7 @@ def main() -> None:
     lines = [line for path in arguments.results for line in path.read_text().splitlines(keepends=True)]
     # A run that was killed may have left half a line.
     run = Run(json.loads(line) for line in lines if line.endswith("\n"))
-    arguments.output.write_text(page(run), encoding="utf-8")
+    arguments.output.write_text(page(run, len(arguments.results)), encoding="utf-8")
     print(counts(run))
 
 

@@ -16,6 +16,11 @@ def rounded_as_logarithms(call, part, ours, theirs):
     return ((ours - theirs).abs() <= error) & (part == "gradient")
 
 
+def lowest_has_no_magnitude(call, part, ours, theirs):
+    """The CPU negates the lowest integer within its dtype, and so finds a negative divisor."""
+    return (theirs < 0) & (ours == -theirs)
+
+
 def series_overflows(call, part, ours, theirs):
     """For a huge exponent the CPU's series gives NaN, where the sum is plainly zero or infinite."""
     return theirs.isnan() & ((ours == 0) | ours.isinf()) & (torch.as_tensor(call.args[0]) > 1e6)
@@ -56,7 +61,9 @@ def starts_from_a_half_output(call, part, ours, theirs):
     _, key, value = (t.detach() for t in call.args[:3])
     if part != "gradient" or value.itemsize > 2:
         return torch.tensor(False)
-    return (ours - theirs).abs() <= torch.finfo(value.dtype).eps / 2 * float(key.abs().max() * value.abs().max())
+    # Both devices then round the gradient itself.
+    scale = float(key.abs().max() * value.abs().max()) / 2 + theirs.abs()
+    return (ours - theirs).abs() <= torch.finfo(value.dtype).eps * scale
 
 
 def complex_power(call, part, ours, theirs):

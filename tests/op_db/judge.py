@@ -41,7 +41,7 @@ def _nearby_answers(call, part, index, dtype):
     shift = 8 * torch.finfo(WIDER.get(dtype, dtype)).eps
     answers = []
     for share in (0, -shift, shift):
-        args = ((wide + share * wide.where(wide != 0, 1)).requires_grad_(first.requires_grad), *call.args[1:])
+        args = ((wide * (1 + share)).where(wide != 0, share).requires_grad_(first.requires_grad), *call.args[1:])
         answers.append(run(dataclasses.replace(call, args=args), "cpu", dtypes=WIDEST).parts()[part][index])
     return answers[0], torch.maximum((answers[1] - answers[0]).abs(), (answers[2] - answers[0]).abs())
 

@@ -67,6 +67,7 @@ RULES = [
     ({"excuse": excuses.starts_from_a_half_output}, _functional("scaled_dot_product_attention")),
     ({"sums": True}, _functional("binary_cross_entropy*")),
     ({"cancels": True}, _functional("silu.complex")),  # Near a pole.
+    ({"excuse": excuses.lowest_has_no_magnitude}, ["gcd"]),
     ({"excuse": excuses.series_overflows}, ["special.zeta"]),
     # A row of one element has no gradient, but the CPU leaves its rounding error over sqrt(eps).
     ({"cancels": True}, ["*layer_norm", "nn.functional.rms_norm"]),
