@@ -30,7 +30,23 @@ def build(entry, case, dtype, training):
     return module
 
 
+def check_ctc(module, log_probs, *rest):
+    """The gradient is an exponential of differences of log-likelihoods, so their absolute error is its relative one."""
+
+    def gradient(device):
+        leaf = log_probs.detach().to(device).requires_grad_()
+        others = [value.to(device) if isinstance(value, torch.Tensor) else value for value in rest]
+        return torch.autograd.grad(module(leaf, *others).sum(), leaf)[0].cpu()
+
+    assert_matches_cpu(module, log_probs.detach(), *rest)
+    largest = nn.CTCLoss(module.blank, "none", zero_infinity=True)(log_probs.detach(), *rest).abs().max()
+    error = 4 * torch.finfo(log_probs.dtype).eps * float(largest)
+    torch.testing.assert_close(gradient("vk"), gradient("cpu"), rtol=error, atol=error, equal_nan=True)
+
+
 def check(module, args, kwargs):
+    if isinstance(module, nn.CTCLoss):
+        return check_ctc(module, *args, **kwargs)
     # A packed sequence keeps its batch sizes on the CPU, so only its data is an argument.
     packed = args[0] if args and isinstance(args[0], nn.utils.rnn.PackedSequence) else None
 

@@ -51,7 +51,8 @@ def descend(make, parameters, targets, curvatures):
 
     for _ in range(STEPS):
         optimizer.step(closure)
-    return parameters
+    # Muon makes its update in bfloat16, whatever the parameters' dtype.
+    return [p.float() for p in parameters] if type(optimizer).__name__ == "Muon" else parameters
 
 
 @pytest.mark.usefixtures("default_dtype")
