@@ -5,7 +5,7 @@ from torch._inductor.utils import fresh_cache
 
 @pytest.fixture(scope="package", autouse=True)
 def empty_compiler_caches():
-    with fresh_cache():
+    with fresh_cache(), torch._inductor.config.patch({"cpp.cxx": ("no-test-may-need-a-compiler",)}):
         yield
 
 

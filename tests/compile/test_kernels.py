@@ -60,6 +60,15 @@ def test_rms_norm_and_an_activation_are_one_dispatch(dtype):
     assert counts["dispatches"] == 1
 
 
+def test_a_norms_result_is_recomputed_rather_than_stored():
+    def function(gradient, x, mean, weight, bias):
+        gradient = torch.where((x - mean) * weight + bias > 0, gradient, 0)
+        return gradient.sum(0), (gradient * (x - mean)).sum(0)
+
+    _, (code,) = run_and_get_code(check, function, *torch.randn(2, 64, 32), *torch.randn(3, 32))
+    assert code.count(".launch(") == 1
+
+
 def test_rows_that_end_within_a_run_touch_nothing_beyond():
     def function(x, y):
         y.mul_(2)

@@ -82,6 +82,18 @@ def test_repeated_heads_are_copied_only_for_a_backward_pass(training):
     assert (".launch(" in codes[0]) == training
 
 
+def test_a_compiled_optimizer_counts_on_the_host():
+    def train(device, wrap):
+        weight = torch.nn.Parameter(torch.arange(5.0, device=device))
+        step = wrap(torch.optim.AdamW([weight], lr=0.1).step)
+        for _ in range(3):
+            weight.grad = weight.detach().cos()
+            step()
+        return weight
+
+    assert_outputs_match(train("vk", torch.compile), train("cpu", lambda step: step))
+
+
 def test_a_channels_last_convolution_is_traced_with_its_true_strides():
     def function(x, weight):
         return F.conv2d(x, weight).permute(0, 2, 3, 1).view(-1, 4) + 1

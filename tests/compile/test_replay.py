@@ -87,6 +87,12 @@ def test_a_graph_that_reads_on_the_host_runs_without_replay(replays):
     assert replays.call_count == 0
 
 
+def test_a_number_on_the_cpu_is_read_at_every_call():
+    compiled, x = replayed(lambda x, scale: x * scale), torch.ones(2, device="vk")
+    scale = torch.tensor(0.0)
+    assert [compiled(x, scale.add_(1))[0].item() for _ in range(4)] == [1, 2, 3, 4]
+
+
 def test_a_users_capture_can_hold_a_replaying_function(replays):
     compiled, x, graph = replayed(lambda x: x.exp()), torch.zeros(4, device="vk"), torch.vk.Graph()
     compiled(x), compiled(x)

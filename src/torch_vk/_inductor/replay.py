@@ -132,6 +132,8 @@ class Replayer:
             if shape.calls <= self.warm_up:
                 return None
             moved = {place for place, address in enumerate(previous) if shape.addresses[place] != address}
+            if any(isinstance(value, torch.Tensor) and value.is_cpu for value in inputs):
+                self.captures_left = 0  # Its value would be captured, not read again.
         # What the graph writes to is never copied, as another input may share its memory.
         if moved & self.mutated or self.captures_left == 0:
             return None
