@@ -9,7 +9,8 @@ CASES ?= launch|model/mlp
 
 ENV := build/env
 PYTHON := $(ENV)/bin/python
-PYTEST := TORCH_VK_VALIDATE=1 OMP_NUM_THREADS=1 $(PYTHON) -m pytest
+# Lavapipe takes longer to optimize a kernel than a test takes to run it. `test-drivers` leaves its optimizer on.
+PYTEST := TORCH_VK_VALIDATE=1 GALLIVM_PERF=nopt OMP_NUM_THREADS=1 $(PYTHON) -m pytest
 CPP_FILES = $(shell find csrc tests -name '*.cpp' -o -name '*.h' -o -name '*.glsl')
 
 HOST_PYTHON := $(shell command -v python3)
