@@ -32,6 +32,8 @@ struct Hooks final : at::PrivateUse1HooksInterface {
 
 [[maybe_unused]] const bool registered = [] {
   at::RegisterPrivateUse1HooksInterface(new Hooks);
+  // Until then ATen takes no memory for pinned, and beside CUDA nothing else makes this call. It starts no driver.
+  at::globalContext().lazyInitDevice(kVk);
   return true;
 }();
 
