@@ -17,6 +17,13 @@
 #define TORCH_VK_HAS_LANCZOS 0
 #endif
 
+// `torch.cholesky`, which `torch.linalg.cholesky` replaces, has left by 2.16.
+#if __has_include(<ATen/ops/cholesky_native.h>)
+#define TORCH_VK_HAS_OLD_CHOLESKY 1
+#else
+#define TORCH_VK_HAS_OLD_CHOLESKY 0
+#endif
+
 // `torch.accelerator.Graph` came in 2.12.
 #if __has_include(<ATen/core/GraphImplInterface.h>)
 #define TORCH_VK_HAS_GRAPH_INTERFACE 1

@@ -9,7 +9,6 @@
 #include <ATen/ops/_linalg_slogdet_native.h>
 #include <ATen/ops/_linalg_solve_ex_native.h>
 #include <ATen/ops/cholesky_inverse_native.h>
-#include <ATen/ops/cholesky_native.h>
 #include <ATen/ops/linalg_cholesky_ex_native.h>
 #include <ATen/ops/linalg_inv_ex_native.h>
 #include <ATen/ops/linalg_lu_factor_ex_native.h>
@@ -18,8 +17,13 @@
 #include <ATen/ops/lu_unpack_native.h>
 #include <ATen/ops/triangular_solve_native.h>
 
+#include "backend/compat.h"
 #include "ops/matrices.h"
 #include "ops/structured.h"
+
+#if TORCH_VK_HAS_OLD_CHOLESKY
+#include <ATen/ops/cholesky_native.h>
+#endif
 
 namespace torch_vk {
 namespace {
@@ -144,8 +148,10 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   structured<native::structured_triangular_solve_out, 2>(m, "triangular_solve", "triangular_solve.X");
   m.impl("linalg_solve_triangular", solve_triangular);
   m.impl("linalg_solve_triangular.out", solve_triangular_out);
+#if TORCH_VK_HAS_OLD_CHOLESKY
   m.impl("cholesky", native::cholesky);
   m.impl("cholesky.out", native::cholesky_out);
+#endif
   m.impl("cholesky_inverse", native::cholesky_inverse);
   m.impl("cholesky_inverse.out", native::cholesky_inverse_out);
   m.impl("_cholesky_solve_helper", cholesky_solve);
