@@ -97,7 +97,8 @@ def _lower_with(node: Node, function: Callable[..., Any]) -> None:
         return function(op, *args, **kwargs)
 
     lower.__name__ = lower.__qualname__ = str(op).replace(".", "_")
-    lower._inductor_lowering_function = True  # type: ignore[attr-defined]
+    # Newer versions of PyTorch ask the second for the fake result when a later pass changes the node's inputs.
+    vars(lower).update(_inductor_lowering_function=True, _inductor_lowering_output_metadata_fn=op)
     node.target = lower
 
 
