@@ -132,7 +132,7 @@ def test_queued_replays_draw_what_eager_calls_would():
 
 OPTIMIZERS = {
     "sgd": lambda parameters: torch.optim.SGD(parameters, lr=0.1, momentum=0.9),
-    "fused": lambda parameters: torch.optim.AdamW(parameters, lr=0.1, fused=True),
+    "fused": lambda parameters: torch.optim.AdamW(parameters, lr=0.1, fused=True, capturable=True),
     "capturable": lambda parameters: torch.optim.Adam(parameters, lr=0.1, capturable=True),
 }
 
@@ -166,11 +166,11 @@ def test_a_captured_training_step_repeats_the_eager_one(name):
     torch.testing.assert_close(train(captured=True), train(captured=False), rtol=0, atol=0)
 
 
-@pytest.mark.parametrize(("fused", "message"), [(False, "capturable=True"), (True, "one step before")])
-def test_an_optimizer_that_would_replay_wrongly_is_refused(fused, message):
+@pytest.mark.parametrize(("capturable", "message"), [(False, "capturable=True"), (True, "one step before")])
+def test_an_optimizer_that_would_replay_wrongly_is_refused(capturable, message):
     parameter = nn.Parameter(torch.ones(2, device="vk"))
     parameter.grad = torch.ones(2, device="vk")
-    optimizer = torch.optim.AdamW([parameter], fused=fused)
+    optimizer = torch.optim.AdamW([parameter], fused=True, capturable=capturable)
     with pytest.raises(RuntimeError, match=message):
         capture(optimizer.step)
     assert not optimizer.state

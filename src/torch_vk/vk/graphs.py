@@ -68,7 +68,7 @@ def _capture_stream(device: int) -> streams.Stream:
 
 @contextlib.contextmanager
 def _refusing_optimizers_that_cannot_replay() -> Iterator[None]:
-    """Either mistake would train wrongly without a word. PyTorch looks for the first only on its own devices."""
+    """Either mistake would train wrongly without a word. Older versions of PyTorch see the first only on CUDA."""
     known: dict[Optimizer, set[torch.Tensor]] = {}
 
     def parameters_with_state(optimizer: Optimizer) -> set[torch.Tensor]:
@@ -76,11 +76,11 @@ def _refusing_optimizers_that_cannot_replay() -> Iterator[None]:
 
     def before(optimizer: Optimizer, *_: Any) -> None:
         known[optimizer] = parameters_with_state(optimizer)
-        on_host = any(not (group.get("capturable", True) or group.get("fused")) for group in optimizer.param_groups)
+        on_host = any(not group.get("capturable", True) for group in optimizer.param_groups)
         if on_host and is_current_stream_capturing():
             raise RuntimeError(
-                f"{type(optimizer).__name__} counts its steps on the host, which a graph cannot replay. "
-                "Construct it with capturable=True or fused=True."
+                f"{type(optimizer).__name__} may count its steps on the host, which a graph cannot replay. "
+                "Construct it with capturable=True."
             )
 
     def after(optimizer: Optimizer, *_: Any) -> None:
