@@ -104,6 +104,14 @@ def test_a_large_launch_counts_in_64_bits():
     assert launches.called
 
 
+def test_widened_integers_compare_with_constants():
+    def function(x, table):
+        wide = x.long()
+        return wide < 5, wide <= 0, wide > -3, wide >= 5, wide == 5, wide < 2**40, wide.clamp(0, 4), table[wide]
+
+    check(function, torch.tensor([-3, 0, 4, 5, 9], dtype=torch.int32), torch.randn(10))
+
+
 def test_sizes_may_change_without_compiling_again():
     def function(x, weight, scale):
         y = F.layer_norm(x, x.shape[-1:], weight) * scale / x.size(0)

@@ -39,7 +39,7 @@ class Memory(Operations):
 
     def _in_row(self) -> list[Value]:
         count = self.positions.count
-        return [self.value(torch.bool, "{0} < {1}", self.indexer.offset(E), count)] if count else []
+        return [self.value(torch.bool, "is_below({0}, {1})", self.indexer.offset(E), count)] if count else []
 
     def existing(self) -> list[Value]:
         """The flags of an element that is no copy made by clamping."""
@@ -160,7 +160,7 @@ class Memory(Operations):
         """An index that is out of range is reported. Loads then take index zero, and stores nothing."""
         limit, index = self.indexer.offset(size), x
         if wrap_neg:
-            index = self.value(torch.int64, "{0} < 0 ? int64_t({0}) + {1} : int64_t({0})", x, limit)
+            index = self.value(torch.int64, "is_below({0}, 0) ? int64_t({0}) + {1} : int64_t({0})", x, limit)
         inside = self._in_range(index, limit)
         if check:
             self.sound.append(self._check(inside, "report_index({1}, {2}, {3})", CHECKED_NAME, x, limit))

@@ -71,6 +71,12 @@ _QUOTIENTS = {
 }
 _ROUNDINGS = {**_calls("floor ceil trunc", 1), "round": "roundEven({0})"}
 _COMPARISONS = _infixes(eq="==", ne="!=", lt="<", le="<=", gt=">", ge=">=")
+_OF_INT64 = _COMPARISONS | {
+    "lt": "is_below({0}, {1})",
+    "le": "!is_below({1}, {0})",
+    "gt": "is_below({1}, {0})",
+    "ge": "!is_below({0}, {1})",
+}
 _PREDICATES = _calls("isnan isinf signbit", 1)
 _LOGIC = {**_infixes(logical_and="&&", logical_or="||", logical_xor="^^"), "logical_not": "!{0}"}
 
@@ -144,7 +150,8 @@ class Operations:
         return self.value(torch.bool, text, *(self.to_dtype(operand, torch.bool) for operand in operands))
 
     def compare(self, name: str, a: Value, b: Value) -> Value:
-        return self._test(_COMPARISONS[name], a, b)
+        texts = _OF_INT64 if self._promoted(a, b)[0] == torch.int64 else _COMPARISONS
+        return self._test(texts[name], a, b)
 
     def __getattr__(self, name: str) -> Callable[..., Value]:
         if name in _OF_FLOATS or name in _COMPARISONS:

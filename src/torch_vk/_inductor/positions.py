@@ -54,7 +54,7 @@ class Positions:
         value, bounds = indexer.offset(position), indexer.bounds(position)
         if not (safe or (limit.is_Integer and bounds is not None and bounds.upper < limit)):
             end = indexer.offset(limit)
-            self.flags.append(indexer.operations.value(torch.bool, "{0} < {1}", value, end))
+            self.flags.append(indexer.operations.value(torch.bool, "is_below({0}, {1})", value, end))
             value = indexer.make("min({0}, {1} - 1)", value, end)
         return indexer.bind(symbol(name), value, limit) if limit != 1 else ZERO
 
