@@ -2,6 +2,7 @@
 
 import atexit
 import functools
+import weakref
 from types import ModuleType
 from typing import Any
 
@@ -32,6 +33,23 @@ def _communicate_through_gloo() -> None:
     BackendConfig.__init__ = configure_both  # type: ignore[method-assign]
 
 
+def _keep_groups_past_reducers() -> None:
+    """A Gloo group ends by joining its threads, which may be waiting for the GIL to free a tensor.
+
+    Its Python object releases the GIL for that. DDP's reducer does not, so it must never be the last owner.
+    """
+    from torch.distributed import ProcessGroup, Reducer
+
+    construct = Reducer.__init__
+
+    def construct_and_keep(self: Reducer, *args: Any, **kwargs: Any) -> None:
+        construct(self, *args, **kwargs)
+        groups = [value for value in (*args, *kwargs.values()) if isinstance(value, ProcessGroup)]
+        weakref.finalize(self, groups.clear).atexit = False
+
+    Reducer.__init__ = construct_and_keep  # type: ignore[method-assign]
+
+
 def _show_dtensor_the_generator_state(random: ModuleType) -> None:
     """DTensor edits a state's bytes to give each shard its own numbers. It expects CUDA's: a seed, then an offset.
 
@@ -60,6 +78,7 @@ def _save_checkpoints_beside_cuda(filesystem: ModuleType) -> None:
 
 def register() -> None:
     _communicate_through_gloo()
+    _keep_groups_past_reducers()
     when_imported("torch.distributed.tensor._random", _show_dtensor_the_generator_state)
     when_imported("torch.distributed.checkpoint.filesystem", _save_checkpoints_beside_cuda)
     atexit.register(torch.ops.torch_vk.finish_collectives)

@@ -1,6 +1,8 @@
 """Two ranks, each on half of every batch, against one CPU process on the whole."""
 
 import copy
+import gc
+import weakref
 
 import pytest
 import torch
@@ -78,6 +80,18 @@ PARALLELISMS = {
 def test_two_ranks_reach_the_weights_of_one_cpu(rank, name):
     model = PARALLELISMS[name]()
     assert_trained(train(model, make_optimizer(model), range(4), rank), 4)
+
+
+def test_a_destroyed_group_outlives_ddps_reducer():
+    """Otherwise the reducer would join Gloo's threads while it holds the GIL, which they may need."""
+    group = dist.new_group()
+    reducer, survivor = replicated(process_group=group).reducer, weakref.ref(group)
+    dist.destroy_process_group(group)
+    del group
+    gc.collect()
+    assert survivor() is not None
+    del reducer
+    assert survivor() is None
 
 
 def test_fsdp_computes_in_bfloat16_on_the_device(rank):
