@@ -1,5 +1,6 @@
 // Distributions that draw again until they accept. A thread owns one element, and a Philox sequence of its own.
-// Every loop is written to end on a NaN.
+// Every loop is written to end on a NaN, and only at its head: lavapipe 22.3 goes on computing a thread's values after
+// it has left from the middle.
 #define CommonType NumberType
 #include "lib/special/gamma.glsl"
 
@@ -40,16 +41,16 @@ T next_normal() {
 T large_gamma(T shape) {
   const T d = shape - T(1 / 3.0LF);
   const T c = rsqrt(9 * d);
-  while (true) {
+  T t = 0;
+  for (bool accepted = false; !accepted;) {
     const T x = next_normal();
     const T u = next_uniform();
-    const T t = c * x;
-    if (t <= -1) continue;
+    t = c * x;
     // The second test is theirs, with (1 + t)^3 multiplied out so that a large shape loses no digits.
-    if (u < 1 - 0.0331 * x * x * x * x || !(log(u) >= x * x / 2 + d * (3 * (log1p(t) - t) - t * t * (3 + t)))) {
-      return d * (1 + t) * (1 + t) * (1 + t);
-    }
+    accepted = !(t <= -1) &&
+               (u < 1 - 0.0331 * x * x * x * x || !(log(u) >= x * x / 2 + d * (3 * (log1p(t) - t) - t * t * (3 + t))));
   }
+  return d * (1 + t) * (1 + t) * (1 + t);
 }
 
 // A gamma variate is the result times e^exponent, which for a small shape may be far too small to hold.
@@ -103,8 +104,9 @@ T draw_poisson(T mean) {
   }
   const T b = 0.931 + 2.53 * sqrt(mean);
   const Hat hat = Hat(0.02483 * b - 0.059, b, 0.43, 0.9277 - 3.6224 / (b - 2), 1.1239 + 1.1328 / (b - 3.4));
-  while (!propose(hat, mean, count, log_height)) {
-    if (count >= 0 && count < INFINITY && !(log_height > log_poisson(count, mean))) break;
+  for (bool accepted = false; !accepted;) {
+    accepted = propose(hat, mean, count, log_height) ||
+               (count >= 0 && count < INFINITY && !(log_height > log_poisson(count, mean)));
   }
   return count;
 }
@@ -125,9 +127,11 @@ T rarer_outcomes(T trials, T p) {
   // Successes and failures are two Poisson counts with a given total.
   const T mode = floor(mean + p);
   const T log_peak = log_poisson(mode, mean) + log_poisson(trials - mode, trials - mean);
-  while (!propose(hat, mean, count, log_height)) {
-    if (count < 0 || count > trials) continue;
-    if (!(log_height > log_poisson(count, mean) + log_poisson(trials - count, trials - mean) - log_peak)) break;
+  for (bool accepted = false; !accepted;) {
+    accepted = propose(hat, mean, count, log_height);
+    if (!accepted && !(count < 0 || count > trials)) {
+      accepted = !(log_height > log_poisson(count, mean) + log_poisson(trials - count, trials - mean) - log_peak);
+    }
   }
   return clamp(count, T(0), trials);
 }
