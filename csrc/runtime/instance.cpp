@@ -138,6 +138,12 @@ Adapter describe(vk::raii::PhysicalDevice device, bool debug_names) {
   return adapter;
 }
 
+// GPUs of one kind keep the loader's order. Of two software drivers, the newer has fewer faults.
+std::pair<AdapterKind, int64_t> preference(const Adapter& adapter) {
+  const int64_t version = adapter.handle->device.getProperties().apiVersion;
+  return {adapter.kind, adapter.kind == AdapterKind::software ? -version : 0};
+}
+
 // The loader keeps a pointer into the result, which therefore never moves.
 const Instance* discover() {
   auto* found = new Instance;
@@ -147,7 +153,7 @@ const Instance* discover() {
     for (auto& device : create_instance(*found, debug_names).enumeratePhysicalDevices()) {
       adapters.push_back(describe(std::move(device), debug_names));
     }
-    std::ranges::stable_sort(adapters, {}, &Adapter::kind);
+    std::ranges::stable_sort(adapters, {}, preference);
     if (adapters.empty()) throw Error(std::string("no Vulkan driver offers a device. ") + kInstallDriver);
     found->adapters = std::move(adapters);
   } catch (const vk::LayerNotPresentError&) {

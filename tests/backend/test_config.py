@@ -17,6 +17,14 @@ def test_the_command_prints_versions_and_devices():
         assert fact in result.stdout
 
 
+def test_the_newest_software_driver_comes_first():
+    adapters = [_config._describe_adapter(number)[0] for number in range(_config.native.adapter_count())]
+    versions = [[*map(int, adapter.vulkan_version.split("."))] for adapter in adapters if adapter.kind == "software"]
+    if len(versions) < 2:
+        pytest.skip("needs two software drivers")
+    assert versions[0] == max(versions)
+
+
 def without_a_device():
     import pytest
 
