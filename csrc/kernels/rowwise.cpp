@@ -22,13 +22,24 @@ constexpr int64_t kHeldWithSums = 2;
 constexpr int64_t kThreadsPerUnitWithSums = 512;
 // With fewer rows each, the workers' sums would move more memory than reading the inputs again.
 constexpr int64_t kFewestRowsWithSums = 4;
+// A row goes to several groups once each of their threads has this many accesses, which repays a second dispatch. That
+// keeps the device busy, a group's time short, and a thread's sum accurate.
+constexpr int64_t kFewestSharedAccesses = 256;
+constexpr int64_t kMostWorkersOfRow = 1024;
+// The most numbers in an operator's `State`.
+constexpr int64_t kStateSize = 4;
 
 // Those that do not depend on the width of an offset.
 struct Arguments {
-  Address x, y, out, weight, bias, mean, rstd, weight_sums, bias_sums;
+  Address x, y, out, weight, bias, mean, rstd;
+  std::array<Address, 2> partials;
   ScalarBits eps;
   uint32_t lanes, workers;
 };
+
+at::TensorOptions computing_options(const RowwiseCall& call) {
+  return call.x.options().dtype(at::toOpMathType(call.x.scalar_type()));
+}
 
 int64_t choose_width(const RowwiseCall& call) {
   if (call.rows.inner > 1) return 1;
@@ -52,8 +63,9 @@ struct Rowwise::Plan {
   int64_t lanes = 0;
   int64_t held = kHeld;
   bool streams = false;
-  int64_t workers = 0;  // Sets of lanes, if they sum columns.
-  at::Tensor weight_sums, bias_sums;
+  bool sums_columns = false;
+  int64_t workers = 1;  // Sets of lanes: all of them if they sum columns, and else those that share a row.
+  std::array<at::Tensor, 2> partials;
 };
 
 Rowwise::Plan Rowwise::make_plan(const RowwiseCall& call) const {
@@ -79,6 +91,7 @@ Rowwise::Plan Rowwise::make_plan(const RowwiseCall& call) const {
     if (plan.lanes == most) plan.held = std::min(2 * kHeld, kMostHeldElements / (plan.width * held_inputs));
   }
   plan.streams = vectors > plan.lanes * plan.held;
+  plan.workers = std::clamp<int64_t>(vectors / (plan.lanes * kFewestSharedAccesses), 1, kMostWorkersOfRow);
   return plan;
 }
 
@@ -94,10 +107,18 @@ void Rowwise::operator()(RowwiseCall call) const {
     if (!tensor->is_contiguous()) *tensor = tensor->contiguous();
   }
   if (call.out.numel() == 0) return;
-  if (call.out.is_contiguous()) return launch(call, make_plan(call));
+  if (call.out.is_contiguous()) return run(call);
   const at::Tensor out = std::exchange(call.out, empty(call.out.sizes(), call.out.options()));
-  launch(call, make_plan(call));
+  run(call);
   kernels::copy(out, call.out);
+}
+
+void Rowwise::run(const RowwiseCall& call) const {
+  Plan plan = make_plan(call);
+  if (plan.workers == 1) return launch(call, plan);
+  plan.partials[0] = empty({call.rows.count(), plan.workers, kStateSize}, computing_options(call));
+  launch(call, plan, Pass::reduces);
+  launch(call, plan, Pass::maps);
 }
 
 bool Rowwise::try_with_column_sums(const RowwiseCall& call, const at::Tensor& weight_sums,
@@ -107,7 +128,7 @@ bool Rowwise::try_with_column_sums(const RowwiseCall& call, const at::Tensor& we
   }
   const auto [rows, length, inner] = call.rows;
   const Launch launch(call.x.device());
-  Plan plan{.width = choose_width(call), .held = kHeldWithSums};
+  Plan plan{.width = choose_width(call), .held = kHeldWithSums, .sums_columns = true};
   plan.lanes = power_above(ceil_div(length, plan.width * plan.held));
   plan.threads = std::max<int64_t>(launch.threads(), plan.lanes);
   plan.workers = launch.capabilities().compute_units * kThreadsPerUnitWithSums / plan.lanes;
@@ -117,16 +138,15 @@ bool Rowwise::try_with_column_sums(const RowwiseCall& call, const at::Tensor& we
     return false;
   }
 
-  const at::TensorOptions options = call.x.options().dtype(at::toOpMathType(call.x.scalar_type()));
-  if (weight_sums.defined()) plan.weight_sums = empty({plan.workers, length}, options);
-  if (bias_sums.defined()) plan.bias_sums = empty({plan.workers, length}, options);
+  if (weight_sums.defined()) plan.partials[0] = empty({plan.workers, length}, computing_options(call));
+  if (bias_sums.defined()) plan.partials[1] = empty({plan.workers, length}, computing_options(call));
   this->launch(call, plan);
-  if (weight_sums.defined()) kernels::sum(weight_sums, plan.weight_sums, 0);
-  if (bias_sums.defined()) kernels::sum(bias_sums, plan.bias_sums, 0);
+  if (weight_sums.defined()) kernels::sum(weight_sums, plan.partials[0], 0);
+  if (bias_sums.defined()) kernels::sum(bias_sums, plan.partials[1], 0);
   return true;
 }
 
-void Rowwise::launch(const RowwiseCall& call, const Plan& plan) const {
+void Rowwise::launch(const RowwiseCall& call, const Plan& plan, Pass pass) const {
   Launch launch(call.x.device());
   const c10::ScalarType real = at::toOpMathType(call.x.scalar_type());
   const auto dtype = [&](const at::Tensor& tensor) { return tensor.defined() ? tensor.scalar_type() : real; };
@@ -143,13 +163,14 @@ void Rowwise::launch(const RowwiseCall& call, const Plan& plan) const {
                           .bias = launch.read(call.bias),
                           .mean = statistic(call.mean),
                           .rstd = statistic(call.rstd),
-                          .weight_sums = launch.write(plan.weight_sums),
-                          .bias_sums = launch.write(plan.bias_sums),
+                          .partials = {launch.write(plan.partials[0]), launch.write(plan.partials[1])},
                           .eps = scalar_bits(call.eps, real),
                           .lanes = to_uint(plan.lanes),
                           .workers = to_uint(plan.workers)});
   offsets.add(arguments, {rows, call.rows.length});
   offsets.add_divisors(arguments, call.rows.inner);
+  const int64_t sets = plan.threads / plan.lanes;
+  const Grid grid = plan.sums_columns ? Grid{ceil_div(plan.workers, sets)} : Grid{ceil_div(rows, sets), plan.workers};
   launch(kernel_,
          {.threads = to_uint(plan.threads),
           .defines = {{"Common", real},
@@ -167,9 +188,11 @@ void Rowwise::launch(const RowwiseCall& call, const Plan& plan) const {
                       {"RAGGED", plan.ragged},
                       {"HELD", plan.held},
                       {"STREAMS", plan.streams},
-                      {"SUMS_COLUMNS", plan.workers > 0},
+                      {"SUMS_COLUMNS", plan.sums_columns},
+                      {"PASS", pass},
+                      {"STATE_SIZE", kStateSize},
                       offsets.define()}},
-         {ceil_div(plan.workers > 0 ? plan.workers : rows, plan.threads / plan.lanes)}, arguments);
+         grid, arguments);
 }
 
 }  // namespace torch_vk

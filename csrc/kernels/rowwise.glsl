@@ -4,6 +4,12 @@
 //   RAGGED   rows begin or end within an access. The accesses stay aligned, and what lies outside is dropped.
 //   STREAMS  the row is longer than what is held. The rest is read twice, the second time mostly from the cache.
 //   SUMS_COLUMNS  the threads are `workers` that each take many rows, and also leave two sums for each column.
+//   PASS     the lanes of several groups, the `workers`, share a row. They leave their states, and then map in a
+//   second.
+#define ONLY 0
+#define REDUCES 1
+#define MAPS 2
+
 DEFINE_GROUP_REDUCE(reduce_group, State, combine)
 
 // Accesses to each input that a thread has in flight, where they are not held.
@@ -121,20 +127,25 @@ void main() {
   UNROLL for (uint i = 0; i < HELD; ++i) {
     const uint column = (lane + i * lanes) * WIDTH;
     if (column >= args.columns) break;
-    if (args.weight_sums.address != 0) store(args.weight_sums, worker * args.columns + column, weight_sums[i]);
-    if (args.bias_sums.address != 0) store(args.bias_sums, worker * args.columns + column, bias_sums[i]);
+    if (args.partials[0].address != 0) store(args.partials[0], worker * args.columns + column, weight_sums[i]);
+    if (args.partials[1].address != 0) store(args.partials[1], worker * args.columns + column, bias_sums[i]);
   }
 }
 
 #else
 
+layout(buffer_reference, std430, buffer_reference_align = CommonSize) buffer Partial { State state; };
+#define partial_state(row, worker) \
+  Partial(advance(args.partials[0], (uint64_t(row) * args.workers + (worker)) * STATE_SIZE).address).state
+
 void main() {
-  const uint lanes = args.lanes;
-  const uint rows_per_group = THREADS >> findMSB(lanes);
+  const uint rows_per_group = THREADS >> findMSB(args.lanes);
   const uint thread = thread_id();
-  const uint lane = STRIDED != 0 ? thread >> findMSB(rows_per_group) : thread & (lanes - 1);
+  const uint own_lane = STRIDED != 0 ? thread >> findMSB(rows_per_group) : thread & (args.lanes - 1);
+  const uint lane = PASS == ONLY ? own_lane : group_id().y * args.lanes + own_lane;
+  const uint lanes = PASS == ONLY ? args.lanes : args.workers * args.lanes;
   const Offset own_row =
-      group_index() * rows_per_group + (STRIDED != 0 ? thread & (rows_per_group - 1) : thread >> findMSB(lanes));
+      group_index() * rows_per_group + (STRIDED != 0 ? thread & (rows_per_group - 1) : thread >> findMSB(args.lanes));
   const Offset row = min(own_row, args.rows - 1);
 
   Offset outer = row;
@@ -148,12 +159,15 @@ void main() {
   Item held[HELD];
   UNROLL for (uint i = 0; i < HELD; ++i)
     held[i] = fetch(lane + i * lanes);
-  UNROLL for (uint i = 0; i < HELD; ++i)
-    absorb(s, held[i], lane + i * lanes);
-#if STREAMS
   Item batch[BATCH];
   Offset next = lane + HELD * lanes;
-  for (; next < vectors; next += BATCH * lanes) {
+#if PASS == MAPS
+  for (uint worker = own_lane; worker < args.workers; worker += args.lanes) s = combine(s, partial_state(row, worker));
+  while (next < vectors) next += BATCH * lanes;
+#else
+  UNROLL for (uint i = 0; i < HELD; ++i)
+    absorb(s, held[i], lane + i * lanes);
+  for (; STREAMS != 0 && next < vectors; next += BATCH * lanes) {
     UNROLL for (uint i = 0; i < BATCH; ++i)
       batch[i] = fetch(next + i * lanes);
     UNROLL for (uint i = 0; i < BATCH; ++i)
@@ -161,8 +175,12 @@ void main() {
   }
 #endif
 
-  s = STRIDED != 0 ? reduce_group(s, rows_per_group, THREADS) : reduce_group(s, lanes);
+  s = STRIDED != 0 ? reduce_group(s, rows_per_group, THREADS) : reduce_group(s, args.lanes);
   if (own_row >= args.rows) return;
+  if (PASS == REDUCES) {
+    if (own_lane == 0) partial_state(row, group_id().y) = s;
+    return;
+  }
   s = prepare(s, row, lane == 0);
 
 #if STREAMS

@@ -1,4 +1,5 @@
-// Reduces each row of a tensor, then maps the row's elements with what it found, in one dispatch.
+// Reduces each row of a tensor, then maps the row's elements with what it found: in one dispatch, or for very
+// long rows in two.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -32,9 +33,11 @@ class Rowwise {
 
  private:
   struct Plan;
+  enum class Pass : uint8_t { only, reduces, maps };
 
   Plan make_plan(const RowwiseCall& call) const;
-  void launch(const RowwiseCall& call, const Plan& plan) const;
+  void run(const RowwiseCall& call) const;
+  void launch(const RowwiseCall& call, const Plan& plan, Pass pass = Pass::only) const;
 
   Kernel kernel_;
   bool reduces_y_;

@@ -17,7 +17,8 @@ struct Arguments {
   Out result;
   Weight weight;
   Bias bias;
-  Common mean, rstd, weight_sums, bias_sums;
+  Common mean, rstd;
+  Common partials[2];  // What the workers leave: their sums for the weight and the bias, or in the first their states.
   ScalarBits eps;
   uint lanes, workers;
   Offset rows, columns;

@@ -35,6 +35,24 @@ def test_layer_norm_rows(shape, dtype):
     assert_matches_cpu(F.layer_norm, x, shape[1:], weight, bias, sums=True, cancels=True)
 
 
+ROW_OPERATORS = {
+    "log_softmax": lambda x: x.log_softmax(-1),
+    "softmax": lambda x: x.softmax(-1) * x.size(-1),
+    "layer_norm": lambda x: F.layer_norm(x, x.shape[-1:]),
+    "strided log_softmax": lambda x: x.view(-1, 222).log_softmax(0),
+}
+
+
+@pytest.mark.parametrize("name", ROW_OPERATORS)
+def test_groups_share_a_very_long_row(name):
+    length = 111 * (20 * min(torch.vk.get_device_properties().max_threads_per_group, 1024) + 1)
+    x = noise(2, length).add_(torch.linspace(-2, 2, length))
+    with counting() as counts:
+        ROW_OPERATORS[name](x.vk())
+    assert counts["dispatches"] == 2 + (name == "softmax")
+    assert_matches_cpu(ROW_OPERATORS[name], x.requires_grad_(), sums=True, cancels=True)
+
+
 def test_misaligned_input():
     assert_matches_cpu(torch.softmax, noise(6, 65)[1:], 1)
 
