@@ -1,4 +1,5 @@
 // The steps of SyncBatchNorm, which exchanges statistics between them. Each is a use of batch norm's own operators.
+#include <ATen/native/Resize.h>
 #include <ATen/ops/batch_norm_update_stats.h>
 #include <ATen/ops/native_batch_norm.h>
 #include <ATen/ops/native_batch_norm_backward.h>
@@ -55,6 +56,12 @@ Tensor normalize(const Tensor& input, Optional weight, Optional bias, const Tens
   return affine(input, mean, scale_of(weight, rstd), bias);
 }
 
+Tensor& normalize_out(const Tensor& input, Optional weight, Optional bias, const Tensor& mean, const Tensor& rstd,
+                      double eps, Tensor& out) {
+  at::native::resize_output(out, input.sizes());
+  return out.copy_(normalize(input, weight, bias, mean, rstd, eps));
+}
+
 // The sums of `grad` and of `grad * (input - mean)`, then the weight's and the bias's gradients.
 std::tuple<Tensor, Tensor, Tensor, Tensor> backward_reduce(const Tensor& grad, const Tensor& input, const Tensor& mean,
                                                            const Tensor& rstd, Optional weight, bool /*wants_input*/,
@@ -85,6 +92,7 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   m.impl("batch_norm_gather_stats", gather_stats);
   m.impl("batch_norm_gather_stats_with_counts", gather_stats_with_counts);
   m.impl("batch_norm_elemt", normalize);
+  m.impl("batch_norm_elemt.out", normalize_out);
   m.impl("batch_norm_backward_reduce", backward_reduce);
   m.impl("batch_norm_backward_elemt", backward_input);
 }

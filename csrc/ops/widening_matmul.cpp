@@ -1,7 +1,6 @@
 // Products whose result is wider than an operand: half types with `out_dtype=torch.float32`, and 8-bit integers.
 #include <ATen/ExpandUtils.h>
 #include <ATen/OpMathType.h>
-#include <ATen/ops/mm.h>
 
 #include "kernels/matmul.h"
 #include "ops/structured.h"
@@ -66,18 +65,6 @@ void add_product(const Tensor& addend, const Tensor& a, const Tensor& b, ScalarT
   kernels::matmul(Matrices(out), Matrices(a), Matrices(b), {{Matrices(addend.to(dtype)), alpha, beta}});
 }
 
-// `weight` has a row of int8 for each output feature, and `scales` a factor.
-Tensor scaled_int8_linear(const Tensor& x, const Tensor& weight, const Tensor& scales) {
-  TORCH_CHECK(x.is_floating_point() && weight.scalar_type() == at::kChar,
-              "_weight_int8pack_mm: expected a floating input and int8 weights, but got ", x.scalar_type(), " and ",
-              weight.scalar_type());
-  TORCH_CHECK(weight.dim() == 2 && scales.dim() == 1 && scales.size(0) == weight.size(0),
-              "_weight_int8pack_mm: expected a scale for each row of the weights");
-  // Half types hold any int8 exactly, but the unscaled sums could overflow them.
-  const Tensor sums = at::mm(x, weight.to(x.scalar_type()).t(), at::toOpMathType(x.scalar_type()));
-  return sums.mul_(scales).to(x.scalar_type());
-}
-
 }  // namespace
 
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
@@ -88,7 +75,6 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   structured<IntegerProductMeta>(m, "_int_mm", "_int_mm.out", [](const Tensor& a, const Tensor& b, const Tensor& out) {
     product(a, b, at::kInt, out);
   });
-  m.impl("_weight_int8pack_mm", scaled_int8_linear);
 }
 
 }  // namespace torch_vk

@@ -25,7 +25,6 @@ GAPS = [
     ),
     Gap("takes or gives sparse tensors", "sparse.* to_sparse"),
     Gap("exists only for CUDA", "jiterator_*"),
-    Gap("computes in 8-bit floats", "torch._scaled_mm*"),
 ]
 
 

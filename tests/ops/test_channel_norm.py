@@ -2,7 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from tests.support import assert_matches_cpu, noise
+from tests.support import assert_close, assert_matches_cpu, noise
 
 
 def test_strided_running_statistics_are_updated():
@@ -31,3 +31,10 @@ def test_statistics_alone():
 def test_parameters_left_on_the_cpu_are_refused():
     with pytest.raises(RuntimeError, match=r"batch_norm.*vk:0 and cpu"):
         torch.nn.BatchNorm1d(3)(noise(4, 3).to("vk"))
+
+
+def test_given_statistics_normalize_into_a_strided_out():
+    x, weight, bias, mean, rstd = noise(9, 4, 6), *torch.rand(4, 4) + 0.5
+    out = torch.zeros(6, 4, 9).vk().permute(2, 1, 0)
+    torch.batch_norm_elemt(x.vk(), weight.vk(), bias.vk(), mean.vk(), rstd.vk(), 0, out=out)
+    assert_close(out, (x - mean[:, None]) * (rstd * weight)[:, None] + bias[:, None])

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from tests.support import assert_close, assert_matches_cpu, noise
+from tests.support import assert_close, noise
 
 
 @pytest.mark.parametrize("shape", [(1, 64, 9), (33, 40, 24)], ids=str)
@@ -21,8 +21,3 @@ def test_half_products_keep_their_float32_sums():
         torch.mm(a[0], b[0], torch.float16)
     with pytest.raises(RuntimeError, match="cannot be multiplied"):
         torch.mm(a[0], a[0], torch.float32)
-
-
-def test_int8_weights_with_scales():
-    weight = torch.randint(-128, 128, (16, 32), dtype=torch.int8)
-    assert_matches_cpu(torch._weight_int8pack_mm, noise(5, 32), weight, noise(16), sums=True)
