@@ -185,6 +185,17 @@ def test_an_index_out_of_range_is_reported_and_writes_nothing():
     assert table.sum(1).tolist() == [0, 0, 40, 0]
 
 
+@pytest.mark.parametrize("divide", [torch.floor_divide, torch.remainder, torch.fmod], ids=lambda f: f.__name__)
+def test_an_integer_divided_by_zero_is_reported(divide):
+    def function(x, y):
+        return divide(x * 3, y - 1) + 1
+
+    x = torch.arange(-4, 4)
+    check(function, x, x.abs() + 2)
+    with pytest.raises(RuntimeError, match="ZeroDivisionError"):
+        torch.compile(function)(x.vk(), x.vk()).cpu()
+
+
 def test_an_assertion_is_checked_on_the_device():
     @torch.compile
     def function(x):

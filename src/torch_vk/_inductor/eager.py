@@ -46,6 +46,7 @@ _SPECIAL = [
 _SUMMING = ["scatter_add", "scatter_reduce", "index_reduce", "_unsafe_masked_index_put_accumulate"]
 _EAGER = {*_overloads(_UNDECOMPOSED + _SPECIAL + _SUMMING), aten.scatter.reduce, aten.scatter.value_reduce}
 _OF_IMAGES = {*_overloads(name for name in _RESIZING if "2d" in name), aten.max_pool2d_with_indices.default}
+_DIVISIONS = {*_overloads(["div", "floor_divide", "remainder", "fmod"])}
 _CONVOLUTIONS = (aten.convolution.default, aten.convolution_backward.default)
 
 
@@ -152,7 +153,17 @@ def _has_tiny_floats(node: Node) -> bool:
     )
 
 
+def _may_divide_by_zero(node: Node, op: OpOverload) -> bool:
+    """Among integers that is an error, which only the eager kernel reports."""
+    if op not in _DIVISIONS or node.meta["val"].is_floating_point():
+        return False
+    divisor = node.args[1]
+    return isinstance(divisor.meta["val"], torch.Tensor) if isinstance(divisor, Node) else divisor == 0
+
+
 def _is_left_to_eager(node: Node, op: OpOverload) -> bool:
+    if _may_divide_by_zero(node, op):
+        return True
     if op in (aten.index_put.default, aten._unsafe_index_put.default):
         return bool(any(node.args[3:]) or node.kwargs.get("accumulate"))
     if node.kwargs.get("rounding_mode") == "floor":  # Inductor would round the quotient first, so 1 // 0.1 gave 10.
