@@ -31,14 +31,15 @@ MEMORY_RATIO = 11
 Step = Callable[[], object]
 
 
-def soak(steps: int) -> bool:
+def soak(steps: int, shrink: int) -> bool:
+    most_rows, longest = max(64 // shrink, 2), max(256 // shrink, 16)
     embedding, mix = nn.Embedding(1000, 32).vk(), nn.Conv1d(32, 32, 3, padding=1, bias=False).vk()
     optimizer = torch.optim.AdamW([embedding.weight, mix.weight], fused=True)
     sizes, side = random.Random(0), torch.vk.Stream()
 
     def upload(batch: int, length: int) -> torch.Tensor:
         tokens = torch.randint(1000, (batch, length))
-        if batch % 16:
+        if (batch + length) % 16:
             return tokens.vk()
         with torch.vk.stream(side):
             tokens = tokens.pin_memory().vk(non_blocking=True)
@@ -47,8 +48,8 @@ def soak(steps: int) -> bool:
         return tokens
 
     def step() -> torch.Tensor:
-        tokens = upload(sizes.randint(1, 64), sizes.randint(9, 256))
-        x = F.interpolate(mix(embedding(tokens).mT), sizes.randint(9, 256), mode="linear")
+        tokens = upload(sizes.randint(1, most_rows), sizes.randint(9, longest))
+        x = F.interpolate(mix(embedding(tokens).mT), sizes.randint(9, longest), mode="linear")
         loss = F.cross_entropy(x.mean(2), tokens[:, 0] % 32)
         optimizer.zero_grad()
         loss.backward()
@@ -167,7 +168,7 @@ def main() -> None:
     parser.add_argument("--shrink", type=int, default=1, help="divides the usual sizes, for a small device")
     options = parser.parse_args()
     print(f"{torch.vk.get_device_name()}, PyTorch {torch.__version__}")
-    parts = {"scaling": lambda: scaling(options.shrink), "soak": lambda: soak(max(options.steps, 10))}
+    parts = {"scaling": lambda: scaling(options.shrink), "soak": lambda: soak(max(options.steps, 10), options.shrink)}
     if failed := [name for name, run in parts.items() if options.part in (None, name) and not run()]:
         sys.exit(f"Past its limit: {', '.join(failed)}")
 
