@@ -2,6 +2,7 @@
 
 TORCH ?= 2.13.0
 WORKERS ?= 2
+PARTS ?= 20
 SANITIZERS ?= thread address
 DRIVERS ?= all
 DRIVER_TESTS ?= tests/tour.py
@@ -35,8 +36,11 @@ test: build test-runtime
 	$(PYTEST) -n $(WORKERS) $(ARGS)
 	TORCH_VK_DISABLE=all $(PYTEST) -n $(WORKERS) tests/kernels tests/ops $(ARGS)
 
+# In parts, because a process keeps its kernels, and lavapipe takes 2 MB for each. Pytest's status 5 is an empty part.
 test-full: build test-runtime
-	$(PYTEST) -n $(WORKERS) --full $(ARGS)
+	failed=; for part in $$(seq $(PARTS)); do \
+	  $(PYTEST) -n $(WORKERS) --full --part $$part/$(PARTS) $(ARGS) || [ $$? = 5 ] || failed="$$failed $$part"; \
+	done; [ -z "$$failed" ] || { echo "Parts that failed:$$failed"; false; }
 	$(PYTEST) -m large tests/kernels/test_large.py
 
 test-runtime: build/dev/build.ninja

@@ -18,6 +18,7 @@ def pytest_addoption(parser):
     parser.addoption("--dtypes", type=names, help="take op_db entries in these dtypes, such as 'float16,bool'")
     parser.addoption("--samples", type=int, help="take this many samples of each op_db entry")
     parser.addoption("--seed", default="0", help="take another share of op_db's entries")
+    parser.addoption("--part", help="take one of several equal runs of the tests, such as '2/16'")
     parser.addoption("--results", help="append a line of JSON for each test to this file")
 
 
@@ -49,6 +50,13 @@ class Results:
 def pytest_configure(config):
     if (path := config.getoption("--results")) and "PYTEST_XDIST_WORKER" not in os.environ:
         config.pluginmanager.register(Results(path, config.getoption("--full") and not config.getoption("--samples")))
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    if part := config.getoption("--part"):
+        number, count = map(int, part.split("/"))
+        items[:] = items[len(items) * (number - 1) // count : len(items) * number // count]
 
 
 @pytest.fixture(autouse=True)
