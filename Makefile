@@ -2,7 +2,7 @@
 
 TORCH ?= 2.13.0
 WORKERS ?= 2
-PARTS ?= 20
+PARTS ?= 40
 SANITIZERS ?= thread address
 DRIVERS ?= all
 DRIVER_TESTS ?= tests/tour.py

@@ -1,33 +1,20 @@
 """Plugs the loaded library into PyTorch's Python side."""
 
 import atexit
-import functools
 
 import torch
 from torch.utils.backend_registration import generate_methods_for_privateuse1_backend, rename_privateuse1_backend
 
-from torch_vk import _distributed, _inductor, vk
+from torch_vk import _adaptations, _distributed, _inductor, vk
 
 _library = torch.library.Library("torch_vk", "IMPL")  # type: ignore[no-untyped-call]
-
-
-def _choose_print_formats_on_the_host() -> None:
-    """PyTorch chooses a tensor's number format in float64, which not every device has."""
-    formatter = torch._tensor_str._Formatter
-    measure = formatter.__init__
-
-    @functools.wraps(measure)
-    def measure_on_the_host(self: torch._tensor_str._Formatter, shown: torch.Tensor) -> None:
-        measure(self, shown.cpu() if shown.device.type == "vk" else shown)  # type: ignore[no-untyped-call]
-
-    formatter.__init__ = measure_on_the_host  # type: ignore[method-assign]
 
 
 def register() -> None:
     rename_privateuse1_backend("vk")
     torch._register_device_module("vk", vk)  # type: ignore[no-untyped-call]
     generate_methods_for_privateuse1_backend(for_storage=True)
-    _choose_print_formats_on_the_host()
+    _adaptations.register()
     _inductor.register()
     # Merely entering Python runs its signal handlers, which is how Ctrl-C ends a wait.
     _library.impl("poll_interrupt", lambda: None, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]

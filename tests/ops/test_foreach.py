@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch import optim
 
-from tests.support import assert_close, assert_matches_cpu, counting, needs_dtype, noise, to_device
+from tests.support import assert_close, assert_matches_cpu, counting, noise, to_device
 
 # Whole chunks with a tail, an empty tensor, a small one and a number.
 SHAPES = [(3, 1500), (0,), (7, 5), ()]
@@ -174,9 +174,6 @@ def test_gradient_clipping():
 
 @pytest.mark.parametrize("fused", [False, True])
 def test_grad_scaler_skips_overflows_and_adapts_its_scale(fused):
-    if not fused:
-        needs_dtype(torch.float64)  # GradScaler.unscale_ inverts the scale in float64.
-
     def train(p, q):
         p, q = p.requires_grad_(), q.requires_grad_()
         adam, sgd = optim.Adam([p], lr=0.1, fused=fused), optim.SGD([q], lr=0.1, momentum=0.5, fused=fused)

@@ -25,3 +25,11 @@ def test_every_target_ignored():
 def test_target_out_of_range_is_reported(target):
     with pytest.raises(IndexError, match=f"nll_loss.*{target}"):
         F.nll_loss(noise(2, 3).to("vk"), torch.tensor([0, target]).to("vk")).item()
+
+
+@pytest.mark.skipif(not hasattr(F, "linear_cross_entropy"), reason="needs PyTorch 2.13")
+def test_a_chunked_loss_sums_half_types_in_float32():
+    options = torch.nn.LinearCrossEntropyOptions(batch_chunk_size=2)
+    x, weight = (noise(*shape, dtype=torch.bfloat16).requires_grad_() for shape in ((400, 8), (8, 8)))
+    labels = torch.randint(8, (400,))
+    assert_matches_cpu(F.linear_cross_entropy, x, weight, labels, reduction="sum", options=options, sums=True)
