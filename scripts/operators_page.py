@@ -1,6 +1,6 @@
 """Writes docs/operators.md from the results of a run of tests/op_db.
 
-make test-full ARGS="tests/op_db --results build/op_db.jsonl"
+make test-full ARGS="tests/op_db --results=build/op_db.jsonl"
 python scripts/operators_page.py build/op_db.jsonl
 """
 
@@ -108,7 +108,7 @@ def page(run: Run, runs: int) -> str:
         f"{'a run' if runs == 1 else f'{runs} runs (the later counting)'} of "
         f"{'all' if setting['full'] else 'a few'} of their samples that compared {run.calls:,} calls with the CPU. "
         f"Two commands write it:",
-        '```sh\nmake test-full ARGS="tests/op_db --results build/op_db.jsonl"\n'
+        '```sh\nmake test-full ARGS="tests/op_db --results=build/op_db.jsonl"\n'
         "python scripts/operators_page.py build/op_db.jsonl\n```",
         counts(run),
         f"Error inputs: {checks['errors', 'passed']} entries pass and {checks['errors', 'failed']} fail. "

@@ -4,8 +4,7 @@
 //   RAGGED   rows begin or end within an access. The accesses stay aligned, and what lies outside is dropped.
 //   STREAMS  the row is longer than what is held. The rest is read twice, the second time mostly from the cache.
 //   SUMS_COLUMNS  the threads are `workers` that each take many rows, and also leave two sums for each column.
-//   PASS     the lanes of several groups, the `workers`, share a row. They leave their states, and then map in a
-//   second.
+//   PASS     several groups, the `workers`, share a row. One pass leaves their states, and a second maps.
 #define ONLY 0
 #define REDUCES 1
 #define MAPS 2
