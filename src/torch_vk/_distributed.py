@@ -38,14 +38,14 @@ def _keep_groups_past_reducers() -> None:
 
     Its Python object releases the GIL for that. DDP's reducer does not, so it must never be the last owner.
     """
-    from torch.distributed import ProcessGroup, Reducer
+    from torch._C._distributed_c10d import ProcessGroup, Reducer
 
     construct = Reducer.__init__
 
     def construct_and_keep(self: Reducer, *args: Any, **kwargs: Any) -> None:
         construct(self, *args, **kwargs)
         groups = [value for value in (*args, *kwargs.values()) if isinstance(value, ProcessGroup)]
-        weakref.finalize(self, groups.clear).atexit = False
+        weakref.finalize(self, groups.clear).atexit = False  # type: ignore[misc]
 
     Reducer.__init__ = construct_and_keep  # type: ignore[method-assign]
 

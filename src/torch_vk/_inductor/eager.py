@@ -158,7 +158,7 @@ def _may_divide_by_zero(node: Node, op: OpOverload) -> bool:
     if op not in _DIVISIONS or node.meta["val"].is_floating_point():
         return False
     divisor = node.args[1]
-    return isinstance(divisor.meta["val"], torch.Tensor) if isinstance(divisor, Node) else divisor == 0
+    return isinstance(divisor.meta["val"], torch.Tensor) if isinstance(divisor, Node) else bool(divisor == 0)
 
 
 def _is_left_to_eager(node: Node, op: OpOverload) -> bool:
