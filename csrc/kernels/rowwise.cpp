@@ -27,7 +27,7 @@ constexpr int64_t kFewestRowsWithSums = 4;
 constexpr int64_t kFewestSharedAccesses = 256;
 constexpr int64_t kMostWorkersOfRow = 1024;
 // The most numbers in an operator's `State`.
-constexpr int64_t kStateSize = 4;
+constexpr int64_t kStateSize = 5;
 
 // Those that do not depend on the width of an offset.
 struct Arguments {
@@ -39,6 +39,13 @@ struct Arguments {
 
 at::TensorOptions computing_options(const RowwiseCall& call) {
   return call.x.options().dtype(at::toOpMathType(call.x.scalar_type()));
+}
+
+// Each thread of a group has a state in shared memory.
+int64_t most_threads(const Launch& launch, const RowwiseCall& call) {
+  const auto state_bytes = static_cast<int64_t>(kStateSize * computing_options(call).dtype().itemsize());
+  const auto& device = launch.capabilities();
+  return power_below(std::min<int64_t>({device.max_threads, device.shared_memory_bytes / state_bytes, 1024}));
 }
 
 int64_t choose_width(const RowwiseCall& call) {
@@ -84,7 +91,7 @@ Rowwise::Plan Rowwise::make_plan(const RowwiseCall& call) const {
     plan.lanes = std::min(wanted, plan.threads / std::min<int64_t>(power_above(inner), 32));
     plan.held = 2 * kHeld;
   } else {
-    const int64_t most = std::min<int64_t>(power_below(launch.capabilities().max_threads), 1024);
+    const int64_t most = most_threads(launch, call);
     // Four lanes read whole cache sectors.
     plan.lanes = std::min(std::max(wanted, std::min<int64_t>(4, power_below(vectors))), most);
     plan.threads = std::max(plan.threads, plan.lanes);
@@ -132,7 +139,7 @@ bool Rowwise::try_with_column_sums(const RowwiseCall& call, const at::Tensor& we
   plan.lanes = power_above(ceil_div(length, plan.width * plan.held));
   plan.threads = std::max<int64_t>(launch.threads(), plan.lanes);
   plan.workers = launch.capabilities().compute_units * kThreadsPerUnitWithSums / plan.lanes;
-  const bool fits = plan.threads <= std::min<int64_t>(launch.capabilities().max_threads, kThreadsPerUnitWithSums);
+  const bool fits = plan.threads <= std::min(most_threads(launch, call), kThreadsPerUnitWithSums);
   if (plan.width == 1 || length == 0 || length % plan.width != 0 || !fits ||
       rows < kFewestRowsWithSums * plan.workers) {
     return false;

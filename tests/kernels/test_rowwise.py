@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from tests.support import assert_matches_cpu, counting, noise
+from tests.support import assert_close, assert_matches_cpu, counting, noise
 
 SHAPES = {
     "short": (300, 3),
@@ -33,6 +33,24 @@ def test_softmax_of_strided_rows(shape):
 def test_layer_norm_rows(shape, dtype):
     x, weight, bias = (noise(*s, dtype=dtype).requires_grad_() for s in (shape, shape[1:], shape[1:]))
     assert_matches_cpu(F.layer_norm, x, shape[1:], weight, bias, sums=True, cancels=True)
+
+
+@pytest.mark.parametrize("shape", [(50, 3), (300, 8), (3, 700)], ids=str)
+def test_layer_norm_gradient_does_not_magnify_the_mean_s_rounding(shape):
+    """The elements lie close together and far from zero, where the plain formula keeps only three or four digits."""
+    x, grad = noise(*shape) / 100 + 100, noise(*shape) + 1
+    _, mean, rstd = torch.native_layer_norm(x.double(), shape[1:], None, None, 1e-5)
+
+    def gradient(x):
+        operands = grad.to(x), x, shape[1:], mean.to(x), rstd.to(x), None, None, [True, False, False]
+        return torch.ops.aten.native_layer_norm_backward(*operands)[0]
+
+    assert_close(gradient(x.vk()), gradient(x.double()).float(), sums=True)
+
+
+def test_layer_norm_gradient_takes_the_mean_that_it_is_given():
+    operands = noise(5, 9), noise(5, 9), [9], noise(5, 1), noise(5, 1).abs(), None, None, [True, False, False]
+    assert_matches_cpu(torch.ops.aten.native_layer_norm_backward, *operands, sums=True)
 
 
 ROW_OPERATORS = {
