@@ -42,7 +42,9 @@ set_source_files_properties(csrc/backend/profiler.cpp PROPERTIES COMPILE_OPTIONS
 set_target_properties(torch_vk PROPERTIES SUFFIX "-torch${TORCH_VERSION}.so")
 
 if(SKBUILD)
-  set_target_properties(torch_vk PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  # CMake leaves out link paths inside the checkout, and glslang may be in an environment there.
+  set_target_properties(torch_vk PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON
+                                            INSTALL_RPATH "$<TARGET_FILE_DIR:glslang::glslang>")
   install(TARGETS torch_vk LIBRARY DESTINATION torch_vk)
 else()
   set_target_properties(torch_vk PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${PROJECT_SOURCE_DIR}/src/torch_vk")
