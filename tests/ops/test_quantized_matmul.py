@@ -28,8 +28,11 @@ def test_int4_weights(dtype):
 
 @pytest.mark.parametrize(("a_shape", "b_shape"), [((), (1, 1)), ((5, 1), (1, 32))], ids=["tensor-wise", "row-wise"])
 def test_float8_operands(a_shape, b_shape):
-    a, b, scales = noise(5, 48).to(E4M3), noise(32, 48).to(E5M2).t(), (noise(*a_shape), noise(*b_shape))
-    assert_matches_cpu(torch._scaled_mm, a, b, *scales, noise(32), out_dtype=torch.float32, sums=True)
+    """Against the formula, because the CPU of PyTorch 2.11 has no row-wise scales."""
+    a, b = noise(5, 48).to(E4M3), noise(32, 48).to(E5M2).t()
+    a_scale, b_scale, bias = noise(*a_shape), noise(*b_shape), noise(32)
+    actual = torch._scaled_mm(a.vk(), b.vk(), a_scale.vk(), b_scale.vk(), bias.vk(), out_dtype=torch.float32)
+    assert_close(actual, (a.float() * a_scale) @ (b.float() * b_scale) + bias, sums=True)
 
 
 @pytest.mark.parametrize("dtype", [None, E4M3, torch.float32], ids=str)
