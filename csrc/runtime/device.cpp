@@ -50,13 +50,9 @@ Allocator::Source source_within_budget(Device& device) {
   };
 }
 
-std::unique_ptr<Device::Handles> open_handles(const Adapter& adapter) {
-  try {
-    return std::make_unique<Device::Handles>(adapter);
-  } catch (const vk::SystemError& error) {
-    throw Error("The Vulkan driver could not open " + adapter.name + " (" + error.what() +
-                "). Another program may hold all its memory.");
-  }
+[[noreturn]] void fail_to_open(const Adapter& adapter, const std::string& cause) {
+  throw Error("The Vulkan driver could not open " + adapter.name + " (" + cause +
+              "). Another program may hold all its memory.");
 }
 
 }  // namespace
@@ -91,9 +87,9 @@ Device::Handles::Handles(const Adapter& adapter)
   clock_keeper = runtime::clock_keeper(adapter, queue_families.back());
 }
 
-Device::Device(const Adapter& adapter)
+Device::Device(const Adapter& adapter) try
     : adapter_(adapter),
-      handles_(open_handles(adapter)),
+      handles_(std::make_unique<Handles>(adapter)),
       buffers_(std::make_unique<Buffers>(*handles_)),
       memory_(source_within_budget(*this), capabilities().largest_allocation),
       host_memory_(source(*buffers_, MemoryKind::host), capabilities().largest_allocation),
@@ -108,6 +104,10 @@ Device::Device(const Adapter& adapter)
       std::make_unique<Stream>(*this, kStreams + 1, copying.empty() ? handles_->queues.back() : copying.back());
   handles_->upload_stream = std::move(upload_stream);
   handles_->loop_guard = std::move(loop_guard);
+} catch (const vk::SystemError& error) {
+  fail_to_open(adapter, error.what());
+} catch (const DeviceLost&) {
+  fail_to_open(adapter, "ErrorDeviceLost");  // No tensor is lost yet, and opening can be tried again.
 }
 
 Device::~Device() {

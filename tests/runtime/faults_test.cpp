@@ -133,7 +133,10 @@ TEST_F(FaultsTest, ALostDeviceRaisesFromThenOn) {
       program.run([](const auto& step) { step(); });
       EXPECT_EQ(plan.failed(), nullptr);
     } catch (const Error& error) {
-      if (!program.device) return;
+      if (!program.device) {
+        EXPECT_NE(std::strstr(error.what(), "could not open"), nullptr) << error.what();
+        return;
+      }
       EXPECT_NE(dynamic_cast<const DeviceLost*>(&error), nullptr) << error.what();
       EXPECT_THROW(program.device->stream(0).synchronize(), DeviceLost);
       EXPECT_THROW(program.device->stream(0).timestamp(), DeviceLost);
