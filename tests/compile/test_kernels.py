@@ -142,6 +142,11 @@ def test_padding_and_concatenation():
     check(function, torch.randn(9, 16, requires_grad=True), torch.randn(9, 8, requires_grad=True))
 
 
+@pytest.mark.parametrize("pool", [F.avg_pool2d, F.avg_pool3d], ids=["2-D", "3-D"])
+def test_the_gradient_of_a_window_that_overhangs(pool):
+    check(lambda x: pool(x, 3, stride=2, ceil_mode=True), torch.randn(2, 4, 6, 6, requires_grad=True))
+
+
 def test_inputs_are_changed_in_place():
     def function(x, state, index):
         result = x * state[:, None]

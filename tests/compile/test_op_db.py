@@ -53,9 +53,10 @@ def test_entry(op, dtype, request):
             pytest.skip("the sample has nothing to put on the device")
         actual = run(compiled(call), "vk", on_host=rule.on_host)
         if rule.statistics:
-            actual.results[1:] = [
-                ours.to(theirs.dtype) for ours, theirs in zip(actual.results[1:], expected.results[1:], strict=True)
-            ]
+            for index, theirs in enumerate(expected.results[1:], 1):
+                # In evaluation, PyTorch's decomposition saves the running statistics on any device but the CPU.
+                ours = actual.results[index].to(theirs.dtype)
+                actual.results[index] = ours[:0] if theirs.shape == (0,) else ours
         assert not kind_fault(actual, expected), str(call)
         fetch([actual])
         assert not value_fault(call, actual, expected, rule), str(call)

@@ -168,6 +168,8 @@ def _is_left_to_eager(node: Node, op: OpOverload) -> bool:
         return bool(any(node.args[3:]) or node.kwargs.get("accumulate"))
     if node.kwargs.get("rounding_mode") == "floor":  # Inductor would round the quotient first, so 1 // 0.1 gave 10.
         return bool(node.meta["val"].is_floating_point())
+    if op in (aten.avg_pool2d_backward.default, aten.avg_pool3d_backward.default):
+        return bool(node.args[5])  # With ceil_mode, Inductor divides a window that overhangs by its whole size.
     return op in _EAGER or (_has_tiny_floats(node) and not op.is_view)
 
 
