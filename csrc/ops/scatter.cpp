@@ -139,10 +139,11 @@ Selection selection_by(Tensor table, const c10::List<std::optional<Tensor>>& giv
     const Selection slices = Selection::slices(selection.name, table, dim, indices[dim].to(at::kLong));
     selection.origin = slices.origin;
     selection.indices.push_back(slices.indices[0]);
-    // The earlier indices share this one's shape, so they see the table without its dimension.
+    // The earlier indices share this one's shape, so they see the table without its dimension. If that has no slice,
+    // they are empty too, and a stand-in gives the shape.
     at::DimVector sizes(table.sizes());
-    sizes[dim] = 1;
-    table = table.as_strided(sizes, table.strides()).squeeze(dim);
+    sizes.erase(sizes.begin() + dim);
+    table = table.size(dim) > 0 ? table.select(dim, 0) : empty({}, table.options()).expand(sizes);
   }
   return selection;
 }

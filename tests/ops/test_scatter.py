@@ -75,6 +75,12 @@ def test_the_last_duplicate_wins_when_deterministic():
     assert_matches_cpu(torch.index_copy, noise(9, 4), 0, skewed(9, 3000), noise(3000, 4), exact=True)
 
 
+@pytest.mark.parametrize(("shape", "indices"), [((0,), 1), ((0, 4), 1), ((2, 0), 2), ((0, 2, 3), 2)], ids=str)
+def test_the_gradient_of_selecting_nothing_from_nothing(shape, indices):
+    nothing = torch.zeros(0, dtype=torch.int64)
+    assert_matches_cpu(lambda x, index: x[(index,) * indices], noise(*shape).requires_grad_(), nothing)
+
+
 def test_writes_reach_the_base_of_a_view():
     def write(table, rows):
         view = table[1:, ::2]
