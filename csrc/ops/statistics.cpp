@@ -43,7 +43,8 @@ void measure(Spread spread, const Tensor& self, DimMask dims, Correction correct
                                      .library = "lib/moments.glsl"});
   const char* name = spread == Spread::variance ? "var" : "std";
   TORCH_CHECK(self.is_floating_point() || self.is_complex(), name, " only supports floating point and complex dtypes");
-  const double freedom = static_cast<double>(reduced_count(self, dims)) - correction.value_or(1).toDouble();
+  const double count = static_cast<double>(reduced_count(self, dims));
+  const double freedom = count == 0 ? 0 : count - correction.value_or(1).toDouble();
   if (freedom <= 0) {
     TORCH_WARN(name,
                "(): degrees of freedom is <= 0. The correction should be less than the number of elements reduced.");

@@ -10,6 +10,11 @@ def test_variance_survives_a_large_mean(dim):
     torch.testing.assert_close(x.to("vk").var(dim).cpu(), x.double().var(dim).float(), rtol=1e-4, atol=0)
 
 
+@pytest.mark.filterwarnings("ignore:.*degrees of freedom")
+def test_nothing_has_no_variance_whatever_the_correction():
+    assert_matches_cpu(torch.var, noise(0), correction=-1)
+
+
 def test_constant_has_no_deviation():
     assert_matches_cpu(torch.std_mean, torch.full((30001,), 0.3), exact=True)
 
