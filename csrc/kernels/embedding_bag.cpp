@@ -31,7 +31,7 @@ CombinedBags combine_bags(const at::Tensor& table, const Bags& bags) {
   CombinedBags result{
       .rows = empty(shape, table.options()),
       .bag_of_index = empty(indices.sizes(), indices.options()),
-      .sizes = empty({bags.count}, indices.options()),
+      .sizes = empty(offsets.sizes(), indices.options()),
       .winners = bags.combine == Combine::maximum ? empty(shape, indices.options()) : empty({0}, indices.options())};
   const int64_t width = vector_width(table), columns = table.size(1) / width;
 

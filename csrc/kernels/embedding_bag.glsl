@@ -1,5 +1,5 @@
 // Combines rows of a table in bags. A thread owns WIDTH columns of one bag, and that of the first also keeps its books.
-// What follows an offset past the last bag is walked like a bag, but not stored.
+// What follows an offset past the last bag is walked like a bag, but has no row.
 #include "lib/bounds.glsl"
 #include "lib/layout.glsl"
 
@@ -73,12 +73,12 @@ void main() {
     ++size;
   }
 
+  if (column == 0) store(args.sizes, bag, IndexValue(size));
   if (bag >= args.bags) return;
   UNROLL for (uint j = 0; j < WIDTH; ++j) {
     if (COMBINE == MEAN) totals[j] /= max(size, 1);
   }
   store(args.rows, uint64_t(thread) * WIDTH, totals);
-  if (column == 0) store(args.sizes, bag, IndexValue(size));
 #if COMBINE == MAXIMUM
   store(args.winners, uint64_t(thread) * WIDTH, winners);
 #endif

@@ -24,8 +24,8 @@ struct Bags {
 struct CombinedBags {
   at::Tensor rows;
   at::Tensor bag_of_index;  // The number of bags, for an index that is in none.
-  at::Tensor sizes;
-  at::Tensor winners;  // The index of each maximum, or zero in an empty bag. Empty for a sum or a mean.
+  at::Tensor sizes;         // One for each offset, as PyTorch's fake tensors expect of a GPU.
+  at::Tensor winners;       // The index of each maximum, or zero in an empty bag. Empty for a sum or a mean.
 };
 
 // Neither the table nor the offsets may be empty.

@@ -63,7 +63,7 @@ CombinedBags combine_long_bags(const Tensor& weight, const Bags& given) {
     const Tensor firsts = into_bags(candidates, bags, count, Combine::minimum, 0).slice(0, 0, count);
     winners = indices.numel() == 0 ? firsts : kernels::gather(Selection::slices(kName, indices, 0, firsts));
   }
-  return {totals.slice(0, 0, count).clone(), bags, sizes.slice(0, 0, count), winners};
+  return {totals.slice(0, 0, count).clone(), bags, sizes.slice(0, 0, offsets.numel()), winners};
 }
 
 std::tuple<Tensor, Tensor, Tensor, Tensor> embedding_bag(const Tensor& weight, const Tensor& indices,
@@ -106,7 +106,7 @@ Tensor dense_backward(const Tensor& grad, const Tensor& indices, const Tensor& b
   const auto mode = static_cast<Mode>(mode_number);
   Tensor grad_weight = at::zeros({rows, grad.size(1)}, grad.options());
   if (indices.numel() == 0) return grad_weight;
-  const Tensor counts = sizes.unsqueeze(1);
+  const Tensor counts = sizes.slice(0, 0, grad.size(0)).unsqueeze(1);
   if (mode == Mode::max) return grad_weight.scatter_add_(0, winners.to(at::kLong), grad.masked_fill(counts.eq(0), 0));
   const Tensor terms = spread(mode == Mode::mean ? grad.div(counts.clamp_min(1)) : grad, bags);
   if (per_sample_weights && per_sample_weights->defined()) terms.mul_(per_sample_weights->unsqueeze(1));

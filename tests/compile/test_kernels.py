@@ -147,6 +147,25 @@ def test_the_gradient_of_a_window_that_overhangs(pool):
     check(lambda x: pool(x, 3, stride=2, ceil_mode=True), torch.randn(2, 4, 6, 6, requires_grad=True))
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_a_maximum_that_was_stored_rounded_is_found_again(dtype):
+    x = torch.rand(8, 6, 5).add(torch.randperm(6)[:, None]).to(dtype).requires_grad_()
+    check(lambda x: x.sum(2).amax(1), x)
+
+
+def test_any_of_bytes_gives_bytes():
+    check(lambda x: (x.any(), x.any(1), x.all(0)), torch.randint(3, (4, 5), dtype=torch.uint8))
+
+
+@pytest.mark.parametrize("mode", ["mean", "max"])
+@pytest.mark.parametrize("length", [9, 2000])
+def test_bags_that_include_the_last_offset(mode, length):
+    def bags(indices, weight, offsets):
+        return F.embedding_bag(indices, weight, offsets, mode=mode, include_last_offset=True)
+
+    check(bags, torch.randint(5, (length,)), torch.randn(5, 4, requires_grad=True), torch.tensor([0, 4, length]))
+
+
 def test_inputs_are_changed_in_place():
     def function(x, state, index):
         result = x * state[:, None]

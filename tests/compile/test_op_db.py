@@ -1,5 +1,6 @@
 """Compiled entries of op_db give the CPU's results and gradients."""
 
+import contextlib
 import dataclasses
 
 import pytest
@@ -9,7 +10,7 @@ from tests.op_db import cases
 from tests.op_db.gaps import gap_for
 from tests.op_db.judge import kind_fault, value_fault
 from tests.op_db.rules import rule_for
-from tests.op_db.run import fetch, run
+from tests.op_db.run import StableSorts, fetch, run
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -44,7 +45,8 @@ def test_entry(op, dtype, request):
     count = request.config.getoption("--samples") or (SAMPLES if request.config.getoption("--full") else 1)
     for sample in cases.few(samples, count, op) or samples[:1]:
         call = cases.Call.of("compiled", op.op, sample)
-        expected = run(call, "cpu")
+        with StableSorts() if rule.stable else contextlib.nullcontext():
+            expected = run(call, "cpu")
         if not torch.vk.get_device_properties().has_float64 and any(
             tensor.dtype in (torch.float64, torch.complex128) for tensor in cases.tensors_in(expected.parts())
         ):

@@ -8,6 +8,7 @@ import torch
 from torch._C import DispatchKey
 from torch._inductor import decomposition, ir, lowering
 from torch._inductor.codegen.common import pointwise_overrides_data
+from torch._inductor.virtualized import ops
 from torch._ops import OpOverload
 from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
@@ -120,6 +121,20 @@ def _over_one_dimension(op: OpOverload, x: ir.TensorBox, dim: None = None, keepd
     return lowering.view(position, [1] * len(x.get_size())) if keepdim else position
 
 
+def _after_rounding(op: OpOverload, *operands: Any) -> Any:
+    """Fusion keeps half types in float32, so a value that is computed again would not equal its stored self.
+
+    The gradient of `amax` finds the maximum that way, and would divide by a count of zero.
+    """
+
+    def rounded(x: ir.TensorBox) -> Any:
+        dtype = x.get_dtype()
+        return lowering.make_pointwise(lambda value: ops.to_dtype(value, dtype, use_compute_types=False))(x)
+
+    halves = [isinstance(x, ir.TensorBox) and x.get_dtype() in (torch.float16, torch.bfloat16) for x in operands]
+    return lowering.lowerings[op](*(rounded(x) if half else x for x, half in zip(operands, halves, strict=True)))
+
+
 def _images_in(graph: Graph) -> set[Node]:
     """The convolutions' operands, and whatever follows from their results."""
     images: set[Node] = set()
@@ -170,6 +185,8 @@ def _is_left_to_eager(node: Node, op: OpOverload) -> bool:
         return bool(node.meta["val"].is_floating_point())
     if op in (aten.avg_pool2d_backward.default, aten.avg_pool3d_backward.default):
         return bool(node.args[5])  # With ceil_mode, Inductor divides a window that overhangs by its whole size.
+    if op.overloadpacket is aten.any:
+        return bool(node.meta["val"].dtype == torch.uint8)  # Inductor would give bool.
     return op in _EAGER or (_has_tiny_floats(node) and not op.is_view)
 
 
@@ -202,5 +219,7 @@ def choose_lowerings(graph: Graph) -> None:
             _lower_with(node, _in_channels_last)
         elif _is_left_to_eager(node, op):
             _lower_with(node, _eagerly)
+        elif op in (aten.eq.Tensor, aten.ne.Tensor):
+            _lower_with(node, _after_rounding)
         elif op in (aten.argmax.default, aten.argmin.default) and [*node.args[1:], node.kwargs.get("dim")][0] is None:
             _lower_with(node, _over_one_dimension)
