@@ -149,8 +149,8 @@ def test_the_gradient_of_a_window_that_overhangs(pool):
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
 def test_a_maximum_that_was_stored_rounded_is_found_again(dtype):
-    x = torch.rand(8, 6, 5).add(torch.randperm(6)[:, None]).to(dtype).requires_grad_()
-    check(lambda x: x.sum(2).amax(1), x)
+    x = torch.rand(8, 6).add(2 * torch.randperm(6)).to(dtype).requires_grad_()
+    check(lambda x: (x * 0.3).amax(1), x)
 
 
 def test_any_of_bytes_gives_bytes():
