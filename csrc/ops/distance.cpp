@@ -84,6 +84,7 @@ Tensor cdist_backward(const Tensor& grad, const Tensor& x, const Tensor& y, doub
   check_same_device("cdist_backward", {&x, &grad, &distances});
   check_operand("cdist_backward", "a gradient", grad, pairs, x.scalar_type());
   check_operand("cdist_backward", "distances", distances, pairs, x.scalar_type());
+  if (c10::multiply_integers(sizes) == 0) return at::zeros(x.sizes(), x.options());  // Unbroadcast, as on the CPU.
   return reduce_pairs(
       metric(p).gradient, sizes,
       {x.contiguous().unsqueeze(-2), y.contiguous().unsqueeze(-3), grad.unsqueeze(-1), distances.unsqueeze(-1)},

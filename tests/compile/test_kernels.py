@@ -153,6 +153,10 @@ def test_a_maximum_that_was_stored_rounded_is_found_again(dtype):
     check(lambda x: (x * 0.3).amax(1), x)
 
 
+def test_distances_from_an_empty_batch():
+    check(torch.cdist, torch.randn(0, 3, requires_grad=True), torch.randn(2, 4, 3, requires_grad=True))
+
+
 def test_any_of_bytes_gives_bytes():
     check(lambda x: (x.any(), x.any(1), x.all(0)), torch.randint(3, (4, 5), dtype=torch.uint8))
 

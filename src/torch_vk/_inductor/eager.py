@@ -33,6 +33,7 @@ _UNDECOMPOSED = [
     *(f"{name}_backward" for name in _RESIZING),
     *(f"max_pool{rank}d_with_indices{way}" for rank in (2, 3) for way in ("", "_backward")),
     *(f"{mode}_pad{rank}d_backward" for mode in ("reflection", "replication") for rank in (1, 2, 3)),
+    *(f"avg_pool{rank}d_backward" for rank in (2, 3)),  # Inductor's are also wrong where a window overhangs.
     "_adaptive_avg_pool2d_backward",
     "embedding_dense_backward",
     "grid_sampler_2d",
@@ -183,8 +184,6 @@ def _is_left_to_eager(node: Node, op: OpOverload) -> bool:
         return bool(any(node.args[3:]) or node.kwargs.get("accumulate"))
     if node.kwargs.get("rounding_mode") == "floor":  # Inductor would round the quotient first, so 1 // 0.1 gave 10.
         return bool(node.meta["val"].is_floating_point())
-    if op in (aten.avg_pool2d_backward.default, aten.avg_pool3d_backward.default):
-        return bool(node.args[5])  # With ceil_mode, Inductor divides a window that overhangs by its whole size.
     if op.overloadpacket is aten.any:
         return bool(node.meta["val"].dtype == torch.uint8)  # Inductor would give bool.
     return op in _EAGER or (_has_tiny_floats(node) and not op.is_view)
