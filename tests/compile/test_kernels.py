@@ -124,6 +124,17 @@ def test_sizes_may_change_without_compiling_again():
             check(function, x, weight, 0.5 + call, compiled=compiled)
 
 
+@pytest.mark.parametrize("mode", ["nearest", "bilinear", "area"])
+def test_resizing_to_sizes_that_change(mode):
+    def function(x, like):
+        return F.interpolate(x, like.shape[2:], mode=mode) + like, F.interpolate(x, scale_factor=1.7, mode=mode)
+
+    compiled = torch.compile(function, dynamic=True, fullgraph=True)
+    for small, large in ((5, 9), (6, 13)):
+        x, like = torch.randn(2, 3, small, small + 2, requires_grad=True), torch.randn(2, 3, large, large + 2)
+        check(function, x, like, compiled=compiled)
+
+
 def test_sizes_may_depend_on_data():
     def function(x):
         chosen = x[x > 0]

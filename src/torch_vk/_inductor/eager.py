@@ -6,10 +6,12 @@ from typing import Any
 
 import torch
 from torch._C import DispatchKey
+from torch._decomp.decompositions import upsample_compute_output_size
 from torch._inductor import decomposition, ir, lowering
 from torch._inductor.codegen.common import pointwise_overrides_data
 from torch._inductor.virtualized import ops
 from torch._ops import OpOverload
+from torch._prims_common import suggest_memory_format
 from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils._pytree import tree_leaves
@@ -34,7 +36,7 @@ _UNDECOMPOSED = [
     *(f"max_pool{rank}d_with_indices{way}" for rank in (2, 3) for way in ("", "_backward")),
     *(f"{mode}_pad{rank}d_backward" for mode in ("reflection", "replication") for rank in (1, 2, 3)),
     *(f"avg_pool{rank}d_backward" for rank in (2, 3)),  # Inductor's are also wrong where a window overhangs.
-    "_adaptive_avg_pool2d_backward",
+    *(f"_adaptive_avg_pool2d{way}" for way in ("", "_backward")),
     "embedding_dense_backward",
     "grid_sampler_2d",
     "col2im",
@@ -78,6 +80,19 @@ def _sum_bias_apart(decompose: Callable[..., Any]) -> Callable[..., Any]:
     return convolution_backward
 
 
+def _resize_by_size(op: OpOverload, x: torch.Tensor, size: list[int] | None, *options: Any) -> Any:
+    """ATen's own step from the `vec` overload takes no symbolic sizes."""
+    *align_corners, factors = options
+    size = upsample_compute_output_size(x.size(), size, factors)
+    return op(x, size, *align_corners, *(factors or ()))
+
+
+def _fake_resizing_gradient(gradient: torch.Tensor, _: Any, input_size: list[int], *options: Any) -> torch.Tensor:
+    """Nor do most of ATen's fake gradients."""
+    layout = suggest_memory_format(gradient)
+    return torch.empty(input_size, dtype=gradient.dtype, device=gradient.device, memory_format=layout)
+
+
 def keep_operators_whole() -> None:
     """Inductor has one table of decompositions for all devices, so its entries learn to pass over "vk"."""
     table = decomposition.decompositions
@@ -89,8 +104,13 @@ def keep_operators_whole() -> None:
     # Tracing takes resizing apart before autograd sees it, unless the device's own key has an entry.
     for op in _overloads(_RESIZING):
         if DispatchKey.Autograd in op.py_kernels or DispatchKey.CompositeImplicitAutograd in op.py_kernels:
-            key = DispatchKey.CompositeImplicitAutograd if op._overloadname == "vec" else DispatchKey.Autograd
-            op.py_impl(DispatchKey.AutogradPrivateUse1)(functools.partial(op._op_dk, key))
+            whole = functools.partial(op._op_dk, DispatchKey.Autograd)
+            by_size = functools.partial(_resize_by_size, op.overloadpacket.default)
+            op.py_impl(DispatchKey.AutogradPrivateUse1)(by_size if op._overloadname == "vec" else whole)
+    for name in _RESIZING:
+        backward = getattr(aten, f"{name}_backward").default
+        if DispatchKey.Meta not in backward.py_kernels:
+            backward.py_impl(DispatchKey.Meta)(_fake_resizing_gradient)
 
 
 def _lower_with(node: Node, function: Callable[..., Any]) -> None:
