@@ -195,7 +195,7 @@ def test_small_integers_wrap_and_special_floats_survive():
     def function(small, large, x):
         integers = (small * 77 + 100) // 3, small.byte() + 200 > 100, large * large, large % -7, ~large >> small
         floats = x.max(), x.argmax(), x.exp(), (x / 49).floor(), x.clamp(-1, 1), x.view(torch.int32), x.bool(), -x
-        return integers, floats
+        return integers, floats, x - x, x[:, None].softmax(1)
 
     x = torch.tensor([49, -0.0, torch.inf, torch.nan, -torch.inf, 98, -200, 1e-3, torch.nan])
     check(function, torch.arange(-9, 9).char() * 9, torch.arange(-9, 9) * (2**31 + 1), x)

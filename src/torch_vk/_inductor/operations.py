@@ -57,7 +57,7 @@ _QUICK = {"exp": "exp({0})", "truediv": "{0} / {1}", "reciprocal": "1 / {0}"}
 _OF_NUMBERS = {
     **_calls("abs", 1),
     **_calls("maximum minimum pow", 2),
-    **_infixes(add="+", sub="-", mul="*", bitwise_and="&", bitwise_or="|", bitwise_xor="^", and_="&", or_="|", xor="^"),
+    **_infixes(add="+", mul="*", bitwise_and="&", bitwise_or="|", bitwise_xor="^", and_="&", or_="|", xor="^"),
     "neg": "-{0}",
     "square": "{0} * {0}",
     "sign": "sgn({0})",
@@ -203,6 +203,12 @@ class Operations:
     def where(self, condition: Value, a: Value, b: Value) -> Value:
         dtype, values = self._promoted(a, b)
         return self.value(dtype, "{0} ? {1} : {2}", self.to_dtype(condition, torch.bool), *values)
+
+    def sub(self, a: Value, b: Value) -> Value:
+        """A driver may fold `x - x` to zero, which is wrong for an infinity or a NaN."""
+        if a is b and dtype_of(a).is_floating_point:
+            return self._arithmetic("isinf({0}) || isnan({0}) ? NAN : 0.0", a)
+        return self._arithmetic("{0} - {1}", a, b)
 
     def relu(self, x: Value) -> Value:
         return self._arithmetic("maximum({0}, {1})", x, self.constant(0, dtype_of(x)))
