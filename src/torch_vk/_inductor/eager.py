@@ -87,9 +87,9 @@ def _resize_by_size(op: OpOverload, x: torch.Tensor, size: list[int] | None, *op
     return op(x, size, *align_corners, *(factors or ()))
 
 
-def _fake_resizing_gradient(gradient: torch.Tensor, _: Any, input_size: list[int], *options: Any) -> torch.Tensor:
-    """Nor do most of ATen's fake gradients."""
-    layout = suggest_memory_format(gradient)
+def _fake_resizing_gradient(name: str, gradient: torch.Tensor, _: Any, input_size: list[int], *options: Any) -> Any:
+    """ATen's takes no symbolic sizes. This one serves every device, so it predicts the same layouts."""
+    layout = suggest_memory_format(gradient) if "linear" in name else torch.contiguous_format
     return torch.empty(input_size, dtype=gradient.dtype, device=gradient.device, memory_format=layout)
 
 
@@ -110,7 +110,7 @@ def keep_operators_whole() -> None:
     for name in _RESIZING:
         backward = getattr(aten, f"{name}_backward").default
         if DispatchKey.Meta not in backward.py_kernels:
-            backward.py_impl(DispatchKey.Meta)(_fake_resizing_gradient)
+            backward.py_impl(DispatchKey.Meta)(functools.partial(_fake_resizing_gradient, name))
 
 
 def _lower_with(node: Node, function: Callable[..., Any]) -> None:
