@@ -4,6 +4,7 @@
 #include <ATen/native/ConvUtils.h>
 #include <ATen/ops/convolution_compositeexplicitautograd_dispatch.h>
 #include <ATen/ops/empty_like.h>
+#include <c10/util/accumulate.h>
 
 #include "backend/tensor.h"
 #include "kernels/dtypes.h"
@@ -33,6 +34,8 @@ Tensor checked_convolution(const Tensor& input, const Tensor& weight, const std:
 void check_operands(const Tensor& input, const Tensor& weight, const char* other_name, const Tensor& other) {
   TORCH_CHECK(input.dim() == 4 || input.dim() == 5,
               "convolution: expected 1 to 3 spatial dimensions, but got an input of shape ", input.sizes());
+  TORCH_CHECK(c10::multiply_integers(weight.sizes().slice(2)) > 0,
+              "convolution: kernel size should be greater than zero, but got a weight of shape ", weight.sizes());
   check_dtype("convolution", input.scalar_type(), kIntegers | kFloats);
   TORCH_CHECK(weight.dtype() == input.dtype(), "convolution: Input type (", input.scalar_type(), ") and weight type (",
               weight.scalar_type(), ") should be the same");

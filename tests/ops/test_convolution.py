@@ -97,6 +97,12 @@ def test_operands_on_different_devices(input_device, weight_device):
         F.conv2d(torch.ones(1, 2, 4, 4, device=input_device), torch.ones(3, 2, 1, 1, device=weight_device))
 
 
+@pytest.mark.parametrize("convolve", [F.conv2d, F.conv_transpose2d])
+def test_a_kernel_of_no_size_is_refused(convolve):
+    with pytest.raises(RuntimeError, match="kernel size should be greater than zero"):
+        convolve(torch.ones(1, 2, 4, 4, device="vk"), torch.ones(2, 2, 0, 1, device="vk"))
+
+
 def test_operands_of_different_dtypes():
     with pytest.raises(RuntimeError, match=r"Float.*Half"):
         F.conv2d(torch.ones(1, 2, 4, 4, device="vk"), torch.ones(3, 2, 1, 1, device="vk", dtype=F16))
