@@ -60,7 +60,7 @@ Pipeline::Pipeline(Device& device, std::string name, const std::string& source, 
   const Adapter& adapter = device.adapter();
   const vk::raii::Device& logical = device.handles().device;
   const bool wide_lavapipe = is_wide_lavapipe(device.handles().physical);
-  std::string text = wide_lavapipe ? without_packing(source) : source;
+  std::string text = wide_lavapipe ? without_faulty_builtins(source) : source;
   if (device.handles().loop_guard) text = LoopGuard::guarded(std::move(text));
   const std::string key = adapter.name + "\n" + adapter.driver + "\n" + compiler_version() + "\n" +
                           std::to_string(argument_bytes) + "\n" + text;

@@ -1,5 +1,6 @@
 // With LP_NATIVE_VECTOR_WIDTH=512, which gives it subgroups of 16, Mesa 26's lavapipe overruns its stack in
-// lp_build_pack wherever a shader joins two words into 64 bits. These keep our shaders from doing so.
+// lp_build_pack wherever a shader joins two words into 64 bits. On a CPU without AVX-512, it also rounds ties away from
+// zero, and drops the sign of a zero that it rounded to. These keep our shaders clear of both faults.
 #pragma once
 
 #include <string>
@@ -11,8 +12,8 @@ namespace torch_vk::runtime {
 
 bool is_wide_lavapipe(const vk::raii::PhysicalDevice& device);
 
-// Replaces the GLSL function that joins words.
-std::string without_packing(std::string source);
+// Replaces the GLSL functions that join words, and those that round.
+std::string without_faulty_builtins(std::string source);
 
 // The driver splits a 64-bit bitwise operation with a constant into words, and joins them. This adds to both operands a
 // zero that it cannot see through.
