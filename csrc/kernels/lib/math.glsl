@@ -27,7 +27,22 @@
 float hardware_sqrt(float x) { return sqrt(x); }
 IF_FLOAT64(double hardware_sqrt(double x) { return sqrt(x); })
 
+// On a CPU without AVX-512, lavapipe's own `trunc` and `roundEven` leave a double past 2^24 as it is.
+float torch_trunc(float x) { return trunc(x); }
+float torch_roundEven(float x) { return roundEven(x); }
+#if USES_FLOAT64
+double torch_trunc(double x) { return x < 0 ? ceil(x) : floor(x); }
+double torch_roundEven(double x) {
+  const double all_whole = 4503599627370496.0LF;  // 2^52
+  precise double size = (abs(x) + all_whole) - all_whole;
+  return x == 0 || abs(x) >= all_whole ? x : x < 0 ? -size : size;
+}
+#endif
+
 // glslang does not let a built-in function be defined again, so ours go by other names.
+#undef roundEven  // The runtime may have replaced it.
+#define roundEven torch_roundEven
+#define trunc torch_trunc
 #define sqrt torch_sqrt
 #define frexp torch_frexp
 #define log torch_log
