@@ -146,6 +146,9 @@ def indexing() -> dict[str, Case]:
         "embedding/embedding_bag": case(
             lambda w, i: F.embedding_bag(i, w, mode="sum"), table, integers(100_000, 4096, 32), gradient=True
         ),
+        "embedding/embedding_bag, one long bag": case(
+            lambda w, i, o: F.embedding_bag(i, w, o, mode="sum"), table, rows, integers(1, 1024)
+        ),
         "embedding/embedding_renorm_": case(lambda w, i: torch.embedding_renorm_(w.clone(), i, 1.0, 2.0), table, rows),
     }
 

@@ -1,4 +1,4 @@
-// Combines the rows of each bag as it reads them. A bag is one thread's work, so this suits many short ones.
+// Combines the rows of each bag as it reads them. A long bag is spread over many threads.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -9,9 +9,6 @@ namespace torch_vk::kernels {
 
 // Offsets out of order and indices out of range raise at the next synchronization.
 struct Bags {
-  static constexpr const char* kBadOffsets =
-      "embedding_bag: offsets must start at 0, never fall, and not pass the number of indices";
-
   at::Tensor indices;
   at::Tensor offsets;  // Where each bag begins. There may be one more, where the last ends.
   at::Tensor factors;  // Optional: one for each index.
@@ -28,7 +25,7 @@ struct CombinedBags {
   at::Tensor winners;       // The index of each maximum, or zero in an empty bag. Empty for a sum or a mean.
 };
 
-// Neither the table nor the offsets may be empty.
+// There must be a column and an offset.
 CombinedBags combine_bags(const at::Tensor& table, const Bags& bags);
 
 }  // namespace torch_vk::kernels

@@ -3,14 +3,10 @@
 
 #include <ATen/OpMathType.h>
 #include <ATen/ops/_embedding_bag_backward_native.h>
-#include <ATen/ops/arange.h>
-#include <ATen/ops/full.h>
 #include <ATen/ops/linalg_vector_norm.h>
-#include <ATen/ops/searchsorted.h>
 #include <ATen/ops/zeros.h>
 
 #include "backend/tensor.h"
-#include "kernels/assertion.h"
 #include "kernels/dtypes.h"
 #include "kernels/index.h"
 #include "ops/indexing.h"
@@ -27,43 +23,18 @@ using kernels::Selection;
 enum class Mode : uint8_t { sum, mean, max };  // As ATen numbers them.
 
 constexpr const char* kName = "embedding_bag";
-// Past this mean length, a thread's walk through its bag can take longer than sorting and copying all the rows.
-constexpr int64_t kLongBag = 512;
 
-// Combines each row of `values` into the bag that `bags` names. One more bag takes what belongs to none.
-Tensor into_bags(const Tensor& values, const Tensor& bags, int64_t count, Combine combine, const at::Scalar& if_empty) {
-  const Tensor totals = at::full({count + 1, values.size(1)}, if_empty, values.options());
-  kernels::scatter(Selection::slices(kName, totals, 0, bags), values, combine, /*include_self=*/false);
-  return totals;
-}
-
-// A gather and a scatter, which spreads a long bag over many threads.
-CombinedBags combine_long_bags(const Tensor& weight, const Bags& given) {
-  const auto& [indices, offsets, factors, count, padding_idx, combine] = given;
-  if (offsets.numel() > 0) {
-    const Tensor in_order = offsets.diff(1, 0, {}, at::full({1}, indices.numel(), offsets.options())).ge(0);
-    kernels::assert_async(offsets[0].eq(0).logical_and_(in_order.all()), Bags::kBadOffsets);
-  }
-
-  const Tensor places = at::arange(indices.numel(), indices.options());
-  Tensor bags =
-      at::searchsorted(offsets, places, indices.scalar_type() == at::kInt, /*right=*/true).sub_(1).clamp_min_(0);
-  if (padding_idx >= 0) bags.masked_fill_(indices.eq(padding_idx), count);
-  const Tensor rows = kernels::gather(Selection::slices(kName, weight, 0, indices));
-  if (factors.defined()) rows.mul_(factors.unsqueeze(1));
-  const Tensor totals = into_bags(rows, bags, count, combine, 0);
-  const Tensor sizes = at::zeros({count + 1}, indices.options());
-  kernels::scatter(Selection::slices(kName, sizes, 0, bags), at::full({}, 1, indices.options()), Combine::sum);
-
-  Tensor winners = empty({0}, indices.options());
-  if (combine == Combine::maximum) {
-    // The index of the first row that reaches the maximum. An empty bag names row zero, and passes it no gradient.
-    const Tensor loses = rows.ne(totals.index_select(0, bags)).logical_and_(rows.eq(rows));
-    const Tensor candidates = places.unsqueeze(1).expand_as(rows).masked_fill(loses, indices.numel());
-    const Tensor firsts = into_bags(candidates, bags, count, Combine::minimum, 0).slice(0, 0, count);
-    winners = indices.numel() == 0 ? firsts : kernels::gather(Selection::slices(kName, indices, 0, firsts));
-  }
-  return {totals.slice(0, 0, count).clone(), bags, sizes.slice(0, 0, offsets.numel()), winners};
+// Takes what the kernel cannot: no offsets, or a table without columns.
+CombinedBags combine(const Tensor& weight, const Bags& bags) {
+  const at::TensorOptions integers = bags.indices.options();
+  const bool has_offsets = bags.offsets.numel() > 0;
+  if (has_offsets && weight.size(1) > 0) return kernels::combine_bags(weight, bags);
+  CombinedBags result = has_offsets ? kernels::combine_bags(at::zeros({weight.size(0), 1}, weight.options()), bags)
+                                    : CombinedBags{.bag_of_index = at::zeros(bags.indices.sizes(), integers),
+                                                   .sizes = empty({0}, integers)};
+  result.rows = empty({bags.count, weight.size(1)}, weight.options());
+  result.winners = bags.combine == Combine::maximum ? empty(result.rows.sizes(), integers) : empty({0}, integers);
+  return result;
 }
 
 std::tuple<Tensor, Tensor, Tensor, Tensor> embedding_bag(const Tensor& weight, const Tensor& indices,
@@ -86,10 +57,8 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> embedding_bag(const Tensor& weight, c
       "embedding_bag: per_sample_weights needs mode='sum', the shape of the indices and the dtype of the weight");
   const int64_t count = offsets.numel() - (include_last_offset ? 1 : 0);
   TORCH_CHECK(count >= 0, "embedding_bag: with include_last_offset, there must be at least one offset");
-  const Combine combine = mode == Mode::sum ? Combine::sum : mode == Mode::mean ? Combine::mean : Combine::maximum;
-  const Bags bags{indices, offsets, factors, count, padding_idx, combine};
-  const bool are_short = count > 0 && weight.numel() > 0 && indices.numel() <= count * kLongBag;
-  const CombinedBags result = are_short ? kernels::combine_bags(weight, bags) : combine_long_bags(weight, bags);
+  const Combine how = mode == Mode::sum ? Combine::sum : mode == Mode::mean ? Combine::mean : Combine::maximum;
+  const CombinedBags result = combine(weight, {indices, offsets, factors, count, padding_idx, how});
   return {result.rows, result.bag_of_index, result.sizes, result.winners};
 }
 

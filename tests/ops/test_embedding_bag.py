@@ -17,6 +17,29 @@ def test_bags_of_every_size(mode, options, index_dtype, scale):
     assert_matches_cpu(F.embedding_bag, indices, weight, offsets, mode=mode, sums=True, **options)
 
 
+@pytest.mark.parametrize("mode", ["sum", "mean", "max"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_huge_bag_among_short_ones(mode, dtype):
+    """Its walk would outlast the loops of an old lavapipe. Whole pieces of it hold only padding."""
+    weight, indices = noise(5000, 8, dtype=dtype).requires_grad_(), torch.randint(5000, (100_000,))
+    indices[:3000] = 2
+    offsets = torch.cat([torch.arange(300), torch.arange(99_328, 100_000, 2)])
+    assert_matches_cpu(F.embedding_bag, indices, weight, offsets, mode=mode, padding_idx=2, sums=True)
+
+
+@pytest.mark.parametrize("mode", ["sum", "max"])
+@pytest.mark.parametrize(
+    ("shape", "indices", "offsets"), [((3, 0), 4, 2), ((3, 2), 0, 2), ((3, 2), 0, 0), ((0, 2), 0, 1)]
+)
+def test_bags_without_columns_indices_or_offsets(mode, shape, indices, offsets):
+    weight = noise(*shape).vk().requires_grad_()
+    indices, offsets = (torch.zeros(size, dtype=torch.long, device="vk") for size in (indices, offsets))
+    rows = F.embedding_bag(indices, weight, offsets, mode=mode)
+    rows.sum().backward()
+    assert torch.equal(rows.cpu(), torch.zeros(len(offsets), shape[1]))
+    assert torch.equal(weight.grad.cpu(), torch.zeros(shape))
+
+
 def test_short_bags_take_one_dispatch():
     operands = noise(9, 8).vk(), torch.randint(9, (300,)).vk(), OFFSETS.vk()
     with counting() as counts:
