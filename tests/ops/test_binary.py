@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from tests.support import assert_matches_cpu
+from tests.support import assert_close, assert_matches_cpu
 
 
 def test_large_integers_never_pass_through_a_float():
@@ -21,6 +21,13 @@ def test_division_rounds_by_the_signs_of_its_operands(dtype):
         return a // b, a % b, a.fmod(b), a.div(b, rounding_mode="trunc")
 
     assert_matches_cpu(divisions, *torch.cartesian_prod(values, values).t().contiguous(), exact=True)
+
+
+@pytest.mark.parametrize("scale", [2e-38, 1.0, 5e37, 1e38])
+def test_complex_division_at_the_ends_of_the_range(scale):
+    """The reciprocal of the largest divisors is denormal, and their sum overflows."""
+    a, b = torch.tensor([3 + 2j, 1 - 3j, 2j]), torch.tensor([3 + 3j, -1 + 3j, 2])
+    assert_close((a * scale).vk() / (b * scale).vk(), a / b)
 
 
 def test_dividing_integers_by_the_number_zero_raises():

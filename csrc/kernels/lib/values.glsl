@@ -69,14 +69,14 @@ int real(bool x) { return int(x); }
 int imag(bool x) { return 0; }
 bool is_nonzero(bool x) { return x; }
 
-#define COMPLEX_BASICS(T, Part)                                                       \
-  Part real(T x) { return x.re; }                                                     \
-  Part imag(T x) { return x.im; }                                                     \
-  T conj(T x) { return T(x.re, -x.im); }                                              \
-  T neg(T x) { return T(-x.re, -x.im); }                                              \
-  T add(T a, T b) { return T(a.re + b.re, a.im + b.im); }                             \
-  T sub(T a, T b) { return T(a.re - b.re, a.im - b.im); }                             \
-  T mul(T a, T b) { return T(a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re); } \
+#define COMPLEX_BASICS(T, Part)                                                              \
+  Part real(T x) { return x.re; }                                                            \
+  Part imag(T x) { return x.im; }                                                            \
+  T conj(T x) { return T(x.re, -x.im); }                                                     \
+  T neg(T x) { return T(-x.re, -x.im); }                                                     \
+  T add(T a, T b) { return T(a.re + b.re, a.im + b.im); }                                    \
+  T sub(T a, T b) { return T(a.re - b.re, a.im - b.im); }                                    \
+  T mul(T a, T b) { return T(fma(a.re, b.re, -a.im * b.im), fma(a.re, b.im, a.im * b.re)); } \
   bool is_nonzero(T x) { return x.re != Part(0) || x.im != Part(0); }
 FOR_EACH_COMPLEX_VALUE(COMPLEX_BASICS)
 

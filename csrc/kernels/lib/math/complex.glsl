@@ -11,7 +11,7 @@ Complex over_i(Complex z) { return Complex(z.im, -z.re); }
 
 Complex sgn(Complex z) { return is_nonzero(z) ? Complex(div(z.re, abs(z)), div(z.im, abs(z))) : Complex(0, 0); }
 
-// Smith's method, which squares nothing that could overflow.
+// Smith's method, which squares nothing that could overflow. It multiplies by a reciprocal, to round as ATen does.
 Complex div(Complex a, Complex b) {
   if (!is_nonzero(b)) return Complex(a.re == 0 ? NAN : a.re * INFINITY, a.im == 0 ? NAN : a.im * INFINITY);
   if (abs(b.re) < abs(b.im)) {
@@ -19,8 +19,10 @@ Complex div(Complex a, Complex b) {
     b = over_i(b);
   }
   const Float ratio = div(b.im, b.re);
-  const Float divisor = b.re + b.im * ratio;
-  return Complex(div(a.re + a.im * ratio, divisor), div(a.im - a.re * ratio, divisor));
+  const Float shrink = abs(b.re) > BY_PRECISION(4e37, 2e307LF) ? 0.125 : 1.0;  // Keeps the reciprocal normal.
+  a = scaled(a, shrink);
+  b = scaled(b, shrink);
+  return scaled(Complex(fma(a.im, ratio, a.re), fma(-a.re, ratio, a.im)), reciprocal(fma(b.im, ratio, b.re)));
 }
 
 Complex reciprocal(Complex z) { return div(Complex(1, 0), z); }
