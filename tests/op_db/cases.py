@@ -16,12 +16,20 @@ LARGEST_QUICK_SAMPLE = 10_000
 PERMUTED_SAMPLES = 4  # Even with --full.
 
 
+def _scaled_product(a, b, a_scales, a_recipes, a_swizzles, b_scales, b_recipes, b_swizzles, bias, dtype):
+    product = (a.double() * a_scales[0]) @ (b.double() * b_scales[0])
+    return (product if bias is None else product + bias).to(dtype)
+
+
 @functools.cache
 def entries():
     from torch.testing._internal import common_methods_invocations as module  # Takes seconds to import.
 
     # The wrapper restores the generator, whose advance is how a random call is recognized.
     module.wrapper_set_seed = lambda function, *args, **kwargs: function(*args, **kwargs)
+    # PyTorch 2.11 lists this one for a CPU that lacks it, so there the formula is the standard.
+    if not torch._C._dispatch_has_kernel_for_dispatch_key("aten::_scaled_mm_v2", "CPU"):
+        torch.library.impl("aten::_scaled_mm_v2", "cpu", _scaled_product)
     return {op.full_name: op for op in module.op_db}
 
 
