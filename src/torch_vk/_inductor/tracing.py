@@ -64,7 +64,13 @@ def _with_our_layout(convolve: Callable[..., Any]) -> Callable[..., Any]:
     return convolution
 
 
+def _unique(mode: Any, op: Any, *args: Any, **kwargs: Any) -> Any:
+    """PyTorch 2.11 has no rule for it, and would count the values of a tensor of zeros."""
+    return op_implementations_dict[torch.ops.aten._unique2.default](mode, op, *args, **kwargs)[:2]
+
+
 def register() -> None:
     register_interface_for_device("vk", Interface)
     for op in (torch.ops.aten.convolution.default, torch.ops.aten.convolution_backward.default):
         op_implementations_dict[op] = _with_our_layout(op_implementations_dict[op])
+    op_implementations_dict.setdefault(torch.ops.aten._unique.default, _unique)
