@@ -164,6 +164,24 @@ def test_a_maximum_that_was_stored_rounded_is_found_again(dtype):
     check(lambda x: (x * 0.3).amax(1), x)
 
 
+@pytest.mark.parametrize("pick", [torch.minimum, torch.maximum, torch.fmin, lambda x, y: x.clamp(min=y)])
+def test_values_that_tie_once_rounded_share_their_gradient(pick):
+    x = torch.linspace(1, 2, 64).bfloat16()
+    check(lambda x, y: pick(x * 0.75, y), x.requires_grad_(), (x * 0.75).detach().requires_grad_())
+
+
+@pytest.mark.parametrize("keepdim", [False, True])
+def test_a_reduction_is_saved_unrounded(keepdim):
+    x = (torch.randn(16, 8) + 100).bfloat16().to("vk").requires_grad_()
+    torch.compile(torch.logsumexp)(x, 1, keepdim).sum().backward()
+    torch.testing.assert_close(x.grad.cpu(), x.detach().cpu().double().softmax(1).bfloat16())
+
+
+def test_the_gradient_of_a_fill_counts_each_index_once():
+    x, value = torch.randn(5, 3, requires_grad=True), torch.tensor(2.0, requires_grad=True)
+    check(torch.index_fill, x, 0, torch.tensor([3, 1, 3]), value, compiled=torch.compile(torch.index_fill))
+
+
 def test_distances_from_an_empty_batch():
     check(torch.cdist, torch.randn(0, 3, requires_grad=True), torch.randn(2, 4, 3, requires_grad=True))
 

@@ -16,7 +16,7 @@ from torch._inductor.virtualized import V
 from torch.fx import GraphModule
 
 from torch_vk import vk
-from torch_vk._inductor import attention, eager
+from torch_vk._inductor import attention, eager, precision
 from torch_vk._inductor.indexing import hint
 from torch_vk._inductor.scheduling import Scheduling, properties_of
 from torch_vk._inductor.wrapper import DeviceOperations, Wrapper
@@ -62,3 +62,4 @@ def register() -> None:
     register_device_op_overrides("vk", DeviceOperations())
     eager.keep_operators_whole()
     attention.recognize_causal_masks()
+    precision.save_reductions_unrounded()

@@ -51,6 +51,7 @@ _SUMMING = ["scatter_add", "scatter_reduce", "index_reduce", "_unsafe_masked_ind
 _EAGER = {*_overloads(_UNDECOMPOSED + _SPECIAL + _SUMMING), aten.scatter.reduce, aten.scatter.value_reduce}
 _OF_IMAGES = {*_overloads(name for name in _RESIZING if "2d" in name), aten.max_pool2d_with_indices.default}
 _DIVISIONS = {*_overloads(["div", "floor_divide", "remainder", "fmod"])}
+_COMPARISONS = {getattr(aten, name).Tensor for name in ("eq", "ne", "lt", "le", "gt", "ge")}
 _CONVOLUTIONS = (aten.convolution.default, aten.convolution_backward.default)
 
 
@@ -145,7 +146,8 @@ def _over_one_dimension(op: OpOverload, x: ir.TensorBox, dim: None = None, keepd
 def _after_rounding(op: OpOverload, *operands: Any) -> Any:
     """Fusion keeps half types in float32, so a value that is computed again would not equal its stored self.
 
-    The gradient of `amax` finds the maximum that way, and would divide by a count of zero.
+    The gradient of `amax` finds the maximum that way, and would divide by a count of zero. That of `minimum` needs
+    `<` to agree with `==`.
     """
 
     def rounded(x: ir.TensorBox) -> Any:
@@ -238,7 +240,7 @@ def choose_lowerings(graph: Graph) -> None:
             _lower_with(node, _in_channels_last)
         elif _is_left_to_eager(node, op):
             _lower_with(node, _eagerly)
-        elif op in (aten.eq.Tensor, aten.ne.Tensor):
+        elif op in _COMPARISONS:
             _lower_with(node, _after_rounding)
         elif op in (aten.argmax.default, aten.argmin.default) and [*node.args[1:], node.kwargs.get("dim")][0] is None:
             _lower_with(node, _over_one_dimension)
