@@ -120,11 +120,13 @@ Tiling choose_tiling(const Capabilities& capabilities, const Product& product) {
     return choose_matvec(capabilities, product);
   }
   const runtime::MatrixShape shape = matrix_shape(capabilities, product.dtype);
-  const Engine engine = shape ? Engine::cooperative : Engine::registers;
+  const double per_matrix = static_cast<double>(product.m * product.n) * product.k;
+  // Within one cooperative multiplication, a tile is nearly all padding, and registers round more closely.
+  const Engine engine = shape && per_matrix > shape.m * shape.n * shape.k ? Engine::cooperative : Engine::registers;
   std::span<const Tile> tiles = kRegisterTiles;
   if (value_size(product.dtype) > 4) tiles = kWideTiles;
-  if (shape) tiles = kCooperativeTiles;
-  const double multiplications = static_cast<double>(product.batches * product.m * product.n) * product.k;
+  if (engine == Engine::cooperative) tiles = kCooperativeTiles;
+  const double multiplications = per_matrix * product.batches;
   if (multiplications < static_cast<double>(kSmallProduct * capabilities.compute_units)) tiles = tiles.first(1);
 
   Tiling best{};
