@@ -61,17 +61,20 @@ void sort(const at::Tensor& source, int64_t dim, bool descending, const at::Tens
   static const Kernel kernel("sort", "sort.glsl");
   check_dtype("sort", source.scalar_type(), kReals);
   if (values.numel() == 0) return;
+  const bool keys_only = !indices.defined();
+  TORCH_INTERNAL_ASSERT(!keys_only || (source.dim() > 0 && !source.is_floating_point()));
   if (source.dim() == 0) return sort(source.unsqueeze(0), 0, descending, values.unsqueeze(0), indices.unsqueeze(0));
+  const at::Tensor& positions = keys_only ? values : indices;  // For its layout.
   // The last pass reads the values from the source.
-  if (values.is_alias_of(source) || indices.is_alias_of(source)) {
+  if (values.is_alias_of(source) || positions.is_alias_of(source)) {
     return sort(source.clone(), dim, descending, values, indices);
   }
 
-  const at::TensorIterator rows = iterate_rows(source, dim, values, indices);
+  const at::TensorIterator rows = iterate_rows(source, dim, values, positions);
   const int64_t size = source.element_size();
   // A key and a position share eight bytes where they fit.
-  const int64_t item_size = size == 8 || (size == 4 && source.size(dim) > index_limit()) ? 16 : 8;
-  const Offsets offsets(std::max({reach(source), reach(values), reach(indices)}));
+  const int64_t item_size = !keys_only && (size == 8 || (size == 4 && source.size(dim) > index_limit())) ? 16 : 8;
+  const Offsets offsets(std::max({reach(source), reach(values), reach(positions)}));
   const int64_t tile = kTileBytes / item_size;
   Launch launch(source.device());
   Runs runs{.length = 1, .items = source.size(dim)};
@@ -83,7 +86,8 @@ void sort(const at::Tensor& source, int64_t dim, bool descending, const at::Tens
     const int64_t span = ways == 1 ? std::min(power_above(runs.items), tile) : ways * runs.length;
     const Runs next = runs.joined(span, values.size(dim));
     last = span >= runs.items;
-    at::Tensor next_items = last ? at::Tensor() : empty({rows.numel(), next.items, item_size / 8}, indices.options());
+    at::Tensor next_items;
+    if (!last) next_items = empty({rows.numel(), next.items, item_size / 8}, source.options().dtype(at::kLong));
     const bool tiled = ways == 2 && next.length >= tile;
     int64_t per_row = ways == 1 || tiled ? ceil_div(runs.items, span) : runs.items;
     if (tiled) per_row *= ceil_div(next.length, tile);
@@ -100,7 +104,7 @@ void sort(const at::Tensor& source, int64_t dim, bool descending, const at::Tens
     arguments.add(std::array{uint32_t{descending}, to_uint(std::bit_width<uint64_t>(run_length) - 1)});
     offsets.add(arguments, {rows.numel(), runs.items, next.items, next.length});
     offsets.add_divisors(arguments, {run_length, per_row});
-    offsets.add(arguments, {values.stride(dim), indices.stride(dim), source.stride(dim)});
+    offsets.add(arguments, {values.stride(dim), positions.stride(dim), source.stride(dim)});
     offsets.add_layout(arguments, rows.shape(), rows.ntensors(),
                        [&](int operand, int axis) { return rows.strides(operand)[axis] / rows.element_size(operand); });
 
@@ -111,6 +115,7 @@ void sort(const at::Tensor& source, int64_t dim, bool descending, const at::Tens
            {.threads = threads,
             .defines = {{"SIZE", size},
                         {"ITEM_SIZE", item_size},
+                        {"KEYS_ONLY", keys_only},
                         {"TILE", tile},
                         offsets.define(),
                         {"WAYS", ways},

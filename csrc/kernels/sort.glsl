@@ -1,5 +1,5 @@
 // One pass of a merge sort of rows. What it sorts are items: an element's bits, made to order as an unsigned
-// number, above its position. No two items are equal, so the sort is stable.
+// number, above its position. No two items are equal, so the sort is stable. With KEYS_ONLY, an item has no position.
 //
 // With WAYS = 1, a group sorts TILE items in shared memory: a piece of a long row, or several short rows.
 // Otherwise WAYS sorted runs become one, and an item's place is the count of smaller ones. A thread owns an item and
@@ -38,6 +38,10 @@ KERNEL_ARGUMENTS(Arguments);
 Item make_item(uint64_t key, Offset position) { return Item(key, position); }
 Offset position_of(Item item) { return Offset(item.y); }
 bool precedes(Item a, Item b) { return a.x < b.x || (a.x == b.x && position_of(a) < position_of(b)); }
+#elif KEYS_ONLY
+#define Item uint64_t
+Item make_item(uint64_t key, Offset position) { return key; }
+bool precedes(Item a, Item b) { return a < b; }
 #else
 #define Item uint64_t
 const uint POSITION_BITS = WIDE != 0 && SIZE <= 2 ? 48 : 32;
@@ -70,11 +74,15 @@ void emit(Offset row, Offset run, Offset place, Item item) {
 #if LAST
   Offset starts[3];
   locate(args.row_starts, row, starts);
+#if KEYS_ONLY
+  const uvec4 value = uvec4(unpackUint2x32((args.descending != 0 ? ~item : item) ^ args.sign_bit), 0, 0);
+#else
   const Offset position = position_of(item);
-  store_bits(args.values + (uint64_t(index) * args.steps[VALUES] + starts[VALUES]) * SIZE, SIZE,
-             load_element(starts[SOURCE], position));
+  const uvec4 value = load_element(starts[SOURCE], position);
   store_bits(args.indices + (uint64_t(index) * args.steps[INDICES] + starts[INDICES]) * 8, 8,
              uvec4(unpackUint2x32(uint64_t(position)), 0, 0));
+#endif
+  store_bits(args.values + (uint64_t(index) * args.steps[VALUES] + starts[VALUES]) * SIZE, SIZE, value);
 #else
   item_at(args.items_out, uint64_t(row) * args.count_out + index).item = item;
 #endif
@@ -168,12 +176,12 @@ void cut(uint64_t first, Offset first_length, Offset second_length, Offset place
     const Offset probe = Offset(min(next, uint64_t(limit)));
     const Item mine = item_at(first, min(probe - 1, first_length - 1)).item;
     const Item other = item_at(first, min(first_length + place - probe, first_length + second_length - 1)).item;
-    tile[thread_id()] = make_item(0, Offset(next <= limit && precedes(mine, other)));
+    tile[thread_id()] = Item(uint(next <= limit && precedes(mine, other)));
     barrier();
     UNROLL for (uint i = 0; i < 2; ++i) {
       uint lane = 0;
       UNROLL for (uint step = LANES / 2; step > 0; step /= 2)
-        lane += step * uint(position_of(tile[i * LANES + lane + step]));
+        lane += step * uint(tile[i * LANES + lane + step].x);
       taken[i] += Offset(lane) << shift;
     }
     barrier();
@@ -256,7 +264,8 @@ void main() {
     UNROLL for (uint way = 1; way < WAYS; ++way) {
       const Offset next = cursors[way] + step;
       const Item other = item_at(items, min(next, ends[way]) - 1).item;
-      if (next <= ends[way] && precedes(other, item)) cursors[way] = next;
+      const bool ties_ahead = KEYS_ONLY != 0 && (run ^ way) < run && other == item;
+      if (next <= ends[way] && (precedes(other, item) || ties_ahead)) cursors[way] = next;
     }
   }
   UNROLL for (uint way = 1; way < WAYS; ++way)

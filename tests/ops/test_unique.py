@@ -19,5 +19,13 @@ def test_distinct_slices_come_in_lexicographic_order(function, shape, dim):
     assert_matches_cpu(function, torch.randint(-1, 1, shape).float(), dim=dim, **EVERYTHING)
 
 
+@pytest.mark.parametrize("length", [2049, 20_000, 600_001])  # Two runs, eight at once, and merging by tiles.
+@pytest.mark.parametrize("kinds", [3, 100_000])
+def test_int64_of_any_size_with_ties_across_runs(length, kinds):
+    limits = torch.iinfo(torch.int64)
+    pool = torch.cat([torch.tensor([limits.min, limits.max]), torch.randint(limits.min, limits.max, (kinds - 2,))])
+    assert_matches_cpu(torch.unique, pool[torch.randint(kinds, (length,))], **EVERYTHING)
+
+
 def test_every_nan_is_distinct():
     assert_matches_cpu(torch.unique, torch.tensor([1.0, float("nan"), 1.0, float("nan")]), return_counts=True)
