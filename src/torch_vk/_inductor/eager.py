@@ -16,6 +16,8 @@ from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils._pytree import tree_leaves
 
+from torch_vk._inductor.operations import HALVES
+
 aten = torch.ops.aten
 
 
@@ -154,7 +156,7 @@ def _after_rounding(op: OpOverload, *operands: Any) -> Any:
         dtype = x.get_dtype()
         return lowering.make_pointwise(lambda value: ops.to_dtype(value, dtype, use_compute_types=False))(x)
 
-    halves = [isinstance(x, ir.TensorBox) and x.get_dtype() in (torch.float16, torch.bfloat16) for x in operands]
+    halves = [isinstance(x, ir.TensorBox) and x.get_dtype() in HALVES for x in operands]
     return lowering.lowerings[op](*(rounded(x) if half else x for x, half in zip(operands, halves, strict=True)))
 
 

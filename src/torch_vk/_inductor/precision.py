@@ -7,12 +7,14 @@ from torch._inductor.fx_passes import joint_graph
 from torch._inductor.pattern_matcher import CallFunctionVarArgs, Match, register_graph_pattern
 from torch.utils.checkpoint import CheckpointPolicy
 
+from torch_vk._inductor.operations import HALVES
+
 
 def _rounds_a_reduction(match: Match) -> bool:
     """Whether the node is the last step in the decomposition of an operator such as `logsumexp` or `norm`."""
     meta = match.output_node().meta
     is_reduction = torch.Tag.reduction in getattr(meta.get("original_aten"), "tags", ())
-    return is_reduction and meta["val"].device.type == "vk" and meta["val"].dtype in (torch.float16, torch.bfloat16)
+    return is_reduction and meta["val"].device.type == "vk" and meta["val"].dtype in HALVES
 
 
 def _round_again_in_backward(match: Match, *_: Any, **__: Any) -> None:
