@@ -87,7 +87,8 @@ class Session final : public libkineto::IActivityProfilerSession {
   void processTrace(libkineto::ActivityLogger& logger, libkineto::getLinkedActivityCallback find_operator,
                     int64_t start_time, int64_t /*end_time*/) override {
     std::set<std::pair<int, int>> streams;
-    int32_t id = 0;
+    // PyTorch refuses a trace in which two flows share an id, and CUDA's tracer counts its own from one.
+    int32_t id = 1 << 30;
     for (const TracedCommand& traced : commands_) {
       const libkineto::ITraceActivity* op = find_operator(static_cast<int32_t>(traced.operator_id));
       add_launch(traced, ++id, op).log(logger);

@@ -32,6 +32,15 @@ def test_each_kernel_is_under_the_operator_that_launched_it(x):
     assert "Self VK" in profiler.key_averages().table()
 
 
+def test_the_default_activities_work_beside_a_cuda_build(x):
+    """CUDA's tracer then adds events of its own, with small ids."""
+    with profile() as profiler:
+        for _ in range(100):
+            x.fill_(2)
+    operators = [event for event in profiler.events() if event.name.startswith("aten::")]
+    assert kernels_by_operator(operators) == [("aten::fill_", ["vk::fill"])] * 100
+
+
 def test_kernels_of_the_backward_thread_are_found(x):
     y = x.requires_grad_().add(x, alpha=2)
     upstream = torch.ones_like(y)
