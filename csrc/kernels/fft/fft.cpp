@@ -2,6 +2,8 @@
 
 #include <ATen/ExpandUtils.h>
 
+#include <ranges>
+
 #include "backend/tensor.h"
 #include "kernels/fft/pass.h"
 #include "kernels/offsets.h"
@@ -10,27 +12,19 @@
 namespace torch_vk::kernels {
 namespace {
 
-// A pass over a long signal gathers strided elements. With this many lines in a group, it uses whole sectors of memory.
-constexpr int64_t kStridedLines = 4;
-
 using Radices = c10::SmallVector<int64_t, 4>;
 
-bool has_butterflies(int64_t length) {
-  for (const int64_t butterfly : kButterflies) {
-    while (length % butterfly == 0) length /= butterfly;
-  }
-  return length == 1;
+bool has_small_factors(int64_t length, int64_t capacity) {
+  return c10::multiply_integers(prime_factors(length, std::min(kLargestPrime, capacity / kStridedLines))) == length;
 }
 
 // The fewest passes, with radices as even as the prime factors allow.
 Radices choose_radices(int64_t length, int64_t capacity) {
   if (length <= capacity) return {length};
+  const auto primes = prime_factors(length);
   for (size_t passes = 2;; ++passes) {
     Radices radices(passes, 1);
-    int64_t rest = length;
-    for (const int64_t prime : {7, 5, 3, 2}) {
-      for (; rest % prime == 0; rest /= prime) *std::ranges::min_element(radices) *= prime;
-    }
+    for (const int64_t prime : primes | std::views::reverse) *std::ranges::min_element(radices) *= prime;
     if (std::ranges::max(radices) <= capacity / kStridedLines) return radices;
   }
 }
@@ -47,7 +41,7 @@ at::Tensor scratch(const at::Tensor& model, int64_t dim, int64_t length) {
                        model.options().dtype(c10::toComplexType(model.scalar_type())));
 }
 
-// The forward transform, for a length that has butterflies.
+// The forward transform, for a length that has small factors.
 void stockham(const Signals& output, const Signals& input, int64_t dim, int64_t length, double scale) {
   Pass pass{.input = input, .dim = dim, .length = length};
   for (const int64_t radix : choose_radices(length, capacity_for(output.tensor))) {
@@ -59,6 +53,28 @@ void stockham(const Signals& output, const Signals& input, int64_t dim, int64_t 
     pass.input = pass.output;
     pass.done *= radix;
   }
+}
+
+// The first half of a real signal's spectrum, in two passes of half the work: the lines of the first are real signals
+// themselves, and the second needs only the first halves of their spectra.
+void real_stockham(const Signals& output, const Signals& input, int64_t dim, int64_t first, int64_t second,
+                   double scale) {
+  const int64_t kept = first / 2 + 1;
+  const at::Tensor spectra = scratch(output.tensor, dim, second * kept);
+  run_pass({.input = {.tensor = input.tensor.unflatten(dim, {first, second})},
+            .output = {.tensor = spectra.unflatten(dim, {second, kept}).transpose(dim, dim + 1), .real_length = first},
+            .dim = dim,
+            .length = first,
+            .radix = first / 2,
+            .paired = true});
+  run_pass({.input = {.tensor = spectra},
+            .output = output,
+            .dim = dim,
+            .length = first * second,
+            .radix = second,
+            .done = first,
+            .halved = true,
+            .scale = scale});
 }
 
 // exp(i pi n^2 / length) for |n| < length, wrapped around a vector of `padded` elements.
@@ -124,17 +140,23 @@ void fft(const at::Tensor& output, const at::Tensor& input, const Transform& tra
   // The inverse is the forward transform between two conjugations.
   const Signals from{.tensor = input, .real_length = output.is_complex() ? 0 : length, .conjugate = inverse};
   const Signals to{.tensor = output, .real_length = input.is_complex() ? 0 : length, .conjugate = inverse};
-  if (!has_butterflies(length)) return bluestein(to, from, dim, length, scale);
+  if (!has_small_factors(length, capacity_for(output))) return bluestein(to, from, dim, length, scale);
 
   const bool real = !output.is_complex() || (!input.is_complex() && output.size(dim) == length / 2 + 1);
-  if (real && length % 2 == 0 && length / 2 <= capacity_for(output)) {
-    return run_pass({.input = from,
-                     .output = to,
-                     .dim = dim,
-                     .length = length,
-                     .radix = length / 2,
-                     .paired = true,
-                     .scale = scale});
+  if (real && length % 2 == 0) {
+    const Radices radices = choose_radices(length / 2, capacity_for(output));
+    if (radices.size() == 1) {
+      return run_pass({.input = from,
+                       .output = to,
+                       .dim = dim,
+                       .length = length,
+                       .radix = length / 2,
+                       .paired = true,
+                       .scale = scale});
+    }
+    if (radices.size() == 2 && !input.is_complex() && reach(input) <= index_limit()) {
+      return real_stockham(to, from, dim, 2 * radices[1], radices[0], scale);
+    }
   }
   stockham(to, from, dim, length, scale);
 }

@@ -3,6 +3,7 @@
 #include <ATen/ExpandUtils.h>
 
 #include <numeric>
+#include <ranges>
 
 #include "backend/tensor.h"
 #include "kernels/copy.h"
@@ -13,12 +14,17 @@ namespace torch_vk::kernels {
 namespace {
 
 constexpr size_t kBatchRank = 3;
+// Larger primes are summed term by term.
+constexpr int64_t kLargestButterfly = 8;
 // With one butterfly of the largest radix each, threads hold all their loads in flight at once.
-constexpr int64_t kElementsPerThread = kButterflies.front();
+constexpr int64_t kElementsPerThread = kLargestButterfly;
+constexpr int64_t kMostThreads = 512;
+// What a group holds unless its lines need more. Small groups overlap one's loads with another's arithmetic.
+constexpr int64_t kUsualBytes = 16 << 10;
 
 // Mirror pass.glsl.
-enum Flag : uint8_t { kConjugate = 1, kHasFactors = 2, kAcrossLines = 4 };
-constexpr int kFlagBits = 3;  // The input's flags come first, then the output's.
+enum Flag : uint8_t { kConjugate = 1, kHasFactors = 2, kAcrossLines = 4, kHalved = 8 };
+constexpr int kFlagBits = 4;  // The input's flags come first, then the output's.
 
 struct SideArguments {
   Address data, factors;
@@ -31,9 +37,10 @@ struct SideArguments {
 struct PassArguments {
   SideArguments input, output;
   ScalarBits scale;
+  uint64_t stages;
   FixedLayout<kBatchRank, 2> batch;
   Divisor inner, lines_per_signal, done;
-  uint32_t flags, radix, butterflies;
+  uint32_t flags, radix;
   uint32_t line_count, lines_per_group, pitch;
 };
 
@@ -65,33 +72,51 @@ c10::SmallVector<BatchDimension, kBatchRank> batch_dimensions(const Pass& pass) 
   return merged;
 }
 
-// Four bits for each stage's radix, the first lowest.
-uint32_t choose_butterflies(int64_t radix) {
-  uint32_t packed = 0;
-  int shift = 0;
-  for (const int64_t butterfly : kButterflies) {
-    for (; radix % butterfly == 0; radix /= butterfly, shift += 4) packed |= butterfly << shift;
-  }
-  TORCH_INTERNAL_ASSERT(radix == 1 && shift <= 32);
+// A byte for each stage's radix, the first lowest: eights, what is left of the twos, and the other primes.
+uint64_t choose_stages(int64_t radix) {
+  const int twos = std::countr_zero(to_uint(radix));
+  c10::SmallVector<int64_t, 8> stages(twos / 3, 8);
+  if (twos % 3 != 0) stages.push_back(1 << twos % 3);
+  stages.append(prime_factors(radix >> twos));
+  TORCH_INTERNAL_ASSERT(c10::multiply_integers(stages) == radix && stages.size() <= 8);
+  uint64_t packed = 0;
+  for (const int64_t stage : stages | std::views::reverse) packed = packed << 8 | stage;
   return packed;
 }
 
-uint32_t group_size(const Capabilities& capabilities) { return std::min(capabilities.max_threads, 256U); }
-
-// Of each of the two buffers. The surplus is padding, which spreads strided accesses over the banks.
+// The surplus is padding, which spreads strided accesses over the banks.
 constexpr int64_t buffer_elements(int64_t capacity) { return capacity + capacity / 8; }
+
+int64_t complex_size(c10::ScalarType dtype) {
+  return static_cast<int64_t>(c10::elementSize(c10::toComplexType(dtype)));
+}
+
+int64_t group_capacity(const Capabilities& capabilities, const Pass& pass) {
+  const at::Tensor& output = pass.output.tensor;
+  const bool is_strided = (!pass.paired && pass.radix < pass.length) || pass.input.tensor.stride(pass.dim) > 1 ||
+                          output.stride(pass.dim) > 1;
+  const int64_t needed = power_above(pass.radix * (is_strided ? kStridedLines : 1));
+  return std::min(std::max(needed, kUsualBytes / complex_size(output.scalar_type())),
+                  pass_capacity(capabilities, output.scalar_type()));
+}
 
 }  // namespace
 
-int64_t pass_capacity(const Capabilities& capabilities, c10::ScalarType dtype) {
-  const int64_t threads = group_size(capabilities);
-  const auto element_bytes = static_cast<int64_t>(c10::elementSize(c10::toComplexType(dtype)));
-  const int64_t line_table_bytes = threads * 12;
-  int64_t capacity = threads * kElementsPerThread;
-  while (2 * buffer_elements(capacity) * element_bytes + line_table_bytes > capabilities.shared_memory_bytes) {
-    capacity /= 2;
+c10::SmallVector<int64_t, 32> prime_factors(int64_t number, int64_t largest) {
+  c10::SmallVector<int64_t, 32> primes;
+  for (int64_t factor = 2; factor <= std::min(number, largest); ++factor) {
+    for (; number % factor == 0; number /= factor) primes.push_back(factor);
   }
-  return capacity;
+  return primes;
+}
+
+int64_t pass_capacity(const Capabilities& capabilities, c10::ScalarType dtype) {
+  const auto shared_bytes = [&](int64_t threads) {
+    return (buffer_elements(threads * kElementsPerThread) + kLargestPrime) * complex_size(dtype) + threads * 12;
+  };
+  int64_t threads = std::min(power_below(capabilities.max_threads), kMostThreads);
+  while (shared_bytes(threads) > capabilities.shared_memory_bytes) threads /= 2;
+  return threads * kElementsPerThread;
 }
 
 void run_pass(const Pass& pass) {
@@ -107,9 +132,9 @@ void run_pass(const Pass& pass) {
   }
 
   Launch launch(output.device());
-  const int64_t threads = group_size(launch.capabilities());
-  const int64_t capacity = pass_capacity(launch.capabilities(), output.scalar_type());
-  const int64_t lines_per_signal = pass.paired ? 1 : pass.length / pass.radix;
+  const int64_t capacity = group_capacity(launch.capabilities(), pass);
+  const int64_t threads = capacity / kElementsPerThread;
+  const int64_t lines_per_signal = pass.paired ? 1 : pass.halved ? pass.done / 2 + 1 : pass.length / pass.radix;
   const int64_t line_count = output.numel() / output.size(pass.dim) * lines_per_signal;
   const int64_t pitch = (pass.radix + pass.radix / 16) | 1;
   // Few lines are spread over the device, but never so thinly that threads idle.
@@ -121,7 +146,7 @@ void run_pass(const Pass& pass) {
   const BatchDimension& innermost = dimensions.front();
   const bool batch_first =
       innermost.size > 1 && (lines_per_signal == 1 || innermost.strides[0] < input.stride(pass.dim));
-  uint32_t flags = 0;
+  uint32_t flags = pass.halved ? kHalved : 0;
   // The steps are in elements of a signal, and `count` is how many elements a line has on this side.
   const auto describe = [&](const Signals& signals, int side, int64_t line_step, int64_t element_step, int64_t count) {
     const int64_t stride = signals.tensor.stride(pass.dim);
@@ -144,23 +169,25 @@ void run_pass(const Pass& pass) {
       .output = describe(pass.output, 1, pass.done == 1 ? pass.radix : 1, pass.done,
                          pass.paired ? output.size(pass.dim) : pass.radix),
       .scale = scalar_bits(pass.scale, real),
+      .stages = choose_stages(pass.radix),
       .inner = Divisor(batch_first ? innermost.size : 1),
       .lines_per_signal = Divisor(lines_per_signal),
       .done = Divisor(pass.done),
       .flags = flags,
       .radix = to_uint(pass.radix),
-      .butterflies = choose_butterflies(pass.radix),
       .line_count = to_uint(line_count),
       .lines_per_group = to_uint(lines_per_group),
       .pitch = to_uint(pitch),
   };
   for (const BatchDimension& dimension : dimensions) arguments.batch.add(dimension.size, dimension.strides);
+  const bool has_large_primes = c10::multiply_integers(prime_factors(pass.radix, kLargestButterfly)) < pass.radix;
   launch(kernel,
          {.threads = to_uint(threads),
           .defines = {{"Input", input.scalar_type()},
                       {"Output", output.scalar_type()},
                       {"Real", real},
                       {"PAIRED", pass.paired},
+                      {"LARGEST_PRIME", has_large_primes ? kLargestPrime : 0},
                       {"BUFFER", buffer_elements(capacity)},
                       {"BATCH_RANK", kBatchRank}}},
          {ceil_div(line_count, lines_per_group)}, arguments);

@@ -1,6 +1,7 @@
 // One pass of a forward Fourier transform, by Stockham's algorithm, which needs no reordering. A signal is cut into
-// lines of `radix` strided elements. A group loads several lines, transforms each in stages that alternate between two
-// buffers of BUFFER elements, and stores them. With PAIRED, a line is a whole real signal, two elements to a number.
+// lines of `radix` strided elements. A group loads several lines, transforms each in stages within a buffer of
+// BUFFER elements, and stores them. With PAIRED, a line is a whole real signal, two elements to a number.
+// LARGEST_PRIME bounds the stages that have no butterfly, and is zero if there is none.
 #include "fft/roots.glsl"
 #include "lib/layout.glsl"
 // After the roots.
@@ -9,8 +10,9 @@
 #define CONJUGATE 1
 #define HAS_FACTORS 2
 #define ACROSS_LINES 4
+#define HALVED 8
 #define input_has(flag) ((args.flags & flag) != 0)
-#define output_has(flag) ((args.flags >> 3 & flag) != 0)
+#define output_has(flag) ((args.flags >> 4 & flag) != 0)
 
 DEFINE_LAYOUT(Batch, BATCH_RANK, 2)
 
@@ -23,19 +25,19 @@ struct Side {
 struct Arguments {
   Side source, target;
   ScalarBits scale;
+  uint64_t stages;
   Batch batch;
   Divisor inner, lines_per_signal, done;
-  uint flags, radix, butterflies;
+  uint flags, radix;
   uint line_count, lines_per_group, pitch;
 };
 KERNEL_ARGUMENTS(Arguments);
 
 // Reads of a line's signal start at one offset and writes at another. `index` is its place among that signal's lines.
 shared uint input_offsets[THREADS], output_offsets[THREADS], line_indices[THREADS];
-shared Pair buffers[2 * BUFFER];
+shared Pair elements[BUFFER];
 
 uint line_count;
-uint front = 0;  // Where the buffer with the latest stage starts.
 
 uint slot(uint line, uint element) { return line * args.pitch + element + element / 16; }
 
@@ -90,7 +92,7 @@ Pair interpret(Pair z, uint n) {
 }
 
 void load_lines() {
-  const uint IN_FLIGHT = SOFTWARE_DRIVER != 0 ? 2 : 4;
+  const uint IN_FLIGHT = SOFTWARE_DRIVER != 0 ? 2 : 8;
   const uint count = args.lines_per_group * args.radix;
   const Circle turn = circle(args.radix * (PAIRED != 0 ? 2 : args.done.value));
   for (uint first = thread_id(); first < count; first += IN_FLIGHT * THREADS) {
@@ -127,35 +129,94 @@ void load_lines() {
       butterfly(z, odd);
       z -= over_i(times(odd, root(turn, element)));
 #endif
-      buffers[slot(line, element)] = z;
+      elements[slot(line, element)] = z;
     }
   }
 }
 
-// `done` and `rest` are the products of the earlier and the later stages' radices.
+// `done` and `rest` are the products of the earlier and the later stages' radices. A group has at most MAX_RADIX
+// elements for each thread, which wait in registers until all have been read.
 void stage(const uint radix, uint done, uint rest, Circle turn) {
   const uint per_line = done * rest;
-  for (uint index = thread_id(); index < line_count * per_line; index += THREADS) {
-    const uint line = index / per_line, j = index - line * per_line, k = j % done;
+  Pair results[2 * MAX_RADIX];  // Flat, as NVIDIA's compiler would keep a larger array in memory.
+  uvec2 targets[MAX_RADIX / 2];
+  UNROLL for (uint i = 0; i < (MAX_RADIX + radix - 1) / radix; ++i) {
+    const uint index = i * THREADS + thread_id(), line = index / per_line, j = index - line * per_line, k = j % done;
+    targets[i] = uvec2(line, (j - k) * radix + k);
+    if (line >= line_count) continue;
     Pair v[MAX_RADIX];
     UNROLL for (uint r = 0; r < radix; ++r)
-      v[r] = buffers[front + slot(line, j + r * per_line)];
+      v[r] = elements[slot(line, j + r * per_line)];
     if (done > 1) twiddle(v, radix, turn, k * rest);
     transform(v, radix);
     UNROLL for (uint r = 0; r < radix; ++r)
-      buffers[BUFFER - front + slot(line, (j - k) * radix + k + r * done)] = v[r];
+      results[i * radix + r] = v[r];
+  }
+  barrier();
+  UNROLL for (uint i = 0; i < (MAX_RADIX + radix - 1) / radix; ++i) {
+    if (targets[i].x >= line_count) continue;
+    UNROLL for (uint r = 0; r < radix; ++r)
+      elements[slot(targets[i].x, targets[i].y + r * done)] = results[i * radix + r];
   }
 }
+
+#if LARGEST_PRIME
+shared Pair prime_roots[LARGEST_PRIME];
+
+// Twiddles in place, and replaces each pair of elements r and prime - r by their sum and difference.
+void fold_stage(uint prime, uint done, uint rest, Circle turn) {
+  const uint per_line = done * rest, columns = line_count * per_line;
+  for (uint index = thread_id(); index < columns * (prime / 2); index += THREADS) {
+    const uint r = index / columns + 1, line = index % columns / per_line, j = index % per_line, k = j % done;
+    const uint low = slot(line, j + r * per_line), high = slot(line, j + (prime - r) * per_line);
+    Pair a = elements[low], b = elements[high];
+    if (done > 1) a = times(a, root(turn, r * k * rest)), b = times(b, root(turn, (prime - r) * k * rest));
+    elements[low] = a + b;
+    elements[high] = a - b;
+  }
+}
+
+// As `prime_butterfly`, but a thread owns only the results q and prime - q.
+void large_prime_stage(uint prime, uint done, uint rest, Circle turn) {
+  const uint per_line = done * rest, results = prime / 2 + 1;
+  for (uint r = thread_id(); r < prime; r += THREADS) prime_roots[r] = conj(root(turn, r * per_line));
+  fold_stage(prime, done, rest, turn);
+  barrier();
+  const uint ROUNDS = MAX_RADIX / 2 + 1, columns = line_count * per_line;
+  Pair evens[ROUNDS], odds[ROUNDS];
+  UNROLL for (uint i = 0; i < ROUNDS; ++i) {
+    const uint index = i * THREADS + thread_id(), q = index / columns, line = index % columns / per_line,
+               j = index % per_line;
+    evens[i] = elements[slot(line, j)], odds[i] = Pair(0);
+    for (uint r = 1, power = 0; r < results && q < results; ++r) {
+      power = min(power + q, power + q - prime);
+      const Pair w = prime_roots[power];
+      evens[i] += elements[slot(line, j + r * per_line)] * w.x;
+      odds[i] += elements[slot(line, j + (prime - r) * per_line)] * w.y;
+    }
+  }
+  barrier();
+  UNROLL for (uint i = 0; i < ROUNDS; ++i) {
+    const uint index = i * THREADS + thread_id(), q = index / columns, line = index % columns / per_line,
+               j = index % per_line;
+    const uint first = j / done * done * prime + j % done;
+    if (q < results) elements[slot(line, first + q * done)] = q == 0 ? evens[i] : evens[i] + over_i(odds[i]);
+    if (q < results && q != 0) elements[slot(line, first + (prime - q) * done)] = evens[i] - over_i(odds[i]);
+  }
+}
+#endif
 
 void transform_lines() {
   const Circle turn = circle(args.radix);
   uint done = 1, rest = args.radix;
-  for (uint butterflies = args.butterflies; butterflies != 0; butterflies >>= 4) {
-    const uint radix = butterflies & 15;
+  for (uint64_t stages = args.stages; stages != 0; stages >>= 8) {
+    const uint radix = uint(stages) & 255;
+#if LARGEST_PRIME
+    if (radix > MAX_RADIX) large_prime_stage(radix, done, rest /= radix, turn);
+#endif
 #define STAGE(RADIX) \
   if (radix == RADIX) stage(RADIX, done, rest /= RADIX, turn);
     STAGE(8) STAGE(4) STAGE(2) STAGE(3) STAGE(5) STAGE(7) done *= radix;
-    front = BUFFER - front;
     barrier();
   }
 }
@@ -170,19 +231,24 @@ void store_lines() {
     uint n = element;
 #if !PAIRED
     uint block = line_indices[line];
-    n = split(block, args.done);
-    n += (block * args.radix + element) * args.done.value;
+    const uint k = split(block, args.done);
+    n = k + (block * args.radix + element) * args.done.value;
+    Pair z = elements[slot(line, element)];
+    // The second half of this line is, conjugated, the first half of a line that was left out.
+    if (input_has(HALVED) && n >= args.target.size && k != 0 && 2 * k != args.done.value) {
+      n = args.target.real_length - n;
+      z = conj(z);
+    }
     if (n >= args.target.size) continue;
-    Pair z = buffers[front + slot(line, element)];
     if (output_has(HAS_FACTORS)) z = times(z, load_factor(args.target.factors, n));
 #elif OutputKind == KIND_COMPLEX
     // Separates the spectra of the signal's even and odd elements, and joins them.
-    Pair z = buffers[front + slot(line, n == args.radix ? 0 : n)];
-    Pair odd = conj(buffers[front + slot(line, n == 0 ? 0 : args.radix - n)]);
+    Pair z = elements[slot(line, n == args.radix ? 0 : n)];
+    Pair odd = conj(elements[slot(line, n == 0 ? 0 : args.radix - n)]);
     butterfly(z, odd);
     z = (z + over_i(times(odd, root(turn, n)))) * 0.5;
 #else
-    Pair z = buffers[front + slot(line, n / 2)];
+    Pair z = elements[slot(line, n / 2)];
     if (n % 2 == 1) z.x = z.y;
 #endif
     z *= scalar(Real, args.scale);

@@ -7,8 +7,14 @@
 
 namespace torch_vk::kernels {
 
-// The radices that a group has butterflies for, best first. A pass's radix is a product of these.
-constexpr std::array<int64_t, 6> kButterflies{8, 4, 2, 3, 5, 7};
+// A pass over a long signal gathers strided elements. With this many lines in a group, it uses whole sectors of memory.
+constexpr int64_t kStridedLines = 4;
+
+// A pass's radix has no prime factor above this. The cost of one grows with it, and here nears that of a convolution.
+constexpr int64_t kLargestPrime = 127;
+
+// Those up to `largest`, with repeats and in ascending order.
+c10::SmallVector<int64_t, 32> prime_factors(int64_t number, int64_t largest = kLargestPrime);
 
 // One side of a pass.
 struct Signals {
@@ -26,8 +32,10 @@ struct Pass {
   int64_t length;
   int64_t radix;
   int64_t done = 1;  // The product of the radices of earlier passes.
-  // The only pass of a real transform, with a radix of half its length: pairs of real elements count as complex ones.
+  // A whole real transform, with a radix of half its length: pairs of real elements count as complex ones.
   bool paired = false;
+  // The last pass of a real signal's transform, whose input has only the first done / 2 + 1 of every `done` elements.
+  bool halved = false;
   double scale = 1;
 };
 
