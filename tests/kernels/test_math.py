@@ -131,6 +131,19 @@ SPECIAL_FUNCTIONS = {
 
 
 @pytest.mark.parametrize("dtype", PRECISIONS)
+def test_normal_quantiles_are_accurate_far_into_the_tail(dtype):
+    needs_dtype(dtype)
+    p = torch.cat([torch.logspace(math.log10(torch.finfo(dtype).tiny) + 1, -1, 60, dtype=dtype), torch.rand(200) / 2])
+    with mpmath.workdps(25):
+        guesses = special.ndtri(p.double()).tolist()
+        exact = [
+            float(mpmath.findroot(lambda x, q=q: mpmath.log(mpmath.ncdf(x) / q), guess))
+            for q, guess in zip(p.tolist(), guesses, strict=True)
+        ]
+    assert_within(8, special.ndtri(p.to("vk")), torch.tensor(exact, dtype=torch.float64))
+
+
+@pytest.mark.parametrize("dtype", PRECISIONS)
 @pytest.mark.parametrize("name", SPECIAL_FUNCTIONS)
 def test_special_function_is_accurate(name, dtype):
     needs_dtype(dtype)
