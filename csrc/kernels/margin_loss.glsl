@@ -97,15 +97,17 @@ void main() {
   if (MODE == LOSS) store(args.out_, group_id().x, total);
   if (MODE == GRADIENT && count > 0) store(args.out_, row + label(0), -total);
 #else
-  // A label that is listed twice counts twice.
-  for (uint k = 0; k < count; ++k) {
+  // The group is divided among the labels. One that is listed twice counts twice.
+  const uint lanes = max(THREADS >> findMSB(2 * max(count, 1) - 1), 1), lane = thread_id() & (lanes - 1);
+  for (uint first = 0; first < count; first += THREADS / lanes) {
+    const uint k = first + thread_id() / lanes;
     T sum = 0, repeats = 0;
-    for (uint j = thread_id(); j < args.classes; j += THREADS) {
+    for (uint j = lane; j < args.classes; j += lanes) {
       if (is_other(j)) sum += hinge(k, j);
       if (j < count && label(j) == label(k)) ++repeats;
     }
-    sum = sum_group(sum, THREADS) * sum_group(repeats, THREADS);
-    if (thread_id() == 0) store(args.out_, row + label(k), -sum * scale);
+    sum = sum_group(sum, lanes) * sum_group(repeats, lanes);
+    if (lane == 0 && k < count) store(args.out_, row + label(k), -sum * scale);
   }
 #endif
 #endif
