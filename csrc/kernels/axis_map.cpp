@@ -2,8 +2,6 @@
 
 #include <cmath>
 
-#include "kernels/launch.h"
-
 namespace torch_vk::kernels {
 namespace {
 
@@ -17,6 +15,8 @@ void append(std::vector<std::byte>& bytes, T value) {
   bytes.resize(bytes.size() + sizeof(T));
   std::memcpy(&bytes[bytes.size() - sizeof(T)], &value, sizeof(T));
 }
+
+void append_index(std::vector<std::byte>& bytes, int64_t index) { append(bytes, to_uint(index)); }
 
 }  // namespace
 
@@ -43,7 +43,7 @@ AxisMap::AxisMap(int64_t target_size, int64_t source_size, std::vector<Tap> taps
   }
   const auto* window = std::ranges::lower_bound(kWindows, span);
   if (window != kWindows.end() && *window <= source_size) window_ = *window;
-  window_ > 0 ? pack_windows(rows) : pack_lists(rows);
+  table_ = LastingTable(window_ > 0 ? pack_windows(rows) : pack_lists(rows));
 }
 
 void AxisMap::split_long_sums(Rows& rows, size_t length) {
@@ -61,7 +61,7 @@ void AxisMap::split_long_sums(Rows& rows, size_t length) {
 }
 
 // An array of the shader's `Window`.
-void AxisMap::pack_windows(const Rows& rows) {
+AxisMap::Bytes AxisMap::pack_windows(const Rows& rows) const {
   std::vector<int64_t> firsts(rows.size());
   for (size_t i = 0; i < rows.size(); ++i) {
     const int64_t previous = i > 0 ? firsts[i - 1] : 0;
@@ -72,40 +72,42 @@ void AxisMap::pack_windows(const Rows& rows) {
     const int64_t step = firsts[i + 1] - firsts[i];
     following[i] = step == 0 ? following[i + 1] : step > 0 && step < window_ ? firsts[i] + window_ : firsts[i + 1];
   }
+  Bytes bytes;
   for (size_t i = 0; i < rows.size(); ++i) {
-    append_index(firsts[i]);
-    append_index(following[i]);
+    append_index(bytes, firsts[i]);
+    append_index(bytes, following[i]);
     auto tap = rows[i].begin();
     for (int64_t source = firsts[i]; source < firsts[i] + window_; ++source) {
       // Negative zero marks a source that is no tap; adding zero keeps real weights from looking like it.
-      append_weight(tap != rows[i].end() && tap->source == source ? (tap++)->weight + 0.0 : -0.0);
+      append_weight(bytes, tap != rows[i].end() && tap->source == source ? (tap++)->weight + 0.0 : -0.0);
     }
   }
+  return bytes;
 }
 
 // Where each target's list begins and ends, counted in `Term`s from the start of the table, and then the terms.
-void AxisMap::pack_lists(const Rows& rows) {
+AxisMap::Bytes AxisMap::pack_lists(const Rows& rows) const {
+  Bytes bytes;
   const int64_t term_bytes = float64_ ? 16 : 8;
   const int64_t first_term = ceil_div(std::ssize(rows) * 8, term_bytes);
   int64_t next = first_term;
   for (const std::span<const Tap> row : rows) {
-    append_index(next);
-    append_index(next += std::ssize(row));
+    append_index(bytes, next);
+    append_index(bytes, next += std::ssize(row));
   }
-  table_.resize(first_term * term_bytes);
+  bytes.resize(first_term * term_bytes);
   for (const std::span<const Tap> row : rows) {
     for (const Tap& tap : row) {
-      append_weight(tap.weight);
-      append_index(tap.source);
-      table_.resize(round_up(std::ssize(table_), term_bytes));
+      append_weight(bytes, tap.weight);
+      append_index(bytes, tap.source);
+      bytes.resize(round_up(std::ssize(bytes), term_bytes));
     }
   }
+  return bytes;
 }
 
-void AxisMap::append_index(int64_t index) { append(table_, to_uint(index)); }
-
-void AxisMap::append_weight(double weight) {
-  float64_ ? append(table_, weight) : append(table_, static_cast<float>(weight));
+void AxisMap::append_weight(Bytes& bytes, double weight) const {
+  float64_ ? append(bytes, weight) : append(bytes, static_cast<float>(weight));
 }
 
 }  // namespace torch_vk::kernels

@@ -9,6 +9,8 @@
 #include <span>
 #include <vector>
 
+#include "kernels/launch.h"
+
 namespace torch_vk::kernels {
 
 // `weight` times the source's element is a term of the target's.
@@ -32,17 +34,17 @@ class AxisMap {
   bool is_identity() const { return is_identity_; }
   // Sums too long for one thread are left as partial sums, which this further map adds up.
   const AxisMap* rest() const { return rest_.get(); }
-  std::span<const std::byte> table() const { return table_; }
+  const LastingTable& table() const { return table_; }
   c10::ScalarType weight_dtype() const { return float64_ ? c10::kDouble : c10::kFloat; }
 
  private:
+  using Bytes = std::vector<std::byte>;
   using Rows = std::vector<std::span<const Tap>>;
 
   void split_long_sums(Rows& rows, size_t length);
-  void pack_windows(const Rows& rows);
-  void pack_lists(const Rows& rows);
-  void append_index(int64_t index);
-  void append_weight(double weight);
+  Bytes pack_windows(const Rows& rows) const;
+  Bytes pack_lists(const Rows& rows) const;
+  void append_weight(Bytes& bytes, double weight) const;
 
   int64_t target_size_;
   int64_t source_size_;
@@ -51,7 +53,7 @@ class AxisMap {
   bool picks_ = false;
   bool is_identity_ = false;
   std::unique_ptr<AxisMap> rest_;
-  std::vector<std::byte> table_;
+  LastingTable table_;
 };
 
 // A gradient flows through the transposed matrix.

@@ -48,12 +48,19 @@ Address Launch::declare(const void* pointer, size_t bytes, bool writes) {
   return address;
 }
 
-Address Launch::table(std::span<const std::byte> bytes) {
+runtime::Allocation Launch::send(std::span<const std::byte> bytes) const {
   runtime::Allocator& memory = stream_.device().argument_memory();
-  const runtime::Block& block =
-      *tables_.emplace_back(raising_out_of_memory("memory", [&] { return memory.allocate(bytes.size(), nullptr); }));
-  std::ranges::copy(bytes, block.mapped());
-  return block.address();
+  runtime::Allocation block = raising_out_of_memory("memory", [&] { return memory.allocate(bytes.size(), nullptr); });
+  std::ranges::copy(bytes, block->mapped());
+  return block;
+}
+
+Address Launch::table(std::span<const std::byte> bytes) { return tables_.emplace_back(send(bytes))->address(); }
+
+Address Launch::table(const LastingTable& lasting) {
+  runtime::Allocator& memory = stream_.device().argument_memory();
+  if (!lasting.sent_ || &lasting.sent_->allocator() != &memory) lasting.sent_ = send(lasting.bytes_);
+  return tables_.emplace_back(memory.share(lasting.sent_->address()))->address();
 }
 
 void Launch::dispatch(const Kernel& kernel, const Variant& variant, Grid grid, std::span<const std::byte> arguments) {

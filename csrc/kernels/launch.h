@@ -5,6 +5,7 @@
 
 #include <cstring>
 #include <span>
+#include <vector>
 
 #include "backend/device.h"
 #include "backend/pointer.h"
@@ -57,6 +58,21 @@ class ArgumentPack {
   c10::SmallVector<std::byte, 256> bytes_;
 };
 
+// Host data that many dispatches read. It is sent once, to the device that last used it, and belongs to one thread.
+class LastingTable {
+ public:
+  LastingTable() = default;
+  explicit LastingTable(std::vector<std::byte> bytes) : bytes_(std::move(bytes)) {}
+
+  size_t size() const { return bytes_.size(); }
+
+ private:
+  friend class Launch;
+
+  std::vector<std::byte> bytes_;
+  mutable runtime::Allocation sent_;
+};
+
 // Launches on the device's current stream:
 //
 //   Launch launch(x.device());
@@ -81,6 +97,7 @@ class Launch {
 
   // Copies host data of any length to where the next dispatch can read it.
   Address table(std::span<const std::byte> bytes);
+  Address table(const LastingTable& lasting);
   // `operator_name` must be a string literal.
   Bounds bounds(const char* operator_name) const { return {stream_.error_record(), operator_name}; }
 
@@ -101,6 +118,7 @@ class Launch {
 
  private:
   void check_device(const at::TensorBase& tensor) const;
+  runtime::Allocation send(std::span<const std::byte> bytes) const;
   Address declare(const void* pointer, size_t bytes, bool writes);
   void dispatch(const Kernel& kernel, const Variant& variant, Grid grid, std::span<const std::byte> arguments);
 

@@ -1,6 +1,7 @@
-// Unfolding sliding windows, which is a strided copy, and folding them back, which is resampling.
+// Unfolding sliding windows, which is a strided copy, and folding them back, which sums where they overlap.
 #include <ATen/native/im2col_shape_check.h>
 #include <ATen/ops/constant_pad_nd.h>
+#include <ATen/ops/sum.h>
 
 #include <bit>
 
@@ -116,6 +117,26 @@ void col2im(const Patches& patches, const Tensor& self, IntArrayRef /*image*/, I
                     {patches.y.folding(self.scalar_type()), patches.x.folding(self.scalar_type())});
 }
 
+// Deals the windows to so many layers that those of a layer do not overlap, and sums the layers. The windows of a long
+// signal would make a sparse matrix larger than the data.
+void add_windows(Tensor& sums, const Tensor& windows, int64_t dim, int64_t step) {
+  const int64_t count = windows.size(dim), size = windows.size(-1), depth = std::min(ceil_div(size, step), count);
+  at::DimVector sizes(sums.sizes());
+  sizes.insert(sizes.begin(), depth);
+  const Tensor layers = depth == 1 ? sums.unsqueeze(0) : empty(sizes, sums.options());
+  kernels::fill(layers, 0);
+  const auto deal = [&](int64_t first, int64_t rounds, int64_t width) {
+    const auto in_rounds = [&](const Tensor& tensor, int64_t along) {
+      return tensor.narrow(along, first, rounds * width).unflatten(along, {rounds, width});
+    };
+    kernels::copy(in_rounds(layers.unfold(dim + 1, size, step), dim + 1).diagonal(0, 0, dim + 2),
+                  in_rounds(windows, dim).movedim(dim + 1, -1));
+  };
+  deal(0, count / depth, depth);
+  if (count % depth != 0) deal(count - count % depth, 1, count % depth);
+  if (depth > 1) at::sum_out(sums, layers, 0, /*keepdim=*/false, sums.scalar_type());
+}
+
 Tensor unfold_backward(const Tensor& grad, IntArrayRef input_sizes, int64_t dim, int64_t size, int64_t step) {
   if (const c10::ScalarType dtype = grad.scalar_type(); dtype != at::kBool && !c10::isSignedType(dtype)) {
     // Sums wrap alike with and without a sign.
@@ -128,12 +149,7 @@ Tensor unfold_backward(const Tensor& grad, IntArrayRef input_sizes, int64_t dim,
   check_operand("unfold_backward", "a gradient", grad, grad_input.unfold(dim, size, step).sizes(), grad.scalar_type());
   if (grad.numel() == 0) return grad_input.zero_();
   if (input_sizes.empty()) return grad_input.copy_(grad[0]);
-
-  const Unfolding rule(input_sizes[dim], size, step);
-  const int64_t outer = c10::multiply_integers(input_sizes.slice(0, dim));
-  kernels::resample(grad_input.view({outer, rule.input_size, -1}),
-                    grad.movedim(-1, dim + 1).reshape({outer, rule.output_size, -1}), 1,
-                    {rule.folding(grad.scalar_type())});
+  add_windows(grad_input, grad, dim, step);
   return grad_input;
 }
 

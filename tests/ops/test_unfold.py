@@ -12,7 +12,7 @@ def test_fold_adds_up_overlapping_patches(window, batch):
     assert_matches_cpu(F.fold, torch.randn_like(columns).requires_grad_(), (8, 12), *window, sums=True)
 
 
-@pytest.mark.parametrize(("size", "step"), [(40, 16), (3, 7), (1, 1), (200, 1)])
+@pytest.mark.parametrize(("size", "step"), [(40, 16), (3, 7), (1, 1), (200, 1), (7, 2), (190, 3)])
 def test_unfold_backward_for_overlapping_and_sparse_windows(size, step):
     assert_matches_cpu(lambda x: x.unfold(1, size, step).clone(), noise(2, 200, 3).requires_grad_(), exact=True)
 
