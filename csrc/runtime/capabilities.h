@@ -7,7 +7,7 @@
 
 namespace torch_vk::runtime {
 
-// The shape of one cooperative matrix product with float32 sums: [m, k] times [k, n].
+// The shape of one cooperative matrix product with 32-bit sums: [m, k] times [k, n].
 struct MatrixShape {
   explicit operator bool() const { return m != 0; }
 
@@ -20,6 +20,7 @@ struct Capabilities {
   bool float64 = false;
   bool float16 = false;  // Arithmetic, and conversions that round to nearest even.
   bool float_atomics = false;
+  bool float64_atomics = false;
   bool int64_atomics = false;
   bool unified_memory = false;
   // Whether shaders may ask that NaN, infinities and signed zeros survive optimization.
@@ -29,6 +30,7 @@ struct Capabilities {
   uint32_t subgroup_size = 0;
   MatrixShape float16_matrix;
   MatrixShape bfloat16_matrix;
+  MatrixShape int8_matrix;
 
   uint32_t compute_units = 0;  // An estimate, where the driver does not say.
   uint32_t max_threads = 0;    // In one group; at least 128.

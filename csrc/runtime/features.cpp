@@ -95,18 +95,25 @@ void query_matrix_shapes([[maybe_unused]] const vk::raii::PhysicalDevice& device
   if (!features_of<vk::PhysicalDeviceVulkan12Features>(device).vulkanMemoryModel) return;
 
   const auto largest_shape = [&](vk::ComponentTypeKHR operands) {
+    const bool bytes = operands == vk::ComponentTypeKHR::eSint8;
     MatrixShape best;
     for (const auto& shape : device.getCooperativeMatrixPropertiesKHR()) {
-      const bool fits = shape.AType == operands && shape.BType == operands && shape.scope == vk::ScopeKHR::eSubgroup &&
-                        shape.CType == vk::ComponentTypeKHR::eFloat32 && shape.ResultType == shape.CType &&
-                        std::max({shape.MSize, shape.NSize, shape.KSize}) <= 16;
-      if (fits && shape.MSize * shape.NSize * shape.KSize > best.m * best.n * best.k) {
+      const bool typed = shape.AType == operands && shape.BType == operands && shape.ResultType == shape.CType &&
+                         shape.CType == (bytes ? vk::ComponentTypeKHR::eSint32 : vk::ComponentTypeKHR::eFloat32) &&
+                         shape.scope == vk::ScopeKHR::eSubgroup && !shape.saturatingAccumulation;
+      // Kernels address a matrix in units of 16 bytes.
+      const bool fits = bytes ? shape.MSize == 16 && shape.NSize == 16 && (shape.KSize == 16 || shape.KSize == 32)
+                              : std::max({shape.MSize, shape.NSize, shape.KSize}) <= 16;
+      if (typed && fits && shape.MSize * shape.NSize * shape.KSize > best.m * best.n * best.k) {
         best = {.m = shape.MSize, .n = shape.NSize, .k = shape.KSize};
       }
     }
     return best;
   };
   capabilities.float16_matrix = largest_shape(vk::ComponentTypeKHR::eFloat16);
+  if (features_of<vk::PhysicalDeviceVulkan12Features>(device).shaderInt8) {
+    capabilities.int8_matrix = largest_shape(vk::ComponentTypeKHR::eSint8);
+  }
 #endif
 #ifdef TORCH_VK_HEADERS_HAVE_BFLOAT16
   if (compiler_has_bfloat16() && has_extension(device, VK_KHR_SHADER_BFLOAT16_EXTENSION_NAME) &&
@@ -116,14 +123,18 @@ void query_matrix_shapes([[maybe_unused]] const vk::raii::PhysicalDevice& device
 #endif
 }
 
+void hide_matrices(Capabilities& capabilities) {
+  capabilities.float16_matrix = capabilities.bfloat16_matrix = capabilities.int8_matrix = {};
+}
+
 void hide_disabled(Capabilities& capabilities) {
   using Hide = void (*)(Capabilities&);
   static const std::map<std::string, Hide> switches = {
       {"bfloat16", [](Capabilities& c) { c.bfloat16_matrix = {}; }},
-      {"cooperative_matrix", [](Capabilities& c) { c.float16_matrix = c.bfloat16_matrix = {}; }},
+      {"cooperative_matrix", hide_matrices},
       {"float16", [](Capabilities& c) { c.float16 = false; }},
       {"float64", [](Capabilities& c) { c.float64 = false; }},
-      {"float_atomics", [](Capabilities& c) { c.float_atomics = false; }},
+      {"float_atomics", [](Capabilities& c) { c.float_atomics = c.float64_atomics = false; }},
       {"int64_atomics", [](Capabilities& c) { c.int64_atomics = false; }},
       {"long_submissions", [](Capabilities& c) { c.max_submitted_work = size_t{128} << 20; }},
       {"subgroups", [](Capabilities& c) { c.subgroup_size = 0; }},
@@ -174,13 +185,16 @@ Capabilities query_capabilities(const vk::raii::PhysicalDevice& device) {
   const auto limits = device.getProperties().limits;
   const auto features = features_of<vk::PhysicalDeviceVulkan12Features>(device);
   const auto floats = properties_of<vk::PhysicalDeviceVulkan12Properties>(device);
+  using Atomics = vk::PhysicalDeviceShaderAtomicFloatFeaturesEXT;
+  const auto atomics =
+      has_extension(device, VK_EXT_SHADER_ATOMIC_FLOAT_EXTENSION_NAME) ? features_of<Atomics>(device) : Atomics{};
   Capabilities capabilities{
       .float64 = device.getFeatures().shaderFloat64 != 0,
       .float16 = features.shaderFloat16 && floats.shaderRoundingModeRTEFloat16 &&
                  floats.shaderSignedZeroInfNanPreserveFloat16 &&
                  floats.roundingModeIndependence == vk::ShaderFloatControlsIndependence::eAll,
-      .float_atomics = has_extension(device, VK_EXT_SHADER_ATOMIC_FLOAT_EXTENSION_NAME) &&
-                       features_of<vk::PhysicalDeviceShaderAtomicFloatFeaturesEXT>(device).shaderBufferFloat32AtomicAdd,
+      .float_atomics = atomics.shaderBufferFloat32AtomicAdd != 0,
+      .float64_atomics = atomics.shaderBufferFloat32AtomicAdd && atomics.shaderBufferFloat64AtomicAdd,
       .int64_atomics = features.shaderBufferInt64Atomics != 0,
       .unified_memory = has_unified_memory(device),
       .preserves_float32 = floats.shaderSignedZeroInfNanPreserveFloat32 != 0,
@@ -188,6 +202,7 @@ Capabilities query_capabilities(const vk::raii::PhysicalDevice& device) {
       .subgroup_size = fixed_subgroup_size(device),
       .float16_matrix = {},
       .bfloat16_matrix = {},
+      .int8_matrix = {},
       .compute_units = count_compute_units(device),
       .max_threads = std::min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0]),
       .shared_memory_bytes = limits.maxComputeSharedMemorySize,
@@ -199,7 +214,7 @@ Capabilities query_capabilities(const vk::raii::PhysicalDevice& device) {
   query_matrix_shapes(device, capabilities);
   if (is_wide_lavapipe(device)) {
     // It crashes on matrices and on some of float64, where its `trunc` is wrong too.
-    capabilities.float16_matrix = capabilities.bfloat16_matrix = {};
+    hide_matrices(capabilities);
     capabilities.float64 = false;
   }
   hide_disabled(capabilities);
@@ -210,20 +225,21 @@ Capabilities query_capabilities(const vk::raii::PhysicalDevice& device) {
     capabilities.max_threads = std::min<uint64_t>(capabilities.max_threads, pinned);
   }
   if (capabilities.subgroup_size == 0 || !capabilities.float16) {
-    capabilities.float16_matrix = capabilities.bfloat16_matrix = {};
+    hide_matrices(capabilities);
   }
   return capabilities;
 }
 
 vk::raii::Device create_device(const vk::raii::PhysicalDevice& device, const Capabilities& capabilities,
                                const std::vector<vk::DeviceQueueCreateInfo>& queues) {
-  const bool matrices = capabilities.float16_matrix || capabilities.bfloat16_matrix;
+  const bool matrices = capabilities.float16_matrix || capabilities.bfloat16_matrix || capabilities.int8_matrix;
   vk::PhysicalDeviceVulkan11Features vulkan11{.storageBuffer16BitAccess = true};
   vk::PhysicalDeviceVulkan12Features vulkan12{
       .pNext = &vulkan11,
       .storageBuffer8BitAccess = true,
       .shaderBufferInt64Atomics = capabilities.int64_atomics,
       .shaderFloat16 = capabilities.float16,
+      .shaderInt8 = static_cast<bool>(capabilities.int8_matrix),
       .shaderSubgroupExtendedTypes = capabilities.subgroup_size != 0,
       .timelineSemaphore = true,
       .bufferDeviceAddress = true,
@@ -241,7 +257,8 @@ vk::raii::Device create_device(const vk::raii::PhysicalDevice& device, const Cap
   };
   vk::PhysicalDeviceSubgroupSizeControlFeaturesEXT subgroups{.subgroupSizeControl = true, .computeFullSubgroups = true};
   if (capabilities.subgroup_size != 0) enable(VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME, subgroups);
-  vk::PhysicalDeviceShaderAtomicFloatFeaturesEXT atomics{.shaderBufferFloat32AtomicAdd = true};
+  vk::PhysicalDeviceShaderAtomicFloatFeaturesEXT atomics{.shaderBufferFloat32AtomicAdd = true,
+                                                         .shaderBufferFloat64AtomicAdd = capabilities.float64_atomics};
   if (capabilities.float_atomics) enable(VK_EXT_SHADER_ATOMIC_FLOAT_EXTENSION_NAME, atomics);
 #ifdef VK_KHR_cooperative_matrix
   vk::PhysicalDeviceCooperativeMatrixFeaturesKHR matrix{.cooperativeMatrix = true};

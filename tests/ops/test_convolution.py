@@ -29,6 +29,13 @@ def test_several_tiles_and_a_split_weight_gradient(dtype, layout):
     assert_matches_cpu(F.conv2d, *arguments, stride=2, padding=1, sums=True)
 
 
+@pytest.mark.parametrize("layout", [NCHW, NHWC], ids=str)
+@pytest.mark.parametrize(("dtype", "channels"), [(torch.int8, 32), (torch.int8, 5), (torch.uint8, 16)], ids=str)
+def test_bytes_wrap_as_on_the_cpu(dtype, channels, layout):
+    x, weight = (torch.randint(256, (count, channels, size, size)).to(dtype) for count, size in ((2, 8), (48, 3)))
+    assert_matches_cpu(F.conv2d, x.contiguous(memory_format=layout), weight, padding=1)
+
+
 @pytest.mark.parametrize(("dtype", "channels"), [(F32, 6), (F16, 16)], ids=str)
 def test_pointwise(dtype, channels):
     assert_matches_cpu(F.conv2d, *operands((3, channels, 5, 7), (24, channels, 1, 1), 24, dtype, NHWC), sums=True)

@@ -4,11 +4,21 @@ import torch
 from tests.support import assert_close, noise
 
 
-@pytest.mark.parametrize("shape", [(1, 64, 9), (33, 40, 24)], ids=str)
+@pytest.mark.parametrize("shape", [(1, 64, 9), (33, 40, 24), (70, 208, 144), (40, 9001, 17)], ids=str)
 def test_int8_products_are_summed_in_int32(shape):
     m, k, n = shape
-    a, b = (torch.randint(-128, 128, size, dtype=torch.int8) for size in ((m, k), (n, k)))
-    assert_close(torch._int_mm(a.to("vk"), b.to("vk").t()), a.int() @ b.int().t(), exact=True)
+    a, b = (torch.randint(-128, 128, size, dtype=torch.int8) for size in ((m, k), (k, n)))
+    expected = a.int() @ b.int()
+    a, b = a.to("vk"), b.to("vk")
+    for left in a, a.t().contiguous().t():
+        for right in b, b.t().contiguous().t():
+            assert_close(torch._int_mm(left, right), expected, exact=True)
+    assert_close(a @ b, expected.to(torch.int8), exact=True)
+
+
+def test_int8_sums_are_exact_beyond_float32():
+    a = torch.full((32, 2049), 127, dtype=torch.int8, device="vk")
+    assert torch._int_mm(a, a.t()).unique().tolist() == [127 * 127 * 2049]
 
 
 def test_half_products_keep_their_float32_sums():

@@ -5,12 +5,15 @@
 #if DataType == BFLOAT16
 #extension GL_EXT_bfloat16 : require
 #define MatrixElement bfloat16_t
+#elif DataType == INT8
+#extension GL_EXT_shader_explicit_arithmetic_types_int8 : require
+#define MatrixElement int8_t
 #else
 #define MatrixElement float16_t
 #endif
 
 #define MatrixA coopmat<MatrixElement, gl_ScopeSubgroup, MATRIX_M, MATRIX_K, gl_MatrixUseA>
 #define MatrixB coopmat<MatrixElement, gl_ScopeSubgroup, MATRIX_K, MATRIX_N, gl_MatrixUseB>
-#define MatrixSum coopmat<float, gl_ScopeSubgroup, MATRIX_M, MATRIX_N, gl_MatrixUseAccumulator>
+#define MatrixSum coopmat<DataValue, gl_ScopeSubgroup, MATRIX_M, MATRIX_N, gl_MatrixUseAccumulator>
 #define ROW_MAJOR gl_CooperativeMatrixLayoutRowMajor
 #define COLUMN_MAJOR gl_CooperativeMatrixLayoutColumnMajor

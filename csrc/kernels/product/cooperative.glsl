@@ -1,4 +1,4 @@
-// The engine for half types on matrix units: a subgroup sums PART_M x PART_N outputs in float32 cooperative matrices.
+// The engine for half types and int8 on matrix units: a subgroup sums PART_M x PART_N outputs in cooperative matrices.
 // Runs go to shared memory as they are, and the matrix loads transpose where they must.
 #include "lib/cooperative.glsl"
 
@@ -37,7 +37,7 @@ uvec2 part_corner() {
 
 void clear_sums() {
   UNROLL for (uint i = 0; i < ROWS * COLUMNS; ++i)
-    sums[i / COLUMNS][i % COLUMNS] = MatrixSum(0.0);
+    sums[i / COLUMNS][i % COLUMNS] = MatrixSum(0);
 }
 
 void multiply(uint stage) {
@@ -76,10 +76,12 @@ void emit_sums(uvec2 corner) {
       if (MATRIX_M * PART_N / OUTPUT_WIDTH % SUBGROUP_SIZE != 0 && row >= MATRIX_M) break;
       const uint at = first + row * SUMS_PITCH + column / 4;
 #if OUTPUT_WIDTH == 1
-      const float run[1] = {uintBitsToFloat(tiles[at][column % 4])};
+      const SumValue run[1] = {unpack(Sum(0ul), uvec4(tiles[at][column % 4]), 0)};
 #else
-      const vec4 low = uintBitsToFloat(tiles[at]), high = uintBitsToFloat(tiles[at + 1]);
-      const float run[8] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
+      const uvec4 fours[2] = {tiles[at], tiles[at + 1]};
+      SumValue run[8];
+      UNROLL for (uint j = 0; j < 8; ++j)
+        run[j] = unpack(Sum(0ul), fours[j / 4], j % 4);
 #endif
       emit(corner.x + i * MATRIX_M + row, corner.y + column, run);
     }

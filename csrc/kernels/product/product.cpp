@@ -28,8 +28,11 @@ Variant variant_for(const Product& product, Engine engine, uint32_t threads, int
 Variant multiplying_variant(const Product& product, const Tiling& tiling, const Capabilities& capabilities) {
   const bool split = tiling.splits > 1;
   const Tile& tile = tiling.tile;
-  const int64_t owned = tiling.engine == Engine::cooperative ? 8 : tiling.engine == Engine::registers ? tile.part_n : 1;
-  const int64_t width = split || product.output_in_runs ? std::min(owned, run_length(product.dtype)) : 1;
+  const int64_t run = run_length(product.dtype);
+  // Consecutive outputs that a thread has.
+  int64_t owned = tiling.engine == Engine::cooperative ? 8 : 1;
+  if (tiling.engine == Engine::registers) owned = run == 8 ? tile.part_n : 4;
+  const int64_t width = split || product.output_in_runs ? std::min(owned, run) : 1;
   Variant variant = variant_for(product, tiling.engine, tiling.threads, width);
   variant.defines.append({{"SPLIT", split},
                           {"A_ALONG_K", product.a.along_k},

@@ -8,11 +8,8 @@
 
 namespace torch_vk::kernels {
 
-// Operands are fetched in runs of this many elements along one axis: 16 bytes, but 4 for one-byte types.
-inline int64_t run_length(c10::ScalarType dtype) {
-  const auto size = static_cast<int64_t>(c10::elementSize(dtype));
-  return size == 1 ? 4 : 16 / size;
-}
+// Operands are fetched in runs of this many elements along one axis: 16 bytes.
+inline int64_t run_length(c10::ScalarType dtype) { return 16 / static_cast<int64_t>(c10::elementSize(dtype)); }
 
 // How an operand's runs lie in memory.
 enum class Runs : uint8_t {

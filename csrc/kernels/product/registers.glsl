@@ -3,6 +3,10 @@
 
 #if SumType == FLOAT32
 #define Four vec4
+#elif SumType == FLOAT64
+#define Four dvec4
+#elif SumType == INT32
+#define Four ivec4
 #else
 #define Four SumValue[4]
 #endif

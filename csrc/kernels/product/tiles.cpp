@@ -16,10 +16,12 @@ constexpr Tile kRegisterTiles[] = {
     {.m = 128, .n = 128, .k = 32, .part_m = 8, .part_n = 8, .stages = 1, .speed = 0.97},
     {.m = 8, .n = 256, .k = 8, .part_m = 8, .part_n = 4, .stages = 1, .speed = 0.2},
 };
-// For values of 8 and 16 bytes.
+// For values of 8 bytes. Those of 16 have registers for the first two.
 constexpr Tile kWideTiles[] = {
-    {.m = 32, .n = 32, .k = 8, .part_m = 4, .part_n = 4, .stages = 1, .speed = 0.7},
-    {.m = 64, .n = 64, .k = 8, .part_m = 4, .part_n = 4, .stages = 1, .speed = 1.0},
+    {.m = 32, .n = 32, .k = 8, .part_m = 4, .part_n = 4, .stages = 1, .speed = 0.4},
+    {.m = 64, .n = 64, .k = 8, .part_m = 4, .part_n = 4, .stages = 1, .speed = 0.57},
+    {.m = 64, .n = 64, .k = 8, .part_m = 8, .part_n = 4, .stages = 2, .speed = 0.86},
+    {.m = 128, .n = 128, .k = 8, .part_m = 8, .part_n = 8, .stages = 2, .speed = 1.0},
 };
 // For 16 x 16 matrices; smaller ones shrink the tile.
 constexpr Tile kCooperativeTiles[] = {
@@ -32,13 +34,10 @@ constexpr Tile kCooperativeTiles[] = {
     {.m = 16, .n = 64, .k = 128, .part_m = 16, .part_n = 16, .stages = 1, .speed = 0.28},
 };
 
-// An operand's runs may lie along any side of a tile, and are up to 8 long.
-constexpr bool holds_whole_runs(std::span<const Tile> tiles, int step) {
-  return std::ranges::all_of(tiles,
-                             [&](const Tile& t) { return t.m % step == 0 && t.n % step == 0 && t.k % step == 0; });
+// An operand's runs may lie along any side of a tile.
+bool holds_whole_runs(const Tile& tile, int64_t run) {
+  return tile.m % run == 0 && tile.n % run == 0 && tile.k % run == 0;
 }
-static_assert(holds_whole_runs(kRegisterTiles, 8) && holds_whole_runs(kWideTiles, 8) &&
-              holds_whole_runs(kCooperativeTiles, 16));
 
 constexpr int64_t kMatvecRows = 4;
 constexpr int kMatvecColumns = 4;
@@ -71,7 +70,9 @@ Tiling tiling_for(Engine engine, Tile tile, const Capabilities& capabilities, ru
 size_t shared_bytes(const Tiling& tiling, c10::ScalarType dtype) {
   const Tile& tile = tiling.tile;
   if (tiling.engine == Engine::registers) return value_size(dtype) * tile.stages * (tile.k * (tile.m + tile.n) + 320);
-  const auto operand = [&](int size) { return size_t{2} * (size * tile.k + 8 * std::max(size, tile.k)); };
+  const auto operand = [&](int size) {
+    return c10::elementSize(dtype) * size * tile.k + size_t{16} * std::max(size, tile.k);
+  };
   return tile.stages * (operand(tile.m) + operand(tile.n));
 }
 
@@ -112,6 +113,7 @@ Tiling choose_matvec(const Capabilities& capabilities, const Product& product) {
 
 runtime::MatrixShape matrix_shape(const Capabilities& capabilities, c10::ScalarType dtype) {
   if (dtype == c10::kHalf) return capabilities.float16_matrix;
+  if (dtype == c10::kChar) return capabilities.int8_matrix;
   return dtype == c10::kBFloat16 ? capabilities.bfloat16_matrix : runtime::MatrixShape{};
 }
 
@@ -125,6 +127,7 @@ Tiling choose_tiling(const Capabilities& capabilities, const Product& product) {
   const Engine engine = shape && per_matrix > shape.m * shape.n * shape.k ? Engine::cooperative : Engine::registers;
   std::span<const Tile> tiles = kRegisterTiles;
   if (value_size(product.dtype) > 4) tiles = kWideTiles;
+  if (value_size(product.dtype) > 8) tiles = tiles.first(2);
   if (engine == Engine::cooperative) tiles = kCooperativeTiles;
   const double multiplications = per_matrix * product.batches;
   if (multiplications < static_cast<double>(kSmallProduct * capabilities.compute_units)) tiles = tiles.first(1);
@@ -134,6 +137,7 @@ Tiling choose_tiling(const Capabilities& capabilities, const Product& product) {
   for (const Tile& tile : tiles) {
     Tiling tiling = tiling_for(engine, tile, capabilities, shape);
     const bool fits = tiling.threads <= capabilities.max_threads &&
+                      holds_whole_runs(tiling.tile, run_length(product.dtype)) &&
                       shared_bytes(tiling, product.dtype) <= capabilities.shared_memory_bytes;
     if (!fits && &tile != tiles.data()) continue;
     // Tries no split, then those that give each compute unit one, two and four groups.
