@@ -76,6 +76,7 @@ STOPS = {
     "layer norm": lambda: (F.layer_norm, leaf(40, 768), (768,), leaf(768), leaf(768)),
     "group norm": lambda: (F.group_norm, leaf(3, 8, 17, 19), 2, leaf(8), leaf(8)),
     "sort": lambda: (lambda a: a.sort(stable=True), integers(2, 5000).float()),
+    "radix sort": lambda: (lambda a: a.sort(stable=True), integers(2, 2**17 + 5).short() * 99),
     "search": lambda: (torch.searchsorted, torch.arange(100.0), noise(300) * 50),
     "nonzero": lambda: (torch.nonzero, integers(100, 200) < 9),
     "embedding": lambda: (F.embedding, integers(700), leaf(50, 24)),
@@ -109,7 +110,7 @@ STOPS = {
     "atomic sums": lambda: (lambda i, x: x[:50].scatter_add(0, i, x), integers(1 << 18), integers(1 << 18).float()),
     "nms": lambda: (ops.nms, boxes(300), torch.randperm(300).float(), 0.5),
     "roi align": lambda: (ops.roi_align, leaf(1, 3, 19, 21), F.pad(boxes(9), (1, 0)), 3),
-    "fft": lambda: (lambda a, b: (torch.fft.fft(a), torch.fft.rfft(b)), noise(3, 240, dtype=COMPLEX), noise(3, 101)),
+    "fft": lambda: (lambda a, b: (torch.fft.fft(a), torch.fft.rfft(b)), noise(3, 660, dtype=COMPLEX), noise(3, 131)),
     "cholesky": lambda: (torch.linalg.cholesky, well_conditioned(70)),
     "solve": lambda: (torch.linalg.solve, well_conditioned(70).flip(0), noise(70, 3)),
 }

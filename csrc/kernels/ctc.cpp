@@ -5,7 +5,7 @@
 #include "backend/tensor.h"
 #include "kernels/copy.h"
 #include "kernels/layout.h"
-#include "kernels/sort.h"
+#include "kernels/sort/sort.h"
 
 namespace torch_vk::kernels {
 namespace {

@@ -7,7 +7,7 @@
 #include "kernels/launch.h"
 #include "kernels/layout.h"
 #include "kernels/segments.h"
-#include "kernels/sort.h"
+#include "kernels/sort/sort.h"
 
 namespace torch_vk::kernels {
 namespace {
@@ -77,6 +77,7 @@ void launch_part(Mode mode, const Selection& selection, const at::Tensor& values
   launch(kernel,
          {.threads = launch.threads(),
           .defines = {{"Index", selection.indices[0].positions.scalar_type()},
+                      {"Part", mode == Mode::add_float ? c10::toRealValueType(values.scalar_type()) : at::kFloat},
                       {"INDICES", selection.indices.size()},
                       {"MODE", mode},
                       {"UNIT", unit},
@@ -109,6 +110,11 @@ Selection entries_of(const Selection& selection) {
   entries.origin = origin.as_strided(sizes, origin.strides());
   for (Index& index : entries.indices) index.positions = index.positions.as_strided(sizes, index.positions.strides());
   return entries;
+}
+
+bool has_atomic_sums(const Capabilities& capabilities, c10::ScalarType dtype) {
+  const c10::ScalarType part = c10::toRealValueType(dtype);
+  return (part == at::kFloat && capabilities.float_atomics) || (part == at::kDouble && capabilities.float64_atomics);
 }
 
 // Sorting the entries by where they go lets one thread own each element of the table.
@@ -147,10 +153,9 @@ void scatter(const Selection& selection, const at::Tensor& values, Combine combi
 
   const Selection entries = entries_of(selection);
   const int64_t count = entries.origin.numel();
-  if (dtype == at::kFloat && !deterministic && count >= kManyEntries &&
-      selection.origin.numel() < count * kFewColumns) {
-    if (adds && capabilities(values.device()).float_atomics) return run(Mode::add_float, selection, values);
-    if (combine == Combine::maximum || combine == Combine::minimum) {
+  if (!deterministic && count >= kManyEntries && selection.origin.numel() < count * kFewColumns) {
+    if (adds && has_atomic_sums(capabilities(values.device()), dtype)) return run(Mode::add_float, selection, values);
+    if (dtype == at::kFloat && (combine == Combine::maximum || combine == Combine::minimum)) {
       if (!include_self) run(Mode::scatter, selection, values);  // Any of an element's values will do as its first.
       return run(combine == Combine::maximum ? Mode::max_float : Mode::min_float, selection, values);
     }

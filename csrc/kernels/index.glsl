@@ -1,5 +1,6 @@
 // Moves units of UNIT bytes between `values` and the places in `table` that INDICES index tensors select.
 // A thread owns ITEMS units, THREADS apart. Strides are in bytes, and RANK is the capacity of the layout.
+// Floats are added in the dtype Part.
 #if HAS_FLOAT_ATOMICS
 #extension GL_EXT_shader_atomic_float : require
 #endif
@@ -39,7 +40,6 @@ struct Arguments {
 };
 KERNEL_ARGUMENTS(Arguments);
 
-layout(buffer_reference, std430, buffer_reference_align = 4) buffer Float { float number; };
 layout(buffer_reference, std430, buffer_reference_align = 4) buffer Int { int number; };
 
 void add_integer(uint64_t address, uvec4 bits) {
@@ -49,6 +49,18 @@ void add_integer(uint64_t address, uvec4 bits) {
   const uint high = bits.y + uint(before + bits.x < before);
   if (UNIT == 8 && high != 0) atomicAdd(high_word.bits, high);
 }
+
+#if MODE == ADD_FLOAT
+layout(buffer_reference, std430, buffer_reference_align = PartSize) buffer Summed { PartValue number; };
+
+// A complex number has two parts.
+void add_float(uint64_t address, uvec4 bits) {
+  UNROLL for (uint i = 0; i < UNIT / PartSize; ++i) {
+    Summed target = Summed(address + i * PartSize);
+    atomicAdd(target.number, unpack(Part(0ul), bits, i));
+  }
+}
+#endif
 
 // Positive floats order as signed integers do, and negative ones against unsigned integers. A NaN gets the winning
 // sign.
@@ -117,8 +129,7 @@ void main() {
 #elif MODE == MAX_FLOAT || MODE == MIN_FLOAT
       if (valid[j]) keep_extreme(args.table + places[j], units[j].x);
 #else
-      Float target = Float(args.table + places[j]);
-      if (valid[j]) atomicAdd(target.number, uintBitsToFloat(units[j].x));
+      if (valid[j]) add_float(args.table + places[j], units[j]);
 #endif
     }
   }

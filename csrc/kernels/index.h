@@ -15,7 +15,7 @@ enum class Combine : uint8_t { replace, sum, product, mean, maximum, minimum }; 
 // `values` broadcasts to the selection's shape. Without `include_self`, what a selected element held is left out.
 //
 // Results repeat bit for bit, with two exceptions that `torch.use_deterministic_algorithms(True)` removes: which of
-// several values replaces an element, and the order of a float32 sum of very many single elements.
+// several values replaces an element, and the order of a sum of very many single elements of 32- or 64-bit floats.
 void scatter(const Selection& selection, const at::Tensor& values, Combine combine = Combine::replace,
              bool include_self = true);
 

@@ -1,5 +1,5 @@
 // Sorting, and the statistics that pick from the sorted order.
-#include "kernels/sort.h"
+#include "kernels/sort/sort.h"
 
 #include <ATen/native/ReduceOpsUtils.h>
 #include <ATen/ops/arange.h>

@@ -1,11 +1,9 @@
 // The distinct elements or slices of a tensor.
 #include <ATen/ops/full.h>
-#include <ATen/ops/searchsorted.h>
 #include <torch/library.h>
 
 #include "backend/tensor.h"
 #include "kernels/nonzero.h"
-#include "kernels/sort.h"
 
 namespace torch_vk {
 namespace {
@@ -38,16 +36,7 @@ Distinct collapse_runs(const Tensor& self, int64_t dim, const Tensor& starts, co
           return_inverse ? run_numbers(starts, order) : empty({0}, firsts.options()), counts};
 }
 
-// Positions would double what the sort moves, so the inverse comes from a search.
-Distinct distinct_longs(const Tensor& self, bool return_inverse, bool return_counts) {
-  const Tensor sorted = empty({self.numel()}, self.options());
-  kernels::sort(self.reshape(-1), 0, /*descending=*/false, sorted, /*indices=*/{});
-  auto [values, inverse, counts] = collapse_runs(sorted, 0, run_starts(sorted), {}, false, return_counts);
-  return {values, return_inverse ? at::searchsorted(values, self.contiguous()) : inverse, counts};
-}
-
 Distinct distinct_elements(const Tensor& self, bool sorts, bool return_inverse, bool return_counts) {
-  if (sorts && self.scalar_type() == at::kLong) return distinct_longs(self, return_inverse, return_counts);
   const Tensor flat = self.reshape(-1);
   const auto [sequence, order] = sorts ? flat.sort() : std::tuple(flat, Tensor());
   auto [values, inverse, counts] = collapse_runs(flat, 0, run_starts(sequence), order, return_inverse, return_counts);

@@ -2,7 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from tests.support import assert_matches_cpu, noise
+from tests.support import assert_matches_cpu, needs_dtype, noise
 
 
 @pytest.fixture
@@ -63,10 +63,19 @@ def test_embedding_backward_repeats_bit_for_bit():
     assert torch.equal(first, second)
 
 
+@pytest.mark.parametrize("dtype", [torch.float, torch.double, torch.cfloat, torch.cdouble], ids=str)
+def test_sums_of_very_many_elements(dtype):
+    needs_dtype(dtype)
+    table, index, source = noise(1000, dtype=dtype), torch.randint(1000, (1 << 18,)), noise(1 << 18, dtype=dtype)
+    assert_matches_cpu(torch.scatter_add, table, 0, index, source, sums=True)
+
+
 @pytest.mark.usefixtures("deterministic")
-def test_deterministic_sums_repeat_bit_for_bit():
-    index, source = skewed(100, 1 << 18).to("vk"), noise(1 << 18).to("vk")
-    first, second = (torch.zeros(100, device="vk").scatter_add_(0, index, source).cpu() for _ in range(2))
+@pytest.mark.parametrize("dtype", [torch.float, torch.double], ids=str)
+def test_deterministic_sums_repeat_bit_for_bit(dtype):
+    needs_dtype(dtype)
+    index, source = skewed(100, 1 << 18).to("vk"), noise(1 << 18, dtype=dtype).to("vk")
+    first, second = (source.new_zeros(100).scatter_add_(0, index, source).cpu() for _ in range(2))
     assert torch.equal(first, second)
 
 

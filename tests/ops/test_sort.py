@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from tests.support import assert_matches_cpu, counting, noise
+from tests.support import assert_matches_cpu, counting, needs_dtype, noise
 
 SPECIAL = [float("nan"), -float("nan"), float("inf"), -float("inf"), 0.0, -0.0, 1e-40, -1e-40]
 
@@ -40,12 +40,30 @@ def test_integers_sort_over_their_whole_range(dtype):
         ((2, 9001), 1, torch.int64),
         ((35_001,), 0, torch.bfloat16),
         ((90, 6001), 1, torch.int32),
-        ((600_001,), 0, torch.int64),
+        ((90, 6001), 1, torch.int64),
     ],
 )
 def test_sort_is_stable_at_every_length(shape, dim, dtype):
     x = noise(*shape, dtype=dtype).requires_grad_(dtype == torch.float)
     assert_matches_cpu(torch.sort, x, dim=dim, stable=True, exact=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.bool, torch.int8, torch.half, torch.float, torch.double, torch.int64], ids=str)
+def test_many_elements_in_long_rows(dtype):
+    needs_dtype(dtype)
+    x = noise(3, 45_001 * dtype.itemsize, dtype=dtype)
+    if dtype.is_floating_point:
+        x[:, ::500][:, :80] = torch.tensor(SPECIAL * 10)
+    for descending in (False, True):
+        assert_matches_cpu(torch.sort, x, stable=True, descending=descending, exact=True)
+
+
+@pytest.mark.parametrize("mask", [0, 0xFF, 0x1FFFF, 0x10_0000_0300, -(2**63) + 1], ids=hex)
+def test_keys_that_differ_only_in_some_bytes(mask):
+    x = torch.randint(-(2**63), 2**63 - 1, (2**15 + 3, 32)) & mask | 0x0100_0000
+    x[-1, -1] ^= 1 << 48
+    assert_matches_cpu(torch.sort, x, dim=0, stable=True)
+    assert_matches_cpu(torch.sort, x[:-1].flatten(), stable=True)
 
 
 @pytest.mark.parametrize(
@@ -57,6 +75,7 @@ def test_sort_is_stable_at_every_length(shape, dim, dtype):
         ((1, 128_000), 50, 1),
         ((2, 20_000), 3000, 1),
         ((3, 300_001), 3000, 1),
+        ((300_001, 2), 20_000, 0),
     ],
 )
 def test_topk_takes_the_earliest_of_ties(shape, k, dim):

@@ -19,7 +19,7 @@ def test_distinct_slices_come_in_lexicographic_order(function, shape, dim):
     assert_matches_cpu(function, torch.randint(-1, 1, shape).float(), dim=dim, **EVERYTHING)
 
 
-@pytest.mark.parametrize("length", [2049, 20_000, 600_001])  # Two runs, eight at once, and merging by tiles.
+@pytest.mark.parametrize("length", [2049, 20_000, 2**20 + 1])
 @pytest.mark.parametrize("kinds", [3, 100_000])
 def test_int64_of_any_size_with_ties_across_runs(length, kinds):
     limits = torch.iinfo(torch.int64)

@@ -1,11 +1,10 @@
-#include "kernels/sort.h"
-
 #include <ATen/TensorIterator.h>
 
 #include "backend/tensor.h"
 #include "kernels/launch.h"
 #include "kernels/offsets.h"
 #include "kernels/powers.h"
+#include "kernels/sort/methods.h"
 
 namespace torch_vk::kernels {
 namespace {
@@ -27,21 +26,6 @@ struct Runs {
   }
 };
 
-uint64_t infinity_bits(c10::ScalarType dtype) {
-  switch (dtype) {
-    case at::kHalf:
-      return 0x7c00;
-    case at::kBFloat16:
-      return 0x7f80;
-    case at::kFloat:
-      return 0x7f800000;
-    case at::kDouble:
-      return uint64_t{0x7ff} << 52;
-    default:
-      return 0;
-  }
-}
-
 // The start of every row of the three tensors: values, indices, then source.
 at::TensorIterator iterate_rows(const at::Tensor& source, int64_t dim, const at::Tensor& values,
                                 const at::Tensor& indices) {
@@ -57,24 +41,14 @@ at::TensorIterator iterate_rows(const at::Tensor& source, int64_t dim, const at:
 
 }  // namespace
 
-void sort(const at::Tensor& source, int64_t dim, bool descending, const at::Tensor& values, const at::Tensor& indices) {
-  static const Kernel kernel("sort", "sort.glsl");
-  check_dtype("sort", source.scalar_type(), kReals);
-  if (values.numel() == 0) return;
-  const bool keys_only = !indices.defined();
-  TORCH_INTERNAL_ASSERT(!keys_only || (source.dim() > 0 && !source.is_floating_point()));
-  if (source.dim() == 0) return sort(source.unsqueeze(0), 0, descending, values.unsqueeze(0), indices.unsqueeze(0));
-  const at::Tensor& positions = keys_only ? values : indices;  // For its layout.
-  // The last pass reads the values from the source.
-  if (values.is_alias_of(source) || positions.is_alias_of(source)) {
-    return sort(source.clone(), dim, descending, values, indices);
-  }
-
-  const at::TensorIterator rows = iterate_rows(source, dim, values, positions);
+void merge_sort(const at::Tensor& source, int64_t dim, Ordering ordering, const at::Tensor& values,
+                const at::Tensor& indices) {
+  static const Kernel kernel("merge_sort", "sort/merge.glsl");
+  const at::TensorIterator rows = iterate_rows(source, dim, values, indices);
   const int64_t size = source.element_size();
   // A key and a position share eight bytes where they fit.
-  const int64_t item_size = !keys_only && (size == 8 || (size == 4 && source.size(dim) > index_limit())) ? 16 : 8;
-  const Offsets offsets(std::max({reach(source), reach(values), reach(positions)}));
+  const int64_t item_size = size == 8 || (size == 4 && source.size(dim) > index_limit()) ? 16 : 8;
+  const Offsets offsets(std::max({reach(source), reach(values), reach(indices)}));
   const int64_t tile = kTileBytes / item_size;
   Launch launch(source.device());
   Runs runs{.length = 1, .items = source.size(dim)};
@@ -86,8 +60,7 @@ void sort(const at::Tensor& source, int64_t dim, bool descending, const at::Tens
     const int64_t span = ways == 1 ? std::min(power_above(runs.items), tile) : ways * runs.length;
     const Runs next = runs.joined(span, values.size(dim));
     last = span >= runs.items;
-    at::Tensor next_items;
-    if (!last) next_items = empty({rows.numel(), next.items, item_size / 8}, source.options().dtype(at::kLong));
+    at::Tensor next_items = last ? at::Tensor() : empty({rows.numel(), next.items, item_size / 8}, indices.options());
     const bool tiled = ways == 2 && next.length >= tile;
     int64_t per_row = ways == 1 || tiled ? ceil_div(runs.items, span) : runs.items;
     if (tiled) per_row *= ceil_div(next.length, tile);
@@ -98,13 +71,12 @@ void sort(const at::Tensor& source, int64_t dim, bool descending, const at::Tens
     arguments.add(last ? launch.write(indices) : 0);
     arguments.add(launch.read(items));
     arguments.add(launch.write(next_items));
-    arguments.add(source.is_signed() ? uint64_t{1} << (8 * size - 1) : 0);
-    arguments.add(infinity_bits(source.scalar_type()));
+    arguments.add(ordering);
     const int64_t run_length = ways == 1 ? span : runs.length;
-    arguments.add(std::array{uint32_t{descending}, to_uint(std::bit_width<uint64_t>(run_length) - 1)});
+    arguments.add(to_uint(std::bit_width<uint64_t>(run_length) - 1));
     offsets.add(arguments, {rows.numel(), runs.items, next.items, next.length});
     offsets.add_divisors(arguments, {run_length, per_row});
-    offsets.add(arguments, {values.stride(dim), positions.stride(dim), source.stride(dim)});
+    offsets.add(arguments, {values.stride(dim), indices.stride(dim), source.stride(dim)});
     offsets.add_layout(arguments, rows.shape(), rows.ntensors(),
                        [&](int operand, int axis) { return rows.strides(operand)[axis] / rows.element_size(operand); });
 
@@ -115,7 +87,6 @@ void sort(const at::Tensor& source, int64_t dim, bool descending, const at::Tens
            {.threads = threads,
             .defines = {{"SIZE", size},
                         {"ITEM_SIZE", item_size},
-                        {"KEYS_ONLY", keys_only},
                         {"TILE", tile},
                         offsets.define(),
                         {"WAYS", ways},

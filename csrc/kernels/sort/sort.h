@@ -7,7 +7,6 @@ namespace torch_vk::kernels {
 
 // Writes the first `values.size(dim)` elements of the sorted order, and their int64 positions in `source`.
 // NaN is the largest number, and the two zeros are equal. Any real dtype and any strides will do.
-// For integers `indices` may be undefined, which halves the traffic of an int64 sort.
 void sort(const at::Tensor& source, int64_t dim, bool descending, const at::Tensor& values, const at::Tensor& indices);
 
 }  // namespace torch_vk::kernels

@@ -1,11 +1,13 @@
 // One pass of a merge sort of rows. What it sorts are items: an element's bits, made to order as an unsigned
-// number, above its position. No two items are equal, so the sort is stable. With KEYS_ONLY, an item has no position.
+// number, above its position. No two items are equal, so the sort is stable.
 //
 // With WAYS = 1, a group sorts TILE items in shared memory: a piece of a long row, or several short rows.
 // Otherwise WAYS sorted runs become one, and an item's place is the count of smaller ones. A thread owns an item and
 // counts in memory; or with TILED, a group owns TILE places of two runs' result, and merges in shared memory.
 // Each pass keeps only the first `kept` items of a run. SIZE is an element's, and the LAST pass writes the results.
+#define Key uint64_t
 #include "lib/offset.glsl"
+#include "sort/key.glsl"
 
 DEFINE_LAYOUT(Layout, RANK, 3)
 #define VALUES 0
@@ -18,9 +20,7 @@ struct Arguments {
   uint64_t indices;
   uint64_t items_in;
   uint64_t items_out;
-  uint64_t sign_bit;  // Zero for an unsigned dtype.
-  uint64_t infinity;  // Zero for an integer dtype.
-  uint descending;
+  Ordering ordering;
   uint run_bits;  // The logarithm of `run_length`, rounded down.
   Offset rows;
   Offset count_in;  // Of a row.
@@ -37,11 +37,8 @@ KERNEL_ARGUMENTS(Arguments);
 #define Item u64vec2
 Item make_item(uint64_t key, Offset position) { return Item(key, position); }
 Offset position_of(Item item) { return Offset(item.y); }
-bool precedes(Item a, Item b) { return a.x < b.x || (a.x == b.x && position_of(a) < position_of(b)); }
-#elif KEYS_ONLY
-#define Item uint64_t
-Item make_item(uint64_t key, Offset position) { return key; }
-bool precedes(Item a, Item b) { return a < b; }
+// With `||` and `&&` this would branch, and NVIDIA's code for a tile would take five times as long.
+bool precedes(Item a, Item b) { return mix(a.x < b.x, Offset(a.y) < Offset(b.y), a.x == b.x); }
 #else
 #define Item uint64_t
 const uint POSITION_BITS = WIDE != 0 && SIZE <= 2 ? 48 : 32;
@@ -57,32 +54,17 @@ uvec4 load_element(Offset row_start, Offset position) {
   return load_bits(args.source + (uint64_t(position) * args.steps[SOURCE] + row_start) * SIZE, SIZE);
 }
 
-uint64_t key_of(uint64_t bits) {
-  const uint64_t all_ones = args.sign_bit * 2 - 1;
-  const uint64_t magnitude = bits & ~args.sign_bit;
-  uint64_t key = bits ^ args.sign_bit;
-  if (args.infinity != 0) {
-    if (bits != magnitude) key = args.sign_bit - magnitude;
-    if (magnitude > args.infinity) key = all_ones;
-  }
-  return args.descending != 0 ? ~key : key;
-}
-
 void emit(Offset row, Offset run, Offset place, Item item) {
   const Offset index = run * args.kept + place;
   if (place >= args.kept || index >= args.count_out) return;
 #if LAST
   Offset starts[3];
   locate(args.row_starts, row, starts);
-#if KEYS_ONLY
-  const uvec4 value = uvec4(unpackUint2x32((args.descending != 0 ? ~item : item) ^ args.sign_bit), 0, 0);
-#else
   const Offset position = position_of(item);
-  const uvec4 value = load_element(starts[SOURCE], position);
+  store_bits(args.values + (uint64_t(index) * args.steps[VALUES] + starts[VALUES]) * SIZE, SIZE,
+             load_element(starts[SOURCE], position));
   store_bits(args.indices + (uint64_t(index) * args.steps[INDICES] + starts[INDICES]) * 8, 8,
              uvec4(unpackUint2x32(uint64_t(position)), 0, 0));
-#endif
-  store_bits(args.values + (uint64_t(index) * args.steps[VALUES] + starts[VALUES]) * SIZE, SIZE, value);
 #else
   item_at(args.items_out, uint64_t(row) * args.count_out + index).item = item;
 #endif
@@ -134,7 +116,7 @@ void main() {
     uint64_t key = ~0ul;
     if (row < args.rows && position < args.count_in) {
       locate(args.row_starts, row, starts);
-      key = key_of(packUint2x32(load_element(starts[SOURCE], position).xy));
+      key = key_of(packUint2x32(load_element(starts[SOURCE], position).xy), args.ordering);
     }
     at_slot(slot) = make_item(key, position);
   }
@@ -176,12 +158,12 @@ void cut(uint64_t first, Offset first_length, Offset second_length, Offset place
     const Offset probe = Offset(min(next, uint64_t(limit)));
     const Item mine = item_at(first, min(probe - 1, first_length - 1)).item;
     const Item other = item_at(first, min(first_length + place - probe, first_length + second_length - 1)).item;
-    tile[thread_id()] = Item(uint(next <= limit && precedes(mine, other)));
+    tile[thread_id()] = make_item(0, Offset(next <= limit && precedes(mine, other)));
     barrier();
     UNROLL for (uint i = 0; i < 2; ++i) {
       uint lane = 0;
       UNROLL for (uint step = LANES / 2; step > 0; step /= 2)
-        lane += step * uint(tile[i * LANES + lane + step].x);
+        lane += step * uint(position_of(tile[i * LANES + lane + step]));
       taken[i] += Offset(lane) << shift;
     }
     barrier();
@@ -264,8 +246,7 @@ void main() {
     UNROLL for (uint way = 1; way < WAYS; ++way) {
       const Offset next = cursors[way] + step;
       const Item other = item_at(items, min(next, ends[way]) - 1).item;
-      const bool ties_ahead = KEYS_ONLY != 0 && (run ^ way) < run && other == item;
-      if (next <= ends[way] && (precedes(other, item) || ties_ahead)) cursors[way] = next;
+      if (next <= ends[way] && precedes(other, item)) cursors[way] = next;
     }
   }
   UNROLL for (uint way = 1; way < WAYS; ++way)
