@@ -54,6 +54,10 @@ def positive(*shape: int) -> Make:
     return mapped(lambda x: x.abs() + 0.1, *shape)
 
 
+def doubles(*shape: int) -> Make:
+    return mapped(Tensor.double, *shape)
+
+
 def complexes(*shape: int) -> Make:
     return mapped(torch.view_as_complex, *shape, 2)
 
@@ -110,6 +114,8 @@ def arithmetic() -> dict[str, Case]:
         "statistics/var": forward(partial(torch.var, dim=1), MATRIX),
         "statistics/median": forward(lambda x: x.median(1).values, MATRIX),
         "statistics/quantile": forward(lambda x: x.quantile(0.9, 1), (1024, 4096)),
+        "products/float64": forward(torch.mm, (2048, 2048), (2048, 2048), dtype=torch.float64),
+        "products/int8": case(lambda x: torch._int_mm(x, x.t()), lambda device: integers(128, *MATRIX)(device).char()),
         "foreach/mul": foreach(lambda tensors: torch._foreach_mul(tensors, tensors)),
         "foreach/norm": foreach(torch._foreach_norm),
     }
@@ -119,6 +125,8 @@ def ordering() -> dict[str, Case]:
     return {
         "sort/one row": forward(lambda x: x.sort().values, VECTOR),
         "sort/many rows": forward(lambda x: x.sort().values, MATRIX),
+        "sort/many rows float64": forward(lambda x: x.sort().values, MATRIX, dtype=torch.float64),
+        "sort/one row uint8": case(lambda x: x.sort().values, lambda device: integers(256, *VECTOR)(device).byte()),
         "top-k/50 of a vocabulary": forward(lambda x: x.topk(50).values, (256, 128256)),
         "unique/int64": case(torch.unique, integers(100_000, 1 << 22)),
         "search/searchsorted": case(torch.searchsorted, mapped(lambda x: x.sort().values, 1 << 16), VECTOR),
@@ -138,6 +146,9 @@ def indexing() -> dict[str, Case]:
         "scatter/index_add": case(lambda x, i, y: x.index_add(0, i, y), table, rows, (1 << 17, 128)),
         "scatter/scatter_add": case(
             lambda x, i, y: x.scatter_add(0, i, y), (100_000,), integers(100_000, 1 << 22), (1 << 22,)
+        ),
+        "scatter/scatter_add float64": case(
+            lambda x, i, y: x.scatter_add(0, i, y), doubles(100_000), integers(100_000, 1 << 22), doubles(1 << 22)
         ),
         "scatter/scatter_reduce amax": case(
             lambda x, i, y: x.scatter_reduce(0, i, y, "amax"), (100_000,), integers(100_000, 1 << 22), (1 << 22,)
@@ -222,9 +233,15 @@ def spectral() -> dict[str, Case]:
         "fft/16384 of 1024": case(real(fft.fft), complexes(16384, 1024)),
         "fft/one of 2^24": case(real(fft.fft), complexes(*VECTOR)),
         "fft/prime length": case(real(fft.fft), complexes(512, 10007)),
+        "fft/length 17 x 19": case(real(fft.fft), complexes(16384, 17 * 19)),
+        "fft/rfft of 16384": forward(real(fft.rfft), (1024, 16384)),
+        "fft/16384 of 1024 complex128": case(real(fft.fft), lambda device: complexes(16384, 1024)(device).cdouble()),
         "fft/rfft2": forward(real(fft.rfft2), (64, 512, 512)),
         "fft/rfft float64": forward(real(fft.rfft), (8192, 1024), dtype=torch.float64),
         "fft/stft": forward(real(stft), (32, 480_000), (400,)),
+        "fft/istft": case(
+            lambda z, window: torch.istft(z, 512, 128, window=window), complexes(32, 257, 1000), positive(512)
+        ),
     }
 
 
