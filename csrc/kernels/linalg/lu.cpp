@@ -5,9 +5,11 @@
 namespace torch_vk::kernels {
 namespace {
 
+constexpr int64_t kWidestPanel = 32;
+
 // One group reads a whole panel for each of its columns, best from its own cache. Narrower panels take more dispatches.
 constexpr int64_t panel_width(int64_t rows) {
-  if (rows <= 256) return 32;
+  if (rows <= 256) return kWidestPanel;
   return rows <= 1024 ? 16 : 8;
 }
 
@@ -15,6 +17,12 @@ struct Factorization {
   const at::Tensor &a, &pivots, &info;
   bool pivoting;
 };
+
+// How many rows of a panel a group can keep in shared memory, beside what every thread has there.
+uint32_t staged_rows(const Launch& launch, int64_t element_bytes) {
+  const int64_t fitting = launch.capabilities().shared_memory_bytes / ((kWidestPanel + 4) * element_bytes);
+  return power_below(std::min<int64_t>(fitting, launch.threads()));
+}
 
 // A tall panel gets the largest group there is. Each thread has two elements and a candidate in shared memory.
 uint32_t panel_threads(const Launch& launch, int64_t rows, int64_t element_bytes) {
@@ -33,13 +41,16 @@ void factor_panel(const Factorization& lu, Span columns) {
   const at::Tensor panel = block(lu.a, {columns.begin, lu.a.size(1)}, columns);
   const int64_t batches = panel.size(0), rows = panel.size(1);
   Launch launch(panel.device());
-  const uint32_t threads = panel_threads(launch, rows, panel.element_size());
+  const uint32_t most_staged = staged_rows(launch, panel.element_size());
+  const bool staged = rows <= most_staged;
+  const uint32_t threads = staged ? most_staged : panel_threads(launch, rows, panel.element_size());
   const int64_t lanes = std::min<int64_t>(power_above(rows), threads);
   launch(kernel,
          {.threads = threads,
           .defines = {{"Data", panel.scalar_type()},
                       {"Real", c10::toRealValueType(panel.scalar_type())},
-                      {"Index", at::kInt}}},
+                      {"Index", at::kInt},
+                      {"STAGED", staged ? kWidestPanel : 0}}},
          {ceil_div(batches, threads / lanes)},
          Arguments{.a = {launch.write(panel), panel},
                    .pivots = launch.write(lu.pivots),

@@ -1,5 +1,6 @@
 // Gaussian elimination with partial pivoting, on a panel of a few columns. A team owns a matrix, and a thread every
 // `lanes`-th row. No thread touches another's rows in memory: the two that are swapped pass through shared memory.
+// Where a thread has only one row, STAGED columns of it stay in shared memory from the first step to the last.
 #include "lib/group.glsl"
 #include "linalg/block.glsl"
 
@@ -21,7 +22,8 @@ struct Candidate {
 };
 
 Candidate better(Candidate a, Candidate b) {
-  return a.magnitude > b.magnitude || (a.magnitude == b.magnitude && a.row < b.row) ? a : b;
+  const bool first = mix(a.magnitude > b.magnitude, a.row < b.row, a.magnitude == b.magnitude);
+  return Candidate(mix(b.magnitude, a.magnitude, first), mix(b.row, a.row, first));
 }
 
 #if SUBGROUP_SIZE
@@ -40,6 +42,15 @@ uint rows;
 #define pivot_row(column) pivot_rows[team.index * args.lanes + (column)]
 #define displaced_row(column) displaced_rows[team.index * args.lanes + (column)]
 
+#if STAGED
+shared DataValue staged[STAGED][THREADS];
+DataValue entry(uint row, uint column) { return staged[column][thread_id()]; }
+void set_entry(uint row, uint column, DataValue x) { staged[column][thread_id()] = x; }
+#else
+DataValue entry(uint row, uint column) { return load(a, row, column); }
+void set_entry(uint row, uint column, DataValue x) { store(a, row, column, x); }
+#endif
+
 bool owns(uint row) { return row < rows && (row & args.lanes - 1) == team.lane; }
 uint first_row_from(uint row) { return row + (team.lane - row & args.lanes - 1); }
 
@@ -52,7 +63,7 @@ void consider(inout Candidate best, DataValue x, uint row) {
 // Where there is no column left, the last one is repeated.
 void load_run(uint row, uint first, out DataValue xs[RUN]) {
   UNROLL for (uint i = 0; i < RUN; ++i)
-    xs[i] = load(a, row, min(first + i, args.columns - 1));
+    xs[i] = entry(row, min(first + i, args.columns - 1));
 }
 
 void swap_rows(uint j, uint pivot) {
@@ -73,8 +84,8 @@ void swap_rows(uint j, uint pivot) {
   barrier();
   if (pivot == j || !(owns(j) || owns(pivot))) return;
   for (uint column = 0; column < args.columns; ++column) {
-    if (owns(j)) store(a, j, column, pivot_row(column));
-    if (owns(pivot)) store(a, pivot, column, displaced_row(column));
+    if (owns(j)) set_entry(j, column, pivot_row(column));
+    if (owns(pivot)) set_entry(pivot, column, displaced_row(column));
   }
 }
 
@@ -92,7 +103,7 @@ Candidate eliminate(uint j) {
       UNROLL for (uint i = 0; i < RUN; ++i) {
         if (first + i >= args.columns) break;
         const DataValue x = first + i == j ? factor : sub(xs[i], mul(factor, pivot_row(first + i)));
-        store(a, row, first + i, x);
+        set_entry(row, first + i, x);
         if (i == 1 && first == j) consider(best, x, row);
       }
     }
@@ -105,8 +116,11 @@ void main() {
   a = select_matrix(args.a, min(team.problem, args.batches - 1));
   rows = team.problem < args.batches ? args.rows : 0;
   const Index pivots = advance(args.pivots, uint64_t(team.problem) * args.pivots_per_matrix + args.first);
+  const uint staged_columns = STAGED != 0 && team.lane < rows ? args.columns : 0;
+  for (uint j = 0; j < staged_columns; ++j)
+    set_entry(team.lane, j, load(a, min(team.lane, args.rows - 1), min(j, args.columns - 1)));
   Candidate best = Candidate(-1, 0);
-  for (uint row = team.lane; row < rows; row += args.lanes) consider(best, load(a, row, 0), row);
+  for (uint row = team.lane; row < rows; row += args.lanes) consider(best, entry(row, 0), row);
   uint failure = 0;
   for (uint j = 0; j < args.columns; ++j) {
     const uint pivot = args.pivoting != 0 ? best_of_team(best, args.lanes).row : j;
@@ -115,5 +129,6 @@ void main() {
     if (failure == 0 && !is_nonzero(pivot_row(j))) failure = args.first + j + 1;
     best = eliminate(j);
   }
+  for (uint j = 0; j < staged_columns; ++j) store(a, team.lane, j, entry(team.lane, j));
   if (owns(0) && (args.first == 0 || load(args.info, team.problem) == 0)) store(args.info, team.problem, int(failure));
 }
