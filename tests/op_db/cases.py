@@ -30,7 +30,11 @@ def entries():
     # PyTorch 2.11 lists this one for a CPU that lacks it, so there the formula is the standard.
     if not torch._C._dispatch_has_kernel_for_dispatch_key("aten::_scaled_mm_v2", "CPU"):
         torch.library.impl("aten::_scaled_mm_v2", "cpu", _scaled_product)
-    return {op.full_name: op for op in module.op_db}
+    by_name = {op.full_name: op for op in module.op_db}
+    # With AMX, oneDNN takes this product over, and overflows to NaN even where PyTorch's own kernel saturates.
+    if product := by_name.get("torch._scaled_mm"):
+        product.op = torch.backends.mkldnn.flags(enabled=False, allow_tf32=None)(product.op)
+    return by_name
 
 
 def dtype_name(dtype):
