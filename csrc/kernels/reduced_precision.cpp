@@ -14,6 +14,8 @@ int bfloat16_terms(const Matrices& out, int64_t inner_size) {
   constexpr int64_t kWorthwhile = 256;
   if (out.tensor->scalar_type() != at::kFloat || std::min({out.rows, out.columns, inner_size}) < kWorthwhile) return 0;
   if (!capabilities(out.tensor->device()).bfloat16_matrix) return 0;
+  // ATen's gradients of factorizations ask for whole float32 products in this way.
+  if (at::NoTF32Guard::should_disable_tf32()) return 0;
   // The setting writes both backends' switches, and only the CPU's tells "medium" from "high".
   const auto precision = [](at::Float32Backend backend) {
     return at::globalContext().float32Precision(backend, at::Float32Op::MATMUL);
