@@ -31,14 +31,6 @@ def complex_overflow(call, part, ours, theirs):
     return (ours.isinf() | theirs.isinf()) & ~ours.isfinite() & ~theirs.isfinite() & theirs.is_complex()
 
 
-def undoes_reflections(call, part, ours, theirs):
-    """ATen's gradient inverts each reflection, which magnifies rounding: ten times the CPU's own error is allowed."""
-    exact = run(call, "cpu", dtypes={torch.float32: torch.float64, torch.complex64: torch.complex128}).gradients
-    if part != "gradient" or not (exact := [t for t in exact if t.shape == theirs.shape]):
-        return torch.tensor(False)
-    return (ours - exact[0]).abs() <= 10 * (theirs - exact[0]).abs().max()
-
-
 def restrides_out(call, part, ours, theirs):
     """ATen resizes the `out` of a vector times a matrix to one row, which drops its strides on every device."""
     return torch.tensor(part == "memory" and call.form == "out" and [t.dim() for t in call.args[:2]] == [1, 2])

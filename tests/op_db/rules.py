@@ -62,7 +62,8 @@ RULES = [
     ({"excuse": excuses.rounded_as_logarithms}, ["logcumsumexp"]),
     ({"excuse": excuses.restrides_out}, ["matmul", "nn.functional.linear"]),
     ({"sums": True, "cancels": True}, ["linalg.lstsq*"]),
-    ({"excuse": excuses.undoes_reflections}, ["linalg.householder_product"]),
+    # The CPU's gradient inverts each reflection.
+    ({"cancels": True}, ["linalg.householder_product"]),
     ({"excuse": excuses.magnifies_a_saved_result}, _functional("ctc_loss normalize")),
     ({"excuse": excuses.starts_from_a_half_output}, _functional("scaled_dot_product_attention")),
     ({"sums": True}, _functional("binary_cross_entropy*")),

@@ -150,6 +150,40 @@ def test_reflections_in_several_blocks(dtype):
     assert_matches_cpu(torch.ormqr, reflectors, tau, noise(8, 272, dtype=dtype), left=False, sums=True)
 
 
+@pytest.mark.parametrize(
+    "product", [linalg.householder_product, lambda a, tau: torch.ormqr(a, tau, a.detach(), left=False)]
+)
+def test_the_gradient_of_a_reflection_that_has_no_inverse(product):
+    """With v = (1, 1, 0) and tau = 1/2, I - tau v v^T is a projection."""
+
+    def gradients(function, device):
+        a = torch.tensor([[9.0, 9, 9], [1, 9, 9], [0, 3, 9]], device=device, requires_grad=True)
+        tau = torch.tensor([0.5, 2, 3], device=device, requires_grad=True)
+        return torch.autograd.grad(function(a, tau).square().sum(), (a, tau))
+
+    def by_definition(a, tau):
+        v, q = a.tril(-1) + torch.eye(3), torch.eye(3)
+        for column, factor in zip(v.T, tau, strict=True):
+            q = q - factor * torch.outer(q @ column, column)
+        return q if product is linalg.householder_product else a.detach() @ q
+
+    for actual, expected in zip(gradients(product, "vk"), gradients(by_definition, "cpu"), strict=True):
+        assert_close(actual, expected, sums=True)
+
+
+def test_reflections_with_gradients_stay_float32_and_check_their_arguments():
+    reflectors, tau = (t.to("vk") for t in torch.geqrf(noise(272, 264)))
+    expected = linalg.householder_product(reflectors, tau)
+    torch.set_float32_matmul_precision("medium")
+    try:
+        with torch.autocast("vk"):
+            assert_close(linalg.householder_product(reflectors.requires_grad_(), tau), expected.cpu(), sums=True)
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    with pytest.raises(RuntimeError, match="must be greater than or equal to"):
+        linalg.householder_product(reflectors.mT, tau)
+
+
 def test_matrix_exp_scales_each_matrix_by_its_own_norm(dtype):
     a = noise(6, 8, 8, dtype=dtype)
     a = (a - a.mH) * torch.tensor([0, 1e-4, 0.1, 1, 3, 1]).view(-1, 1, 1)
