@@ -20,7 +20,7 @@ include(PyTorch)
 include(Shaders)
 include(Vulkan)
 
-file(GLOB runtime_sources CONFIGURE_DEPENDS csrc/runtime/*.cpp)
+file(GLOB_RECURSE runtime_sources CONFIGURE_DEPENDS csrc/runtime/*.cpp)
 add_library(runtime STATIC ${runtime_sources})
 target_include_directories(runtime PUBLIC csrc)
 target_include_directories(runtime SYSTEM PRIVATE ${VULKAN_INCLUDE_DIR})

@@ -1,4 +1,4 @@
-# Builds the GLSL files into the library, as the table that csrc/kernels/shader_files.h declares.
+# Builds the GLSL files into the library, as the table that csrc/kernels/launch/shader_files.h declares.
 
 if(CMAKE_SCRIPT_MODE_FILE)
   file(GLOB_RECURSE names RELATIVE "${FOLDER}" "${FOLDER}/*.glsl")
@@ -7,7 +7,7 @@ if(CMAKE_SCRIPT_MODE_FILE)
     file(READ "${FOLDER}/${name}" text)
     string(APPEND table "{\"${name}\", R\"glsl(${text})glsl\"sv},\n")
   endforeach()
-  file(WRITE "${OUTPUT}" "#include \"kernels/shader_files.h\"\nusing namespace std::string_view_literals;\n"
+  file(WRITE "${OUTPUT}" "#include \"kernels/launch/shader_files.h\"\nusing namespace std::string_view_literals;\n"
        "std::span<const torch_vk::ShaderFile> torch_vk::shader_files() {\n"
        "static constexpr ShaderFile files[] = {\n${table}};\nreturn files;\n}\n")
   return()

@@ -6,7 +6,7 @@
 #include <thread>
 #include <unordered_map>
 
-namespace torch_vk::background {
+namespace torch_vk {
 namespace {
 
 // Longer than a training step, so that steady work starts no thread, while a burst does not leave hundreds behind.
@@ -67,7 +67,7 @@ void run_locked(Task task) {
 
 }  // namespace
 
-void run(Task task) {
+void run_in_background(Task task) {
   const std::scoped_lock lock(pool.mutex);
   run_locked(std::move(task));
 }
@@ -83,9 +83,9 @@ void wait_for_line(const void* line) {
   pool.progressed.wait(lock, [line] { return !pool.lines.contains(line); });
 }
 
-void wait_for_all(std::chrono::milliseconds limit) {
+void wait_for_background(std::chrono::milliseconds limit) {
   std::unique_lock lock(pool.mutex);
   pool.progressed.wait_for(lock, limit, [] { return pool.unfinished_tasks == 0; });
 }
 
-}  // namespace torch_vk::background
+}  // namespace torch_vk

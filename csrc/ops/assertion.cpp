@@ -1,9 +1,9 @@
 // Assertions that do not wait for the device.
-#include "kernels/assertion.h"
+#include "kernels/launch/assertion.h"
 
 #include <torch/library.h>
 
-namespace torch_vk {
+namespace torch_vk::ops {
 
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   m.impl("_assert_async", [](const at::Tensor& condition) {
@@ -12,4 +12,4 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   m.impl("_assert_async.msg", kernels::assert_async);
 }
 
-}  // namespace torch_vk
+}  // namespace torch_vk::ops

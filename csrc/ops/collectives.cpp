@@ -15,7 +15,7 @@
 #include "backend/device.h"
 #include "backend/staging.h"
 
-namespace torch_vk {
+namespace torch_vk::ops {
 namespace {
 
 using at::Tensor;
@@ -199,16 +199,16 @@ class CollectiveKernel final : public c10::OperatorKernel {
     const bool stages = keys.highestPriorityTypeId() == c10::DispatchKey::PrivateUse1 &&
                         !op.schema().returns().empty() && group->getBackend(kVk)->getBackendName() == "gloo";
     if (!stages) {
-      background::wait_for_line(group.get());
+      wait_for_line(group.get());
       return op.redispatchBoxed(keys, stack);
     }
 
     const std::vector<Tensor> tensors = tensors_in(arguments);
     const c10::Device device = std::ranges::find_if(tensors, &Tensor::is_privateuseone)->device();
     const auto work = c10::make_intrusive<StagedWork>(collective_, op, arguments.vec(), group->getRank(), device);
-    background::run_in_line(group.get(), [work] {
+    run_in_line(group.get(), [work] {
       work->hand_to_gloo();
-      background::run([work] { work->complete(); });
+      run_in_background([work] { work->complete(); });
     });
     // An operator returns its work, and before that may return its first argument.
     torch::jit::drop(*stack, count - (op.schema().returns().size() - 1));
@@ -221,7 +221,7 @@ class CollectiveKernel final : public c10::OperatorKernel {
 
 // Lets collectives that nobody waited for end before the interpreter does. One whose peer never comes is abandoned.
 void finish_collectives() {
-  if (!in_bad_fork()) background::wait_for_all(std::chrono::seconds(5));
+  if (!in_bad_fork()) wait_for_background(std::chrono::seconds(5));
 }
 
 }  // namespace
@@ -235,4 +235,4 @@ TORCH_LIBRARY_IMPL(c10d, BackendSelect, m) {
 
 TORCH_LIBRARY_FRAGMENT(torch_vk, m) { m.def("finish_collectives", finish_collectives); }
 
-}  // namespace torch_vk
+}  // namespace torch_vk::ops

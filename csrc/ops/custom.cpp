@@ -1,16 +1,17 @@
 // How Python defines and launches kernels of its own; see torch_vk/vk/_kernel.py.
-#include "kernels/custom.h"
+#include "kernels/launch/custom.h"
 
 #include <torch/library.h>
 
 #include <deque>
 #include <mutex>
 
-namespace torch_vk {
+namespace torch_vk::ops {
 namespace {
 
 using c10::IntArrayRef;
 using kernels::CustomKernel;
+using kernels::to_uint;
 
 // Python holds a kernel by its number.
 class Registry {
@@ -75,4 +76,4 @@ TORCH_LIBRARY_FRAGMENT(torch_vk, m) {
   m.def("launch_kernel", launch_kernel);
 }
 
-}  // namespace torch_vk
+}  // namespace torch_vk::ops

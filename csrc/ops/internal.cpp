@@ -6,9 +6,9 @@
 #include <cmath>
 
 #include "backend/tensor.h"
-#include "ops/indexing.h"
+#include "ops/support/indexing.h"
 
-namespace torch_vk {
+namespace torch_vk::ops {
 namespace {
 
 using at::Tensor;
@@ -89,4 +89,4 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   m.impl("_transform_bias_rescale_qkv", split_projections);
 }
 
-}  // namespace torch_vk
+}  // namespace torch_vk::ops

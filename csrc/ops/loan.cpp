@@ -3,9 +3,9 @@
 #include <torch/library.h>
 
 #include "backend/tensor.h"
-#include "kernels/copy.h"
+#include "kernels/copy/copy.h"
 
-namespace torch_vk {
+namespace torch_vk::ops {
 namespace {
 
 at::Tensor view_of(c10::Storage storage, const at::Tensor& model, caffe2::TypeMeta dtype) {
@@ -80,4 +80,4 @@ TORCH_LIBRARY_FRAGMENT(torch_vk, m) {
       .def("recall", &Lender::recall);
 }
 
-}  // namespace torch_vk
+}  // namespace torch_vk::ops

@@ -6,7 +6,7 @@
 #include "runtime/compiler.h"
 #include "runtime/environment.h"
 #include "runtime/error.h"
-#include "runtime/wide_lavapipe.h"
+#include "runtime/quirks/wide_lavapipe.h"
 
 #if defined(VK_KHR_cooperative_matrix) && defined(VK_KHR_shader_bfloat16)
 #define TORCH_VK_HEADERS_HAVE_BFLOAT16

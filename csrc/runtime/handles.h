@@ -4,12 +4,12 @@
 #include <deque>
 #include <mutex>
 
-#include "runtime/clock_keeper.h"
 #include "runtime/device.h"
 #include "runtime/health.h"
 #include "runtime/instance.h"
-#include "runtime/loop_guard.h"
 #include "runtime/pipeline.h"
+#include "runtime/quirks/clock_keeper.h"
+#include "runtime/quirks/loop_guard.h"
 #include "runtime/stream.h"
 #include "runtime/vulkan.h"
 

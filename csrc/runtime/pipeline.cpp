@@ -4,7 +4,7 @@
 #include "runtime/disk_cache.h"
 #include "runtime/error.h"
 #include "runtime/handles.h"
-#include "runtime/wide_lavapipe.h"
+#include "runtime/quirks/wide_lavapipe.h"
 
 namespace torch_vk::runtime {
 namespace {

@@ -1,7 +1,7 @@
 """How entries are compared, where torch.testing's tolerances around the CPU's answer would be the wrong question.
 
 For a half type, the CPU's float32 answer, rounded, is always right too. A call that draws random numbers is checked for
-its results' dtypes, shapes and device; tests/ops/test_random.py checks the distributions.
+its results' dtypes, shapes and device; tests/ops/random/test_random.py checks the distributions.
 """
 
 import dataclasses

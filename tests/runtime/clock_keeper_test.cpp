@@ -1,4 +1,4 @@
-#include "runtime/clock_keeper.h"
+#include "runtime/quirks/clock_keeper.h"
 
 #include <gtest/gtest.h>
 

@@ -1,7 +1,7 @@
 // Attention of a few queries, whose parallelism must come from the keys.
 #pragma once
 
-#include "kernels/attention.h"
+#include "kernels/attention/attention.h"
 
 namespace torch_vk::kernels {
 

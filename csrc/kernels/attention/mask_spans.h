@@ -2,7 +2,7 @@
 // masks, sliding windows and padding in this form.
 #pragma once
 
-#include "kernels/attention.h"
+#include "kernels/attention/attention.h"
 
 namespace torch_vk::kernels {
 

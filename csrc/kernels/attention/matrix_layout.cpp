@@ -9,7 +9,7 @@
 #include <span>
 
 #include "backend/tensor.h"
-#include "kernels/launch.h"
+#include "kernels/launch/launch.h"
 
 namespace torch_vk::kernels {
 namespace {

@@ -7,7 +7,7 @@
 #include <optional>
 #include <vector>
 
-#include "kernels/kernel.h"
+#include "kernels/launch/kernel.h"
 
 namespace torch_vk::kernels {
 

@@ -1,8 +1,8 @@
 // What every attention kernel is told. Mirrors problem.glsl.
 #pragma once
 
-#include "kernels/attention.h"
-#include "kernels/philox.h"
+#include "kernels/attention/attention.h"
+#include "kernels/elementwise/philox.h"
 
 namespace torch_vk::kernels {
 

@@ -1,8 +1,8 @@
 // Chooses the engine and the tile sizes of a pass of attention/tiles.glsl.
 #pragma once
 
-#include "kernels/attention.h"
-#include "kernels/launch.h"
+#include "kernels/attention/attention.h"
+#include "kernels/launch/launch.h"
 
 namespace torch_vk::kernels {
 

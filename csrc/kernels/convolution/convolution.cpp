@@ -4,7 +4,7 @@
 
 #include "backend/tensor.h"
 #include "kernels/convolution/correlation.h"
-#include "kernels/copy.h"
+#include "kernels/copy/copy.h"
 #include "kernels/product/product.h"
 
 namespace torch_vk::kernels {

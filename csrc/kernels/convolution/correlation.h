@@ -8,7 +8,7 @@
 
 #include <ATen/core/Tensor.h>
 
-#include "kernels/layout.h"
+#include "kernels/launch/layout.h"
 
 namespace torch_vk::kernels {
 

@@ -2,7 +2,7 @@
 
 #include "backend/tensor.h"
 #include "kernels/convolution/correlation.h"
-#include "kernels/copy.h"
+#include "kernels/copy/copy.h"
 
 namespace torch_vk::kernels {
 namespace {

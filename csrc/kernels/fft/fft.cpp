@@ -6,8 +6,8 @@
 
 #include "backend/tensor.h"
 #include "kernels/fft/pass.h"
-#include "kernels/offsets.h"
-#include "kernels/powers.h"
+#include "kernels/launch/offsets.h"
+#include "kernels/launch/powers.h"
 
 namespace torch_vk::kernels {
 namespace {

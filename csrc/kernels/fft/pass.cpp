@@ -6,9 +6,9 @@
 #include <ranges>
 
 #include "backend/tensor.h"
-#include "kernels/copy.h"
-#include "kernels/layout.h"
-#include "kernels/powers.h"
+#include "kernels/copy/copy.h"
+#include "kernels/launch/layout.h"
+#include "kernels/launch/powers.h"
 
 namespace torch_vk::kernels {
 namespace {

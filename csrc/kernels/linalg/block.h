@@ -3,9 +3,9 @@
 
 #include <ATen/core/Tensor.h>
 
-#include "kernels/launch.h"
-#include "kernels/matmul.h"
-#include "kernels/powers.h"
+#include "kernels/launch/launch.h"
+#include "kernels/launch/powers.h"
+#include "kernels/product/matmul.h"
 
 namespace torch_vk::kernels {
 

@@ -4,7 +4,7 @@
 
 #include <c10/util/FunctionRef.h>
 
-#include "kernels/launch.h"
+#include "kernels/launch/launch.h"
 
 namespace torch_vk::kernels {
 

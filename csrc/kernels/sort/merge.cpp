@@ -1,9 +1,9 @@
 #include <ATen/TensorIterator.h>
 
 #include "backend/tensor.h"
-#include "kernels/launch.h"
-#include "kernels/offsets.h"
-#include "kernels/powers.h"
+#include "kernels/launch/launch.h"
+#include "kernels/launch/offsets.h"
+#include "kernels/launch/powers.h"
 #include "kernels/sort/methods.h"
 
 namespace torch_vk::kernels {

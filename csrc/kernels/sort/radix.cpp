@@ -1,8 +1,8 @@
 #include "backend/tensor.h"
-#include "kernels/copy.h"
-#include "kernels/launch.h"
-#include "kernels/powers.h"
-#include "kernels/scan.h"
+#include "kernels/copy/copy.h"
+#include "kernels/launch/launch.h"
+#include "kernels/launch/powers.h"
+#include "kernels/reduce/scan.h"
 #include "kernels/sort/methods.h"
 
 namespace torch_vk::kernels {

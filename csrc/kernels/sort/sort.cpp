@@ -1,8 +1,8 @@
 #include "kernels/sort/sort.h"
 
 #include "backend/tensor.h"
-#include "kernels/copy.h"
-#include "kernels/offsets.h"
+#include "kernels/copy/copy.h"
+#include "kernels/launch/offsets.h"
 #include "kernels/sort/methods.h"
 
 namespace torch_vk::kernels {

@@ -1,4 +1,4 @@
-"""Kernels whose GLSL is written at run time, by `torch.compile` or by a user. The other half is kernels/custom.h."""
+"""Kernels whose GLSL is written at run time, by `torch.compile` or by a user. See also kernels/launch/custom.h."""
 
 import functools
 import struct

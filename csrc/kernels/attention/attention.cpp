@@ -1,0 +1,168 @@
+#include "kernels/attention/attention.h"
+
+#include <ATen/ExpandUtils.h>
+
+#include "backend/tensor.h"
+#include "kernels/attention/decode.h"
+#include "kernels/attention/mask_spans.h"
+#include "kernels/attention/problem.h"
+#include "kernels/attention/tiling.h"
+#include "kernels/copy/copy.h"
+
+namespace torch_vk::kernels {
+namespace {
+
+using at::Tensor;
+using Pass = AttentionPass;
+
+struct ForwardArguments {
+  AttentionProblem problem;
+  Address saved_source;
+  Address spans;
+};
+
+struct QueryArguments {
+  AttentionProblem problem;
+  AttentionOperand result_gradient;
+  AttentionOperand query_gradient;
+  Address deltas;
+  Address of_mask;
+};
+
+struct KeyArguments {
+  AttentionProblem problem;
+  AttentionOperand key_gradient;
+  AttentionOperand value_gradient;
+  Address deltas;
+  Address spans;
+};
+
+// The tensor, or a copy of it, with dense rows, which are also `aligned` if asked.
+Tensor with_plain_rows(Tensor tensor, bool aligned) {
+  bool fits = (tensor.stride(3) == 1 || tensor.size(3) == 1) && (!aligned || is_aligned(tensor.const_data_ptr(), 16));
+  for (int64_t dim = 0; aligned && dim < 3; ++dim) {
+    fits = fits && (tensor.size(dim) == 1 || tensor.stride(dim) * tensor.element_size() % 16 == 0);
+  }
+  if (fits) return tensor;
+  Tensor dense = empty(tensor.sizes(), tensor.options());
+  copy(dense, tensor);
+  return dense;
+}
+
+void make_rows_plain(Attention& inputs) {
+  const bool aligned = has_aligned_heads(inputs);
+  for (Tensor* tensor : {&inputs.query, &inputs.key, &inputs.value})
+    *tensor = with_plain_rows(std::move(*tensor), aligned);
+}
+
+// Dense, with the outer dimensions in the order of `model`'s, so that a model's transposes cost no copy.
+Tensor empty_ordered_like(const Tensor& model, int64_t head_size) {
+  std::array<int64_t, 3> inner_first{2, 1, 0};
+  std::ranges::sort(inner_first, {}, [&](int64_t dim) { return std::pair(model.stride(dim), -dim); });
+  const std::array sizes{model.size(0), model.size(1), model.size(2), head_size};
+  std::array<int64_t, 4> strides{0, 0, 0, 1};
+  for (int64_t stride = head_size; const int64_t dim : inner_first) {
+    strides[dim] = std::exchange(stride, stride * sizes[dim]);
+  }
+  return empty_strided(sizes, strides, model.options());
+}
+
+Tensor empty_ordered_like(const Tensor& model) { return empty_ordered_like(model, model.size(3)); }
+
+}  // namespace
+
+AttentionResult attention(Attention inputs) {
+  static const Kernel kernel("attention", "attention/forward.glsl");
+  make_rows_plain(inputs);
+  const Tensor& query = inputs.query;
+  AttentionResult result{.output = empty_ordered_like(query, inputs.value.size(3)),
+                         .logsumexp = empty(query.sizes().slice(0, 3), query.options().dtype(at::kFloat))};
+  if (suits_decode(inputs)) {
+    decode(inputs, result);
+    return result;
+  }
+  AttentionTiling tiling = choose_tiling(inputs, Pass::forward);
+  RandomSource source{};
+  if (inputs.dropout > 0) {
+    source = next_random_source(std::nullopt, query.device());
+    result.random_state = empty({2}, query.options().dtype(at::kLong));
+  }
+  const Tensor spans = find_mask_spans(inputs, SpansOf::queries);
+  tiling.variant.defines.append({source.define(), {"HAS_SPANS", spans.defined()}});
+  Launch launch(query.device());
+  launch(kernel, tiling.variant, tiling.grid(query),
+         ForwardArguments{.problem = attention_problem(launch, inputs, write_operand(launch, result.output),
+                                                       launch.write(result.logsumexp), source.argument),
+                          .saved_source = launch.write(result.random_state),
+                          .spans = launch.read(spans)});
+  return result;
+}
+
+std::array<Tensor, 4> attention_backward(Attention inputs, const AttentionResult& result, const Tensor& output_gradient,
+                                         std::array<bool, 4> wanted) {
+  static const Kernel query_kernel("attention_backward_query", "attention/backward_query.glsl");
+  static const Kernel key_kernel("attention_backward_key", "attention/backward_key.glsl");
+  make_rows_plain(inputs);
+  const Tensor& query = inputs.query;
+  const Tensor output = with_plain_rows(result.output, has_aligned_heads(inputs));
+  const Tensor upstream = with_plain_rows(output_gradient, has_aligned_heads(inputs));
+  const Tensor logsumexp = result.logsumexp.contiguous();
+  const auto [of_query, of_key, of_value, of_bias] = wanted;
+  std::array<Tensor, 4> gradients;
+  auto& [query_gradient, key_gradient, value_gradient, bias_gradient] = gradients;
+  Launch launch(query.device());
+
+  const auto declare_problem = [&](Variant& variant, const Tensor& as_result) {
+    const RandomSource source =
+        inputs.dropout > 0 ? stored_random_source(launch, result.random_state.const_data_ptr(), 0) : RandomSource{};
+    variant.defines.push_back(source.define());
+    return attention_problem(launch, inputs, read_operand(launch, as_result), launch.read(logsumexp), source.argument);
+  };
+
+  // The keys need this pass too, for its deltas.
+  Tensor deltas;
+  if (of_query || of_key || of_bias) {
+    deltas = empty(logsumexp.sizes(), logsumexp.options());
+    query_gradient = empty_ordered_like(query);
+    if (of_bias) {
+      bias_gradient = empty({query.size(0), query.size(1), query.size(2), inputs.key.size(2)}, logsumexp.options());
+      if (inputs.causal) fill(bias_gradient, 0);
+    }
+    AttentionTiling tiling = choose_tiling(inputs, Pass::query_gradient);
+    const Tensor query_spans = of_bias ? Tensor() : find_mask_spans(inputs, SpansOf::queries);
+    tiling.variant.defines.append({{"BIAS_GRADIENT", of_bias}, {"HAS_SPANS", query_spans.defined()}});
+    const QueryArguments arguments{.problem = declare_problem(tiling.variant, output),
+                                   .result_gradient = read_operand(launch, upstream),
+                                   .query_gradient = write_operand(launch, query_gradient),
+                                   .deltas = launch.write(deltas),
+                                   .of_mask = of_bias ? launch.write(bias_gradient) : launch.read(query_spans)};
+    launch(query_kernel, tiling.variant, tiling.grid(query), arguments);
+  }
+
+  const Tensor spans = of_key || of_value ? find_mask_spans(inputs, SpansOf::keys) : Tensor();
+  const auto over_keys = [&](Pass pass, const Tensor& keys, const Tensor& values) {
+    AttentionTiling tiling = choose_tiling(inputs, pass);
+    tiling.variant.defines.append(
+        {{"OF_KEY", keys.defined()}, {"OF_VALUE", values.defined()}, {"HAS_SPANS", spans.defined()}});
+    const KeyArguments arguments{.problem = declare_problem(tiling.variant, upstream),
+                                 .key_gradient = write_operand(launch, keys),
+                                 .value_gradient = write_operand(launch, values),
+                                 .deltas = keys.defined() ? launch.read(deltas) : 0,
+                                 .spans = launch.read(spans)};
+    launch(key_kernel, tiling.variant, tiling.grid(inputs.key), arguments);
+  };
+  if (of_key) key_gradient = empty_ordered_like(inputs.key);
+  if (of_value) value_gradient = empty_ordered_like(inputs.value);
+  if (of_key && of_value && fuses_key_and_value_gradients(inputs)) {
+    over_keys(Pass::key_and_value_gradient, key_gradient, value_gradient);
+  } else {
+    if (of_value) over_keys(Pass::value_gradient, {}, value_gradient);
+    if (of_key) over_keys(Pass::key_gradient, key_gradient, {});
+  }
+
+  if (!of_query) query_gradient.reset();
+  if (of_bias) bias_gradient = at::sum_to(std::move(bias_gradient), inputs.bias.sizes()).to(inputs.bias.scalar_type());
+  return gradients;
+}
+
+}  // namespace torch_vk::kernels

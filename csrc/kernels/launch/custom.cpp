@@ -1,0 +1,58 @@
+#include "kernels/launch/custom.h"
+
+namespace torch_vk::kernels {
+namespace {
+
+// Half of what a signed 32-bit index holds, as the last groups count past the end before they clamp.
+constexpr int64_t kMostSmallPositions = int64_t{1} << 30;
+
+}  // namespace
+
+CustomKernel::CustomKernel(CustomShader shader)
+    : shader_(std::move(shader)), kernel_(shader_.name, {}, shader_.source) {}
+
+Variant CustomKernel::variant(bool aligned, bool large) const {
+  Variant variant{.threads = shader_.threads, .defines = {{"ALIGNED", aligned}, {"LARGE", large}}};
+  for (const auto& [name, dtype] : shader_.pointer_types) variant.defines.emplace_back(name.c_str(), dtype);
+  return variant;
+}
+
+void CustomKernel::compile(c10::Device device, size_t numbers) const {
+  const size_t bytes =
+      shader_.tensors.size() * sizeof(Address) + shader_.checks.size() * sizeof(Bounds) + numbers * sizeof(int64_t);
+  kernel_.pipeline(open_device(device.index()), variant(true, false), bytes);
+}
+
+void CustomKernel::operator()(c10::Device device, Grid grid, int64_t positions, bool aligned, at::TensorList tensors,
+                              c10::IntArrayRef numbers) const {
+  TORCH_CHECK(tensors.size() == shader_.tensors.size(), shader_.name, ": expected ", shader_.tensors.size(),
+              " tensors, but got ", tensors.size());
+  Launch launch(device);
+  ArgumentPack arguments;
+  bool large = positions > kMostSmallPositions;
+  for (size_t index = 0; index < tensors.size(); ++index) {
+    const at::Tensor& tensor = tensors[index];
+    const auto [written, alignment] = shader_.tensors[index];
+    TORCH_CHECK(tensor.device() == device, shader_.name, ": Expected all tensors to be on the same device, but found ",
+                device, " and ", tensor.device());
+    if (tensor.numel() == 0) {
+      // A load that is masked off reads element zero instead, so it needs some memory there.
+      arguments.add(launch.bounds("").error_record);
+      continue;
+    }
+    // A shader may address any part of the storage, as `as_strided` does.
+    const c10::Storage& storage = tensor.storage();
+    const Address first = written ? launch.write(storage.mutable_data(), storage.nbytes())
+                                  : launch.read(storage.data(), storage.nbytes());
+    TORCH_CHECK(first != 0, shader_.name, ": A tensor's data is not allocated on ", device);
+    const Address address = first + tensor.storage_offset() * tensor.itemsize();
+    arguments.add(address);
+    aligned = aligned && address % alignment == 0;
+    large = large || storage.nbytes() > INT32_MAX * tensor.itemsize();
+  }
+  for (const std::string& check : shader_.checks) arguments.add(launch.bounds(check.c_str()));
+  for (const int64_t number : numbers) arguments.add(number);
+  launch(kernel_, variant(aligned, large), grid, arguments);
+}
+
+}  // namespace torch_vk::kernels

@@ -1,0 +1,48 @@
+// A kernel whose GLSL arrives at run time, from `torch.compile` or from `torch.vk.compile_shader`.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <string>
+#include <vector>
+
+#include "kernels/launch/launch.h"
+
+namespace torch_vk::kernels {
+
+struct CustomTensor {
+  bool written;
+  int64_t alignment;  // In bytes. The shader sees ALIGNED, which is 1 if every tensor has its own.
+};
+
+// The shader's arguments are, in order: a pointer for each tensor, a `Bounds` for each check, and 64-bit numbers.
+// It sees LARGE, which is 1 if an offset or a position may not fit in 31 bits.
+struct CustomShader {
+  std::string name;
+  std::string source;
+  uint32_t threads;
+  std::vector<std::pair<std::string, c10::ScalarType>> pointer_types;
+  std::vector<CustomTensor> tensors;
+  std::vector<std::string> checks;  // What each reports: an operator's name, or a message.
+};
+
+// Must live until the process ends: error records and compiled variants point into it.
+class CustomKernel {
+ public:
+  explicit CustomKernel(CustomShader shader);
+
+  // Raises any error in the source now, rather than at the first call.
+  void compile(c10::Device device, size_t numbers) const;
+  // `positions` is how far the shader counts, where that is more than its tensors' sizes. `aligned` is false if the
+  // caller knows that runs of elements start at odd places, whatever the tensors' addresses.
+  void operator()(c10::Device device, Grid grid, int64_t positions, bool aligned, at::TensorList tensors,
+                  c10::IntArrayRef numbers) const;
+
+ private:
+  Variant variant(bool aligned, bool large) const;
+
+  CustomShader shader_;
+  Kernel kernel_;
+};
+
+}  // namespace torch_vk::kernels

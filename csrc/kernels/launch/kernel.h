@@ -1,0 +1,74 @@
+// A GLSL template, and the variants of it that have been compiled.
+#pragma once
+
+#include <c10/core/ScalarType.h>
+#include <c10/util/SmallVector.h>
+
+#include <memory>
+#include <mutex>
+#include <string>
+#include <unordered_map>
+
+#include "runtime/device.h"
+#include "runtime/pipeline.h"
+
+namespace torch_vk::kernels {
+
+// A template parameter, which the shader sees as a macro. `name` must outlive the kernel.
+// Every distinct value is another compile, so never pass a size, a rank or a scalar's value.
+struct Define {
+  template <class Number>
+    requires std::is_integral_v<Number> || std::is_enum_v<Number>
+  Define(const char* name, Number number) : name(name), value(static_cast<int32_t>(number)) {}
+  // Makes `name` the pointer type of a dtype; see lib/pointer.glsl.
+  Define(const char* name, c10::ScalarType dtype) : name(name), value(static_cast<int32_t>(dtype)), is_dtype(true) {}
+
+  bool operator==(const Define&) const = default;
+
+  const char* name;
+  int32_t value;
+  bool is_dtype = false;
+};
+
+struct Variant {
+  bool operator==(const Variant&) const = default;
+
+  uint32_t threads;  // In one group, along one axis. The shader sees THREADS.
+  c10::SmallVector<Define, 32> defines;
+};
+
+// Meant to be a static object beside its launcher.
+class Kernel {
+ public:
+  // `file` is relative to csrc/kernels. `declarations` is GLSL to put before it, such as an operator's expression.
+  Kernel(std::string name, std::string file, std::string declarations = {});
+
+  const std::string& name() const { return name_; }
+
+  // Compiles at the first call. Later calls build no string and allocate nothing.
+  const runtime::Pipeline& pipeline(runtime::Device& device, const Variant& variant, size_t argument_bytes) const;
+
+ private:
+  struct Compiled {
+    const runtime::Device* device;
+    Variant variant;
+    size_t argument_bytes;
+    const runtime::Pipeline* pipeline;  // Never destroyed: commands in flight may use it when the process exits.
+  };
+
+  const runtime::Pipeline* find(size_t hash, const runtime::Device& device, const Variant& variant,
+                                size_t argument_bytes) const;
+
+  std::string name_;
+  std::string file_;
+  std::string declarations_;
+  mutable std::mutex mutex_;
+  mutable std::unordered_multimap<size_t, Compiled> compiled_;
+};
+
+// Arguments that do not fit travel through memory instead, which the shader does not notice.
+inline bool fits_push_constants(const runtime::Capabilities& capabilities, size_t argument_bytes) {
+  return sizeof(runtime::LaunchHeader) + argument_bytes <= capabilities.push_constant_bytes;
+}
+
+}  // namespace torch_vk::kernels

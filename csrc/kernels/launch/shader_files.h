@@ -1,0 +1,16 @@
+// The GLSL files under csrc/kernels, which the build embeds in the library.
+#pragma once
+
+#include <span>
+#include <string_view>
+
+namespace torch_vk::kernels {
+
+struct ShaderFile {
+  std::string_view name;  // Relative to csrc/kernels.
+  std::string_view text;
+};
+
+std::span<const ShaderFile> shader_files();
+
+}  // namespace torch_vk::kernels
