@@ -16,9 +16,9 @@ from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.utils import _device
 from torch.utils._pytree import tree_map_only
 
+from torch_vk._patches.wrapping import stand_in, wrap, wrap_everywhere
 from torch_vk.integrations import _cuda_module
 from torch_vk.integrations._cuda_module import LegacyType, call_on_vk, to_vk
-from torch_vk.integrations._patching import stand_in, wrap, wrap_everywhere
 from torch_vk.vk import _utils
 
 _FACTORIES = ("empty", "full", "ones", "rand", "randint", "randn", "zeros")

@@ -8,7 +8,8 @@ from typing import Any
 import torch
 
 from torch_vk import vk
-from torch_vk.integrations._patching import adapt, take_cuda_branches, wrap
+from torch_vk._patches.wrapping import wrap
+from torch_vk.integrations._patching import adapt, take_cuda_branches
 
 
 class _Accelerator:

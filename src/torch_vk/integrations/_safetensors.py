@@ -3,7 +3,8 @@
 from types import ModuleType
 from typing import Any
 
-from torch_vk.integrations._patching import adapt, rebind, stand_in
+from torch_vk._patches.wrapping import rebind, stand_in
+from torch_vk.integrations._patching import adapt
 from torch_vk.vk._utils import _get_device_index
 
 
