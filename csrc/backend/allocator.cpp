@@ -8,6 +8,7 @@
 #include "backend/stream.h"
 #include "backend/trace.h"
 #include "runtime/graph.h"
+#include "runtime/kernel_errors.h"
 
 namespace torch_vk {
 namespace {
@@ -25,14 +26,6 @@ Block* allocate_block(runtime::Device& device, size_t size, runtime::Timeline* s
 
 c10::CachingAllocator::Stat to_stat(const runtime::Usage& usage) {
   return {.current = usage.current, .peak = usage.peak, .allocated = usage.added, .freed = usage.removed};
-}
-
-template <class Visit>
-void for_each_open_device(Visit visit) {
-  if (in_bad_fork()) return;
-  for (c10::DeviceIndex index = 0; index < kMaxDevices; ++index) {
-    if (runtime::Device* device = device_if_open(index)) visit(*device);
-  }
 }
 
 // For `torch.profiler.profile(profile_memory=True)`. A negative size is a free.
@@ -66,6 +59,7 @@ struct DeviceAllocator final : c10::DeviceAllocator {
     runtime::Timeline* owner = &stream;
     if (const auto graph = stream.capture()) owner = &graph->pool();
     Block* block = allocate_block(stream.device(), size, owner);
+    stream.device().errors().note_allocation(*block);
     if (is_tracing()) report_to_profiler(block->allocator(), block->address(), static_cast<int64_t>(block->size()));
     return {pointer_to(block->address(), device.index()), block, free_block, device};
   }

@@ -1,7 +1,8 @@
-// What the Python package calls, as operators under `torch.ops.torch_vk`: the library has no Python ABI.
+// The bindings behind `torch.vk`.
+#include "backend/bindings.h"
+
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/custom_class.h>
-#include <torch/library.h>
 
 #include "backend/allocator.h"
 #include "backend/device.h"
@@ -134,23 +135,14 @@ void define_graph(torch::Library& library) {
       .def("dump", [](Self self, const std::string& path) { self->graph.dump(path); });
 }
 
-// These are no tensor operations, so dispatch modes and tracers must not see them.
-void hide_from_modes(torch::Library& library, const char* name) {
-  using c10::DispatchKey;
-  for (const DispatchKey key : {DispatchKey::Python, DispatchKey::PythonTLSSnapshot, DispatchKey::PreDispatch}) {
-    library.impl(name, torch::dispatch(key, torch::CppFunction::makeFallthrough()));
-  }
-}
-
 }  // namespace
 
 TORCH_LIBRARY(torch_vk, m) {
-  const auto def = [&](const char* name, auto function) {
-    m.def(name, function);
-    hide_from_modes(m, name);
-  };
+  const auto def = [&](const char* name, auto function) { define_binding(m, name, function); };
   m.def("poll_interrupt() -> ()");
   hide_from_modes(m, "poll_interrupt");
+  m.def("undo_steps(int device, int last_step) -> ()");
+  hide_from_modes(m, "undo_steps");
   runtime::set_interrupt_poll(poll_interrupt);
 
   def("device_count", [] { return int64_t{device_count()}; });
@@ -159,6 +151,8 @@ TORCH_LIBRARY(torch_vk, m) {
   def("in_bad_fork", in_bad_fork);
   def("synchronize", [](int64_t device) { synchronize_device(to_index(device)); });
   def("has_float64", [] { return open_device(current_device()).capabilities().float64; });
+  def("raise_pending_errors", raise_pending_errors);
+  def("capture_stream_id", [](int64_t device) { return int64_t{capture_stream(to_index(device)).id()}; });
   def("stats", stats);
   def("finish", finish);
 

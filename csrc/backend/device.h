@@ -36,4 +36,12 @@ inline const Capabilities& capabilities(c10::Device device) { return open_device
 // Whether this process was forked from one that had started the drivers, which do not survive that.
 bool in_bad_fork();
 
+template <class Visit>
+void for_each_open_device(Visit visit) {
+  if (in_bad_fork()) return;
+  for (c10::DeviceIndex index = 0; index < kMaxDevices; ++index) {
+    if (runtime::Device* device = device_if_open(index)) visit(*device);
+  }
+}
+
 }  // namespace torch_vk

@@ -33,7 +33,7 @@ SideStreams side_streams(c10::Device device) {
 // Returns the ticket of the last copy.
 runtime::Ticket start_copies(const auto& copies, c10::Stream stream) {
   const c10::StreamGuard guard(stream);
-  const runtime::CapturePause pause;  // The pool may have lent this stream to a capture too.
+  const runtime::CapturePause pause;  // The pool may have handed this stream to a capture too.
   // As on other devices, a collective is unknown to autograd, and leaves the version counters alone.
   const at::AutoDispatchBelowADInplaceOrView unrecorded;
   for (const auto& [target, source] : copies) target.copy_(source, /*non_blocking=*/true);
@@ -67,7 +67,7 @@ void Staging::start_downloads() {
   downloaded_ = start_copies(downloads_, stream);
 }
 
-// A kernel's error is left in its stream's record, for the thread that launched it to raise.
+// A kernel's error is left for the thread that launched it to raise.
 void Staging::finish_downloads() {
   runtime_stream(side_streams(device_).download).wait(downloaded_);
   downloads_.clear();

@@ -1,8 +1,10 @@
 #include "backend/stream.h"
 
+#include <ATen/core/dispatch/Dispatcher.h>
 #include <c10/util/Exception.h>
 
 #include "backend/device.h"
+#include "runtime/kernel_errors.h"
 
 namespace torch_vk {
 namespace {
@@ -12,6 +14,23 @@ thread_local std::array<c10::StreamId, kMaxDevices> current_ids{};
 
 c10::Stream make_stream(c10::DeviceIndex device, c10::StreamId id) {
   return c10::Stream(c10::Stream::UNSAFE, c10::Device(kVk, device), id);
+}
+
+// Python implements this operator: an optimizer's counts and new state are on the host.
+void undo_skipped_steps(runtime::Device& device) {
+  static const auto undo = c10::Dispatcher::singleton().findSchemaOrThrow("torch_vk::undo_steps", "");
+  c10::Stack arguments{int64_t{index_of(device)}, device.errors().last_step()};
+  if (undo.hasComputedKernelForDispatchKey(c10::DispatchKey::CPU)) undo.callBoxed(arguments);
+}
+
+void raise_error(runtime::Device& device, runtime::KernelErrors::Audience audience) {
+  const auto error = device.errors().take(audience);
+  if (!error) return;
+  undo_skipped_steps(device);
+  constexpr const char* kLate = ". The operator ran asynchronously, so the call that failed may be an earlier one.";
+  TORCH_CHECK(error->size >= 0, error->operator_name, kLate);
+  TORCH_CHECK_INDEX(false, error->operator_name, ": index ", error->index, " is out of bounds for size ", error->size,
+                    kLate);
 }
 
 }  // namespace
@@ -28,7 +47,11 @@ void set_current_stream(c10::Stream stream) { current_ids[resolve_device(stream.
 c10::Stream stream_from_pool(c10::DeviceIndex device) {
   static std::array<std::atomic<size_t>, kMaxDevices> handed_out{};
   device = resolve_device(device);
-  return make_stream(device, static_cast<c10::StreamId>(1 + handed_out[device]++ % (runtime::Device::kStreams - 1)));
+  return make_stream(device, static_cast<c10::StreamId>(1 + handed_out[device]++ % runtime::Device::kPooledStreams));
+}
+
+c10::Stream capture_stream(c10::DeviceIndex device) {
+  return make_stream(resolve_device(device), runtime::Device::kCaptureStream);
 }
 
 runtime::Stream& runtime_stream(c10::Stream stream) {
@@ -39,16 +62,20 @@ runtime::Stream& runtime_stream(c10::Stream stream) {
 runtime::Stream& current_runtime_stream(c10::DeviceIndex device) {
   if (device < 0) device = current_device();
   runtime::Device& opened = open_device(device);
+  runtime::current_caller();  // A later backward() then knows for whom it works.
   return opened.stream(current_ids[device]);
 }
 
 void raise_kernel_errors(runtime::Stream& stream) {
-  if (const auto error = stream.take_error()) {
-    constexpr const char* kLate = ". The operator ran asynchronously, so the call that failed may be an earlier one.";
-    TORCH_CHECK(error->size >= 0, error->operator_name, kLate);
-    TORCH_CHECK_INDEX(false, error->operator_name, ": index ", error->index, " is out of bounds for size ", error->size,
-                      kLate);
-  }
+  if (!stream.capture()) raise_error(stream.device(), runtime::KernelErrors::Audience::caller);
+}
+
+void raise_pending_errors() {
+  for_each_open_device([](runtime::Device& device) {
+    if (!device.errors().may_be_pending()) return;
+    device.synchronize();
+    raise_error(device, runtime::KernelErrors::Audience::everyone);
+  });
 }
 
 void synchronize(runtime::Stream& stream) {
@@ -63,7 +90,7 @@ void synchronize_device(c10::DeviceIndex device) {
   runtime::Device& opened = open_device(device);
   current_runtime_stream(index_of(opened)).check_not_capturing("wait for the device");
   opened.synchronize();
-  opened.for_each_stream(raise_kernel_errors);
+  raise_error(opened, runtime::KernelErrors::Audience::caller);
 }
 
 }  // namespace torch_vk

@@ -12,12 +12,16 @@ c10::Stream current_stream(c10::DeviceIndex device);
 void set_current_stream(c10::Stream stream);
 // The next of the device's pool, in turn.
 c10::Stream stream_from_pool(c10::DeviceIndex device);
+// Where a graph is captured unless the program names a stream. The pool never hands it out.
+c10::Stream capture_stream(c10::DeviceIndex device);
 
 runtime::Stream& runtime_stream(c10::Stream stream);
 runtime::Stream& current_runtime_stream(c10::DeviceIndex device);
 
-// Raises IndexError if a finished kernel met an index out of range. Call it after every wait.
+// Raises a finished kernel's error that concerns this thread, unless `stream` is capturing. Call it after every wait.
 void raise_kernel_errors(runtime::Stream& stream);
+// Raises any error that the work so far leaves, whoever launched it. It waits only while one is possible.
+void raise_pending_errors();
 void synchronize(runtime::Stream& stream);
 void synchronize_device(c10::DeviceIndex device);
 

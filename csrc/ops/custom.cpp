@@ -1,10 +1,10 @@
 // How Python defines and launches kernels of its own; see torch_vk/vk/_kernel.py.
 #include "kernels/launch/custom.h"
 
-#include <torch/library.h>
-
-#include <deque>
 #include <mutex>
+#include <unordered_map>
+
+#include "backend/bindings.h"
 
 namespace torch_vk::ops {
 namespace {
@@ -18,18 +18,26 @@ class Registry {
  public:
   int64_t add(kernels::CustomShader shader) {
     const std::scoped_lock lock(mutex_);
-    kernels_.emplace_back(std::move(shader));
-    return std::ssize(kernels_) - 1;
+    kernels_.emplace(++last_number_, std::make_shared<CustomKernel>(std::move(shader)));
+    return last_number_;
   }
 
-  const CustomKernel& at(int64_t number) {
+  std::shared_ptr<const CustomKernel> at(int64_t number) {
     const std::scoped_lock lock(mutex_);
-    return kernels_.at(number);
+    const auto found = kernels_.find(number);
+    TORCH_CHECK(found != kernels_.end(), "Kernel ", number, " was never defined, or has been released");
+    return found->second;
+  }
+
+  void remove(int64_t number) {
+    const std::scoped_lock lock(mutex_);
+    kernels_.erase(number);
   }
 
  private:
   std::mutex mutex_;
-  std::deque<CustomKernel> kernels_;
+  int64_t last_number_ = 0;
+  std::unordered_map<int64_t, std::shared_ptr<const CustomKernel>> kernels_;
 };
 
 Registry& registry() {
@@ -54,15 +62,15 @@ int64_t define_kernel(std::string name, std::string source, int64_t threads, con
 }
 
 void compile_kernel(int64_t kernel, int64_t device, int64_t numbers) {
-  registry().at(kernel).compile(device_at(device), numbers);
+  registry().at(kernel)->compile(device_at(device), numbers);
 }
 
 // One list is the cheapest for Python to pass: the device, the grid, `positions`, `aligned`, then the shader's numbers.
 void launch_kernel(int64_t kernel, at::TensorList tensors, IntArrayRef numbers) {
   constexpr size_t kHeader = 6;
   TORCH_CHECK(numbers.size() >= kHeader, "launch_kernel: expected at least ", kHeader, " numbers");
-  registry().at(kernel)(device_at(numbers[0]), {numbers[1], numbers[2], numbers[3]}, numbers[4], numbers[5] != 0,
-                        tensors, numbers.slice(kHeader));
+  (*registry().at(kernel))(device_at(numbers[0]), {numbers[1], numbers[2], numbers[3]}, numbers[4], numbers[5] != 0,
+                           tensors, numbers.slice(kHeader));
 }
 
 }  // namespace
@@ -72,6 +80,7 @@ TORCH_LIBRARY_FRAGMENT(torch_vk, m) {
       "define_kernel(str name, str source, int threads, str[] type_names, ScalarType[] dtypes, int[] written, "
       "int[] alignments, str[] checks) -> int",
       define_kernel);
+  define_binding(m, "release_kernel", [](int64_t kernel) { registry().remove(kernel); });
   m.def("compile_kernel", compile_kernel);
   m.def("launch_kernel", launch_kernel);
 }

@@ -10,6 +10,7 @@ void Batch::prepare() {
   commands_.begin(vk::CommandBufferUsageFlagBits::eOneTimeSubmit);
   appended_ = nullptr;
   kept_.clear();
+  owners_.clear();
   query_pages_.clear();
   awaited_semaphores_.clear();
   awaited_tickets_.clear();

@@ -20,6 +20,7 @@ class Batch {
   // Takes the next query of `page`, or starts a new page there.
   Timestamp timestamp(std::shared_ptr<QueryPage>& page);
   void keep(Allocation allocation) { kept_.push_back(std::move(allocation)); }
+  void keep(std::shared_ptr<const void> owner) { owners_.push_back(std::move(owner)); }
   // Nothing in this batch, or after it on the queue, starts before `semaphore` reaches `ticket`.
   void wait_for(vk::Semaphore semaphore, Ticket ticket);
   // Runs `recorded` after the batch's own commands. Submit the batch next.
@@ -36,6 +37,7 @@ class Batch {
 
   const Device& device_;
   Queue& queue_;
+  std::vector<std::shared_ptr<const void>> owners_;  // Of pipelines, which must outlive the commands.
   CommandBuffer commands_;
   vk::CommandBuffer appended_;
   Ticket ticket_ = 0;

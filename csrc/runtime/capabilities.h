@@ -26,6 +26,12 @@ struct Capabilities {
   // Whether shaders may ask that NaN, infinities and signed zeros survive optimization.
   bool preserves_float32 = false;
   bool preserves_float64 = false;
+  // Whether shaders may ask that denormal numbers be kept.
+  bool keeps_float16_denormals = false;
+  bool keeps_float32_denormals = false;
+  bool keeps_float64_denormals = false;
+  // Whether the driver takes so long over unrolled loops that kernels keep them short. Shaders see SOFTWARE_DRIVER.
+  bool short_unrolling = false;
   // The size of every subgroup, each full, with arithmetic, ballots and shuffles. Zero: use no subgroup operation.
   uint32_t subgroup_size = 0;
   MatrixShape float16_matrix;

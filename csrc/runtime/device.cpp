@@ -6,6 +6,7 @@
 #include "runtime/error.h"
 #include "runtime/features.h"
 #include "runtime/handles.h"
+#include "runtime/kernel_errors.h"
 #include "runtime/short_copy.h"
 #include "runtime/stream.h"
 
@@ -93,7 +94,8 @@ Device::Device(const Adapter& adapter) try
       buffers_(std::make_unique<Buffers>(*handles_)),
       memory_(source_within_budget(*this), capabilities().largest_allocation),
       host_memory_(source(*buffers_, MemoryKind::host), capabilities().largest_allocation),
-      argument_memory_(source(*buffers_, MemoryKind::arguments), capabilities().largest_allocation) {
+      argument_memory_(source(*buffers_, MemoryKind::arguments), capabilities().largest_allocation),
+      errors_(std::make_unique<KernelErrors>(*this)) {
   if (!capabilities().unified_memory) handles_->short_copy = ShortCopy::compile(*this);
   std::deque<Queue>& copying = handles_->copy_queues;
   // `handles_` outlives the allocators, so it gets none of their memory while this constructor can still throw.

@@ -12,14 +12,17 @@
 namespace torch_vk::runtime {
 
 class Buffers;
+class KernelErrors;
 class Stream;
 
 class Device {
  public:
   struct Handles;
 
-  // The default stream, and a pool that is handed out in turn, as CUDA's is.
-  static constexpr size_t kStreams = 33;
+  // The default stream, a pool that is handed out in turn, as CUDA's is, and last the one that captures by default.
+  static constexpr size_t kPooledStreams = 32;
+  static constexpr size_t kCaptureStream = kPooledStreams + 1;
+  static constexpr size_t kStreams = kCaptureStream + 1;
 
   explicit Device(const Adapter& adapter);
   ~Device();
@@ -45,6 +48,7 @@ class Device {
   Allocator& host_memory() { return host_memory_; }
   Allocator& argument_memory() { return argument_memory_; }
 
+  KernelErrors& errors() const { return *errors_; }
   Handles& handles() const { return *handles_; }
   Buffers& buffers() const { return *buffers_; }
 
@@ -55,6 +59,7 @@ class Device {
   Allocator memory_;
   Allocator host_memory_;
   Allocator argument_memory_;
+  std::unique_ptr<KernelErrors> errors_;
   std::mutex streams_mutex_;
   std::array<std::atomic<Stream*>, kStreams> streams_{};
 };

@@ -199,6 +199,7 @@ Capabilities query_capabilities(const vk::raii::PhysicalDevice& device) {
       .unified_memory = has_unified_memory(device),
       .preserves_float32 = floats.shaderSignedZeroInfNanPreserveFloat32 != 0,
       .preserves_float64 = floats.shaderSignedZeroInfNanPreserveFloat64 != 0,
+      .short_unrolling = device.getProperties().deviceType == vk::PhysicalDeviceType::eCpu,
       .subgroup_size = fixed_subgroup_size(device),
       .float16_matrix = {},
       .bfloat16_matrix = {},

@@ -4,7 +4,9 @@
 
 #include "runtime/command_buffer.h"
 #include "runtime/counters.h"
+#include "runtime/kernel_errors.h"
 #include "runtime/schedule.h"
+#include "runtime/transfer.h"
 
 namespace torch_vk::runtime {
 namespace {
@@ -31,13 +33,19 @@ struct Graph::Node {
   double multiplications = 0;
 };
 
-Graph::Graph(GraphPool& pool) : pool_(pool), error_record_(make_error_record(pool.device())) { pool_.add_graph(); }
+Graph::Graph(GraphPool& pool) : pool_(pool) { pool_.add_graph(); }
 
 Graph::~Graph() { pool_.remove_graph(); }
 
 void Graph::capture_from(Stream& stream) {
   const std::scoped_lock lock(mutex_);
-  if (ended_ || std::ranges::find(streams_, &stream) != streams_.end()) return;
+  if (ended_) return;
+  if (current_caller() != caller_) {
+    throw Error(
+        "An event that was recorded during a graph's capture cannot order the work of another thread, since "
+        "a graph captures only the thread that began it");
+  }
+  if (std::ranges::find(streams_, &stream) != streams_.end()) return;
   stream.begin_capture(shared_from_this());
   streams_.push_back(&stream);
 }
@@ -45,6 +53,7 @@ void Graph::capture_from(Stream& stream) {
 void Graph::add(const Dispatch& dispatch) {
   const std::scoped_lock lock(mutex_);
   hold(dispatch.accesses);
+  if (dispatch.owner) owners_.insert(dispatch.owner);
   for (Allocation& table : dispatch.tables) tables_.push_back(std::move(table));
   nodes_.push_back({.kind = CommandKind::kernel,
                     .pipeline = &dispatch.pipeline,
@@ -65,6 +74,18 @@ Address Graph::add_parameter(size_t bytes) {
   Allocation block = device().argument_memory().allocate(bytes, nullptr);
   const std::scoped_lock lock(mutex_);
   return tables_.emplace_back(std::move(block))->address();
+}
+
+Address Graph::error_slot() {
+  if (error_slot_ == 0) error_slot_ = add_parameter(sizeof(Address));
+  return error_slot_;
+}
+
+void Graph::send_errors_to_caller(Stream& stream) {
+  if (error_slot_ == 0) return;
+  const Address record = device().errors().record();
+  if (record != error_record_) upload(stream, error_slot_, &record, sizeof(record), /*non_blocking=*/true);
+  error_record_ = record;
 }
 
 void Graph::hold(std::span<const Access> accesses) {
@@ -88,7 +109,7 @@ void Graph::end_capture() {
   const std::scoped_lock lock(mutex_);
   ended_ = true;
   recent_.clear();
-  for (Stream* stream : std::exchange(streams_, {})) stream->end_capture();
+  for (Stream* stream : std::exchange(streams_, {})) stream->end_capture(*this);
 }
 
 void Graph::instantiate() {
@@ -96,7 +117,31 @@ void Graph::instantiate() {
   accesses.reserve(nodes_.size());
   for (const Node& node : nodes_) accesses.emplace_back(node.accesses);
   waves_ = schedule(accesses);
+  summarize_accesses();
   device().handles().health.repeatable([&] { record_parts(); });
+}
+
+// Joining ranges across small gaps keeps the list short, since each replay copies it.
+void Graph::summarize_accesses() {
+  constexpr size_t kLargestGap = size_t{64} << 20;
+  const Access alarm = device().errors().alarm(/*writes=*/false);
+  std::vector<Access> all;
+  bool checks = false;
+  for (const Node& node : nodes_) {
+    checks = checks || device().errors().is_check(node.accesses);
+    std::ranges::copy_if(node.accesses, std::back_inserter(all),
+                         [&](const Access& a) { return a.begin != alarm.begin; });
+  }
+  std::ranges::sort(all, {}, [](const Access& access) { return std::pair(access.writes, access.begin); });
+  for (const Access& access : all) {
+    Access* last = outer_accesses_.empty() ? nullptr : &outer_accesses_.back();
+    if (last != nullptr && last->writes == access.writes && access.begin <= last->end + kLargestGap) {
+      last->end = std::max(last->end, access.end);
+    } else {
+      outer_accesses_.push_back(access);
+    }
+  }
+  if (checks) outer_accesses_.push_back(alarm);
 }
 
 void Graph::record_parts() {

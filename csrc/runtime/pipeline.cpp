@@ -4,6 +4,7 @@
 #include "runtime/disk_cache.h"
 #include "runtime/error.h"
 #include "runtime/handles.h"
+#include "runtime/intern.h"
 #include "runtime/quirks/wide_lavapipe.h"
 
 namespace torch_vk::runtime {
@@ -54,8 +55,9 @@ void set_debug_name(const vk::raii::Device& device, const vk::raii::Pipeline& pi
 
 }  // namespace
 
-Pipeline::Pipeline(Device& device, std::string name, const std::string& source, uint32_t threads, size_t argument_bytes)
-    : name_(std::move(name)) {
+Pipeline::Pipeline(Device& device, std::string_view name, const std::string& source, uint32_t threads,
+                   size_t argument_bytes)
+    : name_(intern(name)) {
   static DiskCache disk(DiskCache::default_folder());
   const Adapter& adapter = device.adapter();
   const vk::raii::Device& logical = device.handles().device;

@@ -22,14 +22,14 @@ class Pipeline {
   struct Handle;
 
   // `threads` and `argument_bytes` must be what `source` declares. Goes through the disk cache.
-  Pipeline(Device& device, std::string name, const std::string& source, uint32_t threads, size_t argument_bytes);
+  Pipeline(Device& device, std::string_view name, const std::string& source, uint32_t threads, size_t argument_bytes);
   ~Pipeline();
 
   const std::string& name() const { return name_; }
   const Handle& handle() const { return *handle_; }
 
  private:
-  std::string name_;
+  const std::string& name_;  // Interned, since profiles keep it.
   std::unique_ptr<Handle> handle_;
 };
 

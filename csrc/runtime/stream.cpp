@@ -1,13 +1,12 @@
 #include "runtime/stream.h"
 
-#include <bit>
 #include <chrono>
-#include <cstring>
 
 #include "runtime/batch.h"
 #include "runtime/counters.h"
 #include "runtime/error.h"
 #include "runtime/graph.h"
+#include "runtime/kernel_errors.h"
 
 namespace torch_vk::runtime {
 namespace {
@@ -36,12 +35,6 @@ std::function<void()>& interrupt_poll() {
 
 thread_local int capture_pauses = 0;
 
-ErrorRecord& record_in(const Block& block) { return *reinterpret_cast<ErrorRecord*>(block.mapped()); }
-
-bool is_raised(const Block& block) {
-  return std::atomic_ref(record_in(block).raised).load(std::memory_order_acquire) != 0;
-}
-
 // Work that has been recorded will run, so its caller must not be told that it failed and then repeat it. The next use
 // of the stream submits it again, and raises if the driver still refuses.
 template <class Submit>
@@ -54,12 +47,6 @@ void postponing_refusal(Submit submit) {
 
 }  // namespace
 
-Allocation make_error_record(Device& device) {
-  Allocation block = device.host_memory().allocate(sizeof(ErrorRecord), nullptr);
-  std::memset(block->mapped(), 0, sizeof(ErrorRecord));
-  return block;
-}
-
 CapturePause::CapturePause() { ++capture_pauses; }
 
 CapturePause::~CapturePause() { --capture_pauses; }
@@ -70,8 +57,7 @@ struct Stream::Semaphore {
   vk::raii::Semaphore handle;
 };
 
-Stream::Stream(Device& device, size_t index, Queue& queue)
-    : device_(device), index_(index), queue_(queue), error_record_(make_error_record(device)) {
+Stream::Stream(Device& device, size_t index, Queue& queue) : device_(device), index_(index), queue_(queue) {
   const vk::SemaphoreTypeCreateInfo timeline{.semaphoreType = vk::SemaphoreType::eTimeline};
   semaphore_ = device.handles().health.repeatable([&] {
     return std::make_unique<Semaphore>(Semaphore{device.handles().device.createSemaphore({.pNext = &timeline})});
@@ -105,6 +91,7 @@ void Stream::record(const Command& command, std::span<const Access> accesses, si
     if (conflicts) batch.commands().barrier();
     record_command(batch);
   }
+  device_.errors().note_command(*this, accesses);
   ++open_commands_;
   open_bytes_ += bytes;
   open_work_ += work;
@@ -123,6 +110,7 @@ void Stream::dispatch(const Dispatch& dispatch) {
       for (Allocation& table : dispatch.tables) {
         batch.keep(part.count == dispatch.groups ? std::move(table) : table->allocator().share(table->address()));
       }
+      if (dispatch.owner) batch.keep(dispatch.owner);
       counters.dispatches.add(batch.commands().dispatch(dispatch.pipeline, part, dispatch.arguments));
     });
   };
@@ -140,20 +128,23 @@ void Stream::copy(Address target, Address source, size_t size, CommandKind kind)
 
 void Stream::begin_capture(std::shared_ptr<Graph> graph) {
   const std::scoped_lock lock(mutex_);
-  if (capture_) throw Error("This stream is already being captured, into another graph");
-  capture_ = std::move(graph);
+  if (std::ranges::count(captures_, graph->caller(), &Graph::caller) > 0) {
+    throw Error("This stream is already being captured, into another graph");
+  }
+  captures_.push_back(std::move(graph));
   capturing_ = true;
 }
 
-void Stream::end_capture() {
+void Stream::end_capture(const Graph& graph) {
   const std::scoped_lock lock(mutex_);
-  capturing_ = false;
-  capture_.reset();
+  std::erase_if(captures_, [&](const auto& capture) { return capture.get() == &graph; });
+  capturing_ = !captures_.empty();
 }
 
 std::shared_ptr<Graph> Stream::unpaused_capture() const {
   const std::scoped_lock lock(mutex_);
-  return capture_pauses == 0 ? capture_ : nullptr;
+  const auto found = std::ranges::find(captures_, current_caller(), &Graph::caller);
+  return capture_pauses == 0 && found != captures_.end() ? *found : nullptr;
 }
 
 void Stream::check_not_capturing(const char* action) const {
@@ -162,7 +153,8 @@ void Stream::check_not_capturing(const char* action) const {
               " while a graph is being captured: capturing runs nothing. Move this out of the capture.");
 }
 
-void Stream::replay(const std::shared_ptr<const Graph>& graph) {
+void Stream::replay(const std::shared_ptr<Graph>& graph) {
+  graph->send_errors_to_caller(*this);
   if (command_observer.load(std::memory_order_relaxed) != nullptr) [[unlikely]] {
     // The profiler's barriers order the commands after the writes of the graph's parameters, which they do not declare.
     graph->issue_commands(*this);
@@ -180,6 +172,7 @@ void Stream::replay(const std::shared_ptr<const Graph>& graph) {
     hazards_.clear();
     postponing_refusal([&] { submit_locked(); });
   }
+  device_.errors().note_command(*this, graph->outer_accesses());
   graph->count_replay();
   forget_finished_replays();
 }
@@ -191,9 +184,7 @@ void Stream::keep_until_run(const std::shared_ptr<const Graph>& graph, Ticket ti
 
 void Stream::forget_finished_replays() {
   const Ticket completed = completed_.load();
-  std::erase_if(replays_, [&](const Replay& replay) {
-    return replay.ticket <= completed && !is_raised(replay.graph->error_record());
-  });
+  std::erase_if(replays_, [&](const Replay& replay) { return replay.ticket <= completed; });
 }
 
 Timestamp Stream::timestamp() {
@@ -209,8 +200,6 @@ Timestamp Stream::timestamp() {
 
 void Stream::wait_for(Stream& other, Ticket ticket) {
   if (&other == this) return;
-  // The two streams that only copy raise nothing, and bring no other stream's results.
-  if (other.index_ < Device::kStreams) upstream_ |= other.upstream_.load() | uint64_t{1} << other.index_;
   if (other.reached(ticket)) return;
   // The two may share a queue, where a wait submitted before its signal would never end.
   if (ticket > other.submitted_.load()) other.submit();
@@ -303,40 +292,9 @@ void Stream::wait(Ticket ticket) {
   throw_validation_errors();
 }
 
-Address Stream::error_record() const {
+Address Stream::error_slot() {
   const auto graph = capture();
-  return (graph ? graph->error_record() : *error_record_).address();
-}
-
-std::optional<ErrorRecord> Stream::take_error() {
-  const uint64_t upstream = upstream_.load();
-  const bool finished = completed_.load() == recorded_.load();
-  for (uint64_t left = upstream; left != 0; left &= left - 1) {
-    if (const auto error = device_.stream(std::countr_zero(left)).take_own_error()) return error;
-  }
-  if (finished) upstream_ &= ~upstream;
-  return take_own_error();
-}
-
-std::optional<ErrorRecord> Stream::take_own_error() {
-  const auto first_raised = [&]() -> ErrorRecord* {
-    if (is_raised(*error_record_)) return &record_in(*error_record_);
-    for (const Replay& replay : replays_) {
-      if (is_raised(replay.graph->error_record())) return &record_in(replay.graph->error_record());
-    }
-    return nullptr;
-  };
-  std::unique_lock lock(mutex_);
-  if (first_raised() == nullptr) return std::nullopt;
-  lock.unlock();
-  synchronize();  // The kernel that raised it may still be writing the details.
-  lock.lock();
-  ErrorRecord* record = first_raised();
-  if (record == nullptr) return std::nullopt;
-  const ErrorRecord error = *record;
-  std::atomic_ref(record->raised).store(0, std::memory_order_release);
-  forget_finished_replays();
-  return error;
+  return graph ? graph->error_slot() : device_.errors().record();
 }
 
 }  // namespace torch_vk::runtime

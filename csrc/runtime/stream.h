@@ -7,7 +7,6 @@
 #include <functional>
 #include <memory>
 #include <mutex>
-#include <optional>
 #include <span>
 #include <vector>
 
@@ -29,21 +28,10 @@ struct Dispatch {
   std::array<uint32_t, 3> groups;
   std::span<const std::byte> arguments;  // They must fit the push constants, after the LaunchHeader.
   std::span<const Access> accesses;
-  std::span<Allocation> tables;  // Memory that only this dispatch reads. The stream takes it over.
-  double multiplications = 0;    // Where those take longer than the accesses; see work.h.
+  std::span<Allocation> tables;       // Memory that only this dispatch reads. The stream takes it over.
+  double multiplications = 0;         // Where those take longer than the accesses; see work.h.
+  std::shared_ptr<const void> owner;  // Of a pipeline that may be freed. It is kept for as long as the command may run.
 };
-
-// What a kernel writes on meeting an index out of range. Mirrors `ErrorRecord` in bounds.glsl.
-struct ErrorRecord {
-  uint32_t raised;
-  uint32_t unused;
-  const char* operator_name;
-  int64_t index;
-  int64_t size;  // Negative for a failed assertion, whose message is in place of the name.
-};
-
-// Zeroed, in memory that the host can read.
-Allocation make_error_record(Device& device);
 
 // While one exists, this thread's commands run even on a capturing stream. For work that is done once, such as a probe.
 class CapturePause {
@@ -76,22 +64,21 @@ class Stream final : public Timeline {
   // Hands all recorded work to the device.
   void submit();
 
-  // The graph that takes the dispatches and copies instead of the device, or null. Tickets do not count those.
+  // The graph that takes this caller's dispatches and copies instead of the device, or null. Tickets do not count
+  // those. Other callers use the stream as ever.
   std::shared_ptr<Graph> capture() const { return capturing_.load() ? unpaused_capture() : nullptr; }
   // Throws an error that says `action` is impossible, if there is a capture.
   void check_not_capturing(const char* action) const;
   // Submits an instantiated graph, after all earlier work and before any later.
-  void replay(const std::shared_ptr<const Graph>& graph);
+  void replay(const std::shared_ptr<Graph>& graph);
 
   Ticket ticket() const override { return recorded_.load(std::memory_order_acquire); }
   bool reached(Ticket ticket) override;
   void wait(Ticket ticket) override;
   void synchronize() { wait(ticket()); }
 
-  // For the next dispatch.
-  Address error_record() const;
-  // The first error since the last call that finished work has raised, here or on a stream that this one waited for.
-  std::optional<ErrorRecord> take_error();
+  // Where the next dispatch finds the address of its caller's ErrorRecord.
+  Address error_slot();
 
  private:
   friend class Graph;
@@ -103,12 +90,10 @@ class Stream final : public Timeline {
   };
 
   void begin_capture(std::shared_ptr<Graph> graph);
-  void end_capture();
+  void end_capture(const Graph& graph);
   std::shared_ptr<Graph> unpaused_capture() const;
   void keep_until_run(const std::shared_ptr<const Graph>& graph, Ticket ticket);
   void forget_finished_replays();
-
-  std::optional<ErrorRecord> take_own_error();
 
   void limit_lead();
   template <class Record>
@@ -121,7 +106,6 @@ class Stream final : public Timeline {
   size_t index_;
   Queue& queue_;
   std::unique_ptr<Semaphore> semaphore_;
-  Allocation error_record_;
 
   // completed_ <= submitted_ <= recorded_ <= submitted_ + 1. The first lags behind the device.
   std::atomic<Ticket> completed_{0};
@@ -129,12 +113,10 @@ class Stream final : public Timeline {
   std::atomic<Ticket> recorded_{0};
 
   std::atomic<bool> capturing_{false};
-  // A bit for each stream whose results may have come to this one since the host last saw all its work finish.
-  std::atomic<uint64_t> upstream_{0};
 
   mutable std::mutex mutex_;
-  std::shared_ptr<Graph> capture_;
-  std::vector<Replay> replays_;  // Of each graph the last, until it has run and its error has been taken.
+  std::vector<std::shared_ptr<Graph>> captures_;  // At most one for each caller.
+  std::vector<Replay> replays_;                   // Of each graph the last, until it has run.
   Hazards hazards_;
   std::shared_ptr<QueryPage> query_page_;
   std::unique_ptr<Batch> open_;

@@ -5,6 +5,7 @@
 
 #include "runtime/buffer.h"
 #include "runtime/counters.h"
+#include "runtime/kernel_errors.h"
 
 namespace torch_vk::runtime {
 namespace {
@@ -117,6 +118,7 @@ void download(Stream& stream, void* target, Address source, size_t size, bool no
   if (const Address pinned = use_pinned(stream, target)) {
     copy_pinned(stream, pinned, source, size, CommandKind::download, non_blocking);
   } else if (device.capabilities().unified_memory) {
+    device.errors().note_command(stream, std::array{Access{.begin = source, .end = source + size, .writes = false}});
     stream.synchronize();
     std::memcpy(target, device.buffers().locate(source).mapped, size);
   } else {

@@ -9,6 +9,7 @@
 #include "bench.h"
 #include "runtime/counters.h"
 #include "runtime/graph.h"
+#include "runtime/kernel_errors.h"
 
 namespace torch_vk::runtime {
 namespace {
@@ -167,7 +168,7 @@ TEST_P(StreamTest, EightThreadsShareStreamsMemoryAndGraphs) {
       if (round % 4 != 0) continue;
       device->memory().record_use(*copy, own);
       EXPECT_EQ(fetch(own, copy, 64), counting(64, 2 * round));
-      EXPECT_FALSE(own.take_error());
+      EXPECT_FALSE(own.device().errors().take(KernelErrors::Audience::caller));
     }
   };
   std::vector<std::thread> threads;

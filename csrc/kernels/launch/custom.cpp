@@ -1,5 +1,7 @@
 #include "kernels/launch/custom.h"
 
+#include "runtime/intern.h"
+
 namespace torch_vk::kernels {
 namespace {
 
@@ -9,7 +11,13 @@ constexpr int64_t kMostSmallPositions = int64_t{1} << 30;
 }  // namespace
 
 CustomKernel::CustomKernel(CustomShader shader)
-    : shader_(std::move(shader)), kernel_(shader_.name, {}, shader_.source) {}
+    : shader_(std::move(shader)), kernel_(shader_.name, {}, shader_.source) {
+  for (const std::string& check : shader_.checks) checks_.push_back(runtime::intern(check).c_str());
+}
+
+CustomKernel::~CustomKernel() {
+  if (!in_bad_fork()) kernel_.free_pipelines();
+}
 
 Variant CustomKernel::variant(bool aligned, bool large) const {
   Variant variant{.threads = shader_.threads, .defines = {{"ALIGNED", aligned}, {"LARGE", large}}};
@@ -28,6 +36,7 @@ void CustomKernel::operator()(c10::Device device, Grid grid, int64_t positions, 
   TORCH_CHECK(tensors.size() == shader_.tensors.size(), shader_.name, ": expected ", shader_.tensors.size(),
               " tensors, but got ", tensors.size());
   Launch launch(device);
+  launch.keep(shared_from_this());
   ArgumentPack arguments;
   bool large = positions > kMostSmallPositions;
   for (size_t index = 0; index < tensors.size(); ++index) {
@@ -37,7 +46,7 @@ void CustomKernel::operator()(c10::Device device, Grid grid, int64_t positions, 
                 device, " and ", tensor.device());
     if (tensor.numel() == 0) {
       // A load that is masked off reads element zero instead, so it needs some memory there.
-      arguments.add(launch.bounds("").error_record);
+      arguments.add(launch.bounds("").error_slot);
       continue;
     }
     // A shader may address any part of the storage, as `as_strided` does.
@@ -50,7 +59,7 @@ void CustomKernel::operator()(c10::Device device, Grid grid, int64_t positions, 
     aligned = aligned && address % alignment == 0;
     large = large || storage.nbytes() > INT32_MAX * tensor.itemsize();
   }
-  for (const std::string& check : shader_.checks) arguments.add(launch.bounds(check.c_str()));
+  for (const char* check : checks_) arguments.add(launch.bounds(check));
   for (const int64_t number : numbers) arguments.add(number);
   launch(kernel_, variant(aligned, large), grid, arguments);
 }

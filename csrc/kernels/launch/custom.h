@@ -26,10 +26,11 @@ struct CustomShader {
   std::vector<std::string> checks;  // What each reports: an operator's name, or a message.
 };
 
-// Must live until the process ends: error records and compiled variants point into it.
-class CustomKernel {
+// Own it through a shared_ptr: streams and graphs keep it for as long as their commands may run.
+class CustomKernel : public std::enable_shared_from_this<CustomKernel> {
  public:
   explicit CustomKernel(CustomShader shader);
+  ~CustomKernel();
 
   // Raises any error in the source now, rather than at the first call.
   void compile(c10::Device device, size_t numbers) const;
@@ -42,6 +43,7 @@ class CustomKernel {
   Variant variant(bool aligned, bool large) const;
 
   CustomShader shader_;
+  std::vector<const char*> checks_;  // Interned, since an error may be raised after the kernel is freed.
   Kernel kernel_;
 };
 

@@ -46,18 +46,23 @@ class Kernel {
   const std::string& name() const { return name_; }
 
   // Compiles at the first call. Later calls build no string and allocate nothing.
-  const runtime::Pipeline& pipeline(runtime::Device& device, const Variant& variant, size_t argument_bytes) const;
+  // A `skippable` pipeline takes one more address after its arguments, and does nothing if the word there is not zero.
+  const runtime::Pipeline& pipeline(runtime::Device& device, const Variant& variant, size_t argument_bytes,
+                                    bool skippable = false) const;
+  // The destructor does not: commands in flight may use a static kernel when the process exits.
+  void free_pipelines();
 
  private:
   struct Compiled {
     const runtime::Device* device;
     Variant variant;
     size_t argument_bytes;
-    const runtime::Pipeline* pipeline;  // Never destroyed: commands in flight may use it when the process exits.
+    bool skippable;
+    const runtime::Pipeline* pipeline;
   };
 
   const runtime::Pipeline* find(size_t hash, const runtime::Device& device, const Variant& variant,
-                                size_t argument_bytes) const;
+                                size_t argument_bytes, bool skippable) const;
 
   std::string name_;
   std::string file_;
@@ -65,6 +70,12 @@ class Kernel {
   mutable std::mutex mutex_;
   mutable std::unordered_multimap<size_t, Compiled> compiled_;
 };
+
+// The push constants of a dispatch whose arguments take `bytes` there, with the address that makes it `skippable`.
+constexpr size_t with_verdict(size_t bytes, bool skippable) {
+  constexpr size_t kWord = sizeof(runtime::Address);
+  return skippable ? (bytes + kWord - 1) / kWord * kWord + kWord : bytes;
+}
 
 // Arguments that do not fit travel through memory instead, which the shader does not notice.
 inline bool fits_push_constants(const runtime::Capabilities& capabilities, size_t argument_bytes) {

@@ -2,6 +2,8 @@
 
 #include "backend/allocator.h"
 #include "backend/stream.h"
+#include "kernels/launch/step_guard.h"
+#include "runtime/kernel_errors.h"
 
 namespace torch_vk::kernels {
 namespace {
@@ -63,20 +65,35 @@ Address Launch::table(const LastingTable& lasting) {
   return tables_.emplace_back(memory.share(lasting.sent_->address()))->address();
 }
 
+Bounds Launch::bounds(const char* operator_name) {
+  checks_ = true;
+  return {raising_out_of_memory("memory", [&] { return stream_.error_slot(); }), operator_name};
+}
+
 void Launch::dispatch(const Kernel& kernel, const Variant& variant, Grid grid, std::span<const std::byte> arguments) {
   const auto record = [&] {
-    const runtime::Pipeline& pipeline = kernel.pipeline(stream_.device(), variant, arguments.size());
+    const void* verdict = step_verdict(device_, stream_);
+    const bool skippable = verdict != nullptr;
+    const runtime::Pipeline& pipeline = kernel.pipeline(stream_.device(), variant, arguments.size(), skippable);
     Address in_memory = 0;
-    if (!fits_push_constants(capabilities(), arguments.size())) {
+    if (!fits_push_constants(capabilities(), with_verdict(arguments.size(), skippable))) {
       in_memory = table(arguments);
       arguments = std::as_bytes(std::span(&in_memory, 1));
     }
+    ArgumentPack extended;
+    if (skippable) {
+      extended.add_bytes(arguments);
+      extended.add(read(verdict, sizeof(uint32_t)));
+      arguments = extended.bytes();
+    }
+    if (checks_) accesses_.push_back(stream_.device().errors().alarm(/*writes=*/false));
     stream_.dispatch({.pipeline = pipeline,
                       .groups = {to_uint(grid.x), to_uint(grid.y), to_uint(grid.z)},
                       .arguments = arguments,
                       .accesses = {accesses_.data(), accesses_.size()},
                       .tables = {tables_.data(), tables_.size()},
-                      .multiplications = multiplications_});
+                      .multiplications = multiplications_,
+                      .owner = owner_});
   };
   if (grid.x > 0 && grid.y > 0 && grid.z > 0) raising_out_of_memory("memory", record);
   accesses_.clear();

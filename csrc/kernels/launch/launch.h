@@ -27,7 +27,7 @@ struct Grid {
 
 // Lets a kernel report an index out of range; see lib/bounds.glsl.
 struct Bounds {
-  Address error_record;
+  Address error_slot;
   const char* operator_name;
 };
 
@@ -45,6 +45,8 @@ class ArgumentPack {
     const size_t size = value_size(dtype);
     add(scalar_bits(number, dtype).words.data(), size, c10::isComplexType(dtype) ? size / 2 : size);
   }
+
+  void add_bytes(std::span<const std::byte> bytes) { add(bytes.data(), bytes.size(), 1); }
 
   std::span<const std::byte> bytes() const { return {bytes_.data(), bytes_.size()}; }
 
@@ -98,8 +100,10 @@ class Launch {
   // Copies host data of any length to where the next dispatch can read it.
   Address table(std::span<const std::byte> bytes);
   Address table(const LastingTable& lasting);
-  // `operator_name` must be a string literal.
-  Bounds bounds(const char* operator_name) const { return {stream_.error_record(), operator_name}; }
+  // For this dispatch and the later ones. `operator_name` must be a string literal, or interned.
+  Bounds bounds(const char* operator_name);
+  // For a kernel that may be freed: `owner` lives on until this dispatch and the later ones have run.
+  void keep(std::shared_ptr<const void> owner) { owner_ = std::move(owner); }
 
   // For a kernel whose time goes into arithmetic: its count in the next dispatch, which is split among several
   // submissions if it would outlast the driver's patience.
@@ -127,6 +131,8 @@ class Launch {
   c10::SmallVector<runtime::Access, 16> accesses_;
   c10::SmallVector<runtime::Allocation, 2> tables_;
   double multiplications_ = 0;
+  bool checks_ = false;
+  std::shared_ptr<const void> owner_;
 };
 
 // A size, stride or count as a kernel's 32-bit argument. Throws rather than wraps.

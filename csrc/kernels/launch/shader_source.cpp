@@ -80,6 +80,17 @@ void declare_pointer(SourceWriter& source, c10::ScalarType dtype) {
   }
 }
 
+// A file may have several `main`s, for the preprocessor to choose from.
+std::string with_early_return(std::string text) {
+  constexpr std::string_view kMain = "\nvoid main() {";
+  size_t at = text.find(kMain);
+  TORCH_INTERNAL_ASSERT(at != std::string::npos, "A shader has no line that begins with \"void main() {\"");
+  for (; at != std::string::npos; at = text.find(kMain, at + 1)) {
+    text.insert(at + kMain.size(), " if (Bytes4(launch.verdict).bits != 0) return;");
+  }
+  return text;
+}
+
 }  // namespace
 
 std::string shader_source(const ShaderTemplate& shader, const Variant& variant, const runtime::Adapter& adapter) {
@@ -93,11 +104,12 @@ std::string shader_source(const ShaderTemplate& shader, const Variant& variant, 
 
   SourceWriter source;
   define_capabilities(source, adapter.capabilities, variant.threads);
-  source.define("SOFTWARE_DRIVER", adapter.kind == runtime::AdapterKind::software);
+  source.define("SOFTWARE_DRIVER", adapter.capabilities.short_unrolling);
   source.define("USES_FLOAT64", float64);
   source.define("USES_FLOAT16", dtypes.contains(c10::kHalf) || dtypes.contains(c10::kComplexHalf));
   source.define("USES_COMPLEX", std::ranges::any_of(dtypes, c10::isComplexType));
   source.define("ARGUMENTS_IN_MEMORY", shader.arguments_in_memory);
+  source.define("SKIPPABLE_STEP", shader.skippable);
   source.include("lib/prelude.glsl");
   for (const c10::ScalarType dtype : dtypes) declare_pointer(source, dtype);
   for (const Define& define : variant.defines) {
@@ -109,7 +121,7 @@ std::string shader_source(const ShaderTemplate& shader, const Variant& variant, 
   }
   source.append(shader.name, shader.declarations);
   if (!shader.file.empty()) source.include(shader.file);
-  return source.text();
+  return shader.skippable ? with_early_return(source.text()) : source.text();
 }
 
 }  // namespace torch_vk::kernels

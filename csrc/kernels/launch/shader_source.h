@@ -13,6 +13,7 @@ struct ShaderTemplate {
   std::string_view file;
   std::string_view declarations;
   bool arguments_in_memory;
+  bool skippable;
 };
 
 // In order: the device's capabilities as macros, lib/prelude.glsl, a pointer type for each dtype, the variant's

@@ -4,21 +4,28 @@
 
 // Made by `Launch::bounds`.
 struct Bounds {
-  uint64_t error_record;
+  uint64_t error_slot;
   uint64_t operator_name;
 };
 
+layout(buffer_reference, std430, buffer_reference_align = 8) readonly buffer ErrorSlot { uint64_t record; };
+
+// See runtime/kernel_errors.h.
 layout(buffer_reference, std430, buffer_reference_align = 8) buffer ErrorRecord {
+  uint64_t self;
+  uint64_t alarm;
   uint raised;
-  uint unused;
+  uint skipped_step;
+  int64_t last_step;
   uint64_t operator_name;
   int64_t index;
   int64_t size;
 };
 
 void report_index(Bounds bounds, int64_t index, int64_t size) {
-  ErrorRecord record = ErrorRecord(bounds.error_record);
+  ErrorRecord record = ErrorRecord(ErrorSlot(bounds.error_slot).record);
   if (atomicExchange(record.raised, 1u) != 0) return;
+  Bytes4(record.alarm).bits = 1;
   record.operator_name = bounds.operator_name;
   record.index = index;
   record.size = size;

@@ -29,12 +29,18 @@ layout(local_size_x = THREADS) in;
 
 // Follows the kernel's structure of arguments, and makes it `args`. Ask for the position in the grid with
 // `group_id()`, never gl_WorkGroupID or gl_NumWorkGroups: a large grid takes several dispatches.
+#if SKIPPABLE_STEP
+#define STEP_VERDICT uint64_t verdict;  // See launch/step_guard.h.
+#else
+#define STEP_VERDICT
+#endif
 #if ARGUMENTS_IN_MEMORY
 #define KERNEL_ARGUMENTS(Type)                                                                                   \
   layout(buffer_reference, std430, buffer_reference_align = 16) readonly buffer StoredArguments { Type value; }; \
   layout(push_constant) uniform Launch {                                                                         \
     uvec4 first_group;                                                                                           \
     uint64_t arguments;                                                                                          \
+    STEP_VERDICT                                                                                                 \
   }                                                                                                              \
   launch
 #define args StoredArguments(launch.arguments).value
@@ -43,6 +49,7 @@ layout(local_size_x = THREADS) in;
   layout(push_constant) uniform Launch { \
     uvec4 first_group;                   \
     Type arguments;                      \
+    STEP_VERDICT                         \
   }                                      \
   launch
 #define args launch.arguments

@@ -1,7 +1,6 @@
 """Graphs, which record a step once and replay it without the cost of Python or of launches. See docs/graphs.md."""
 
 import contextlib
-import functools
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -61,9 +60,8 @@ class Graph:
         self._native.dump(os.fspath(path))
 
 
-@functools.cache
 def _capture_stream(device: int) -> streams.Stream:
-    return streams.Stream(device)
+    return streams._stream(device, native.capture_stream_id(device))
 
 
 @contextlib.contextmanager
