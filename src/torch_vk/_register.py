@@ -6,6 +6,7 @@ import torch
 from torch.utils.backend_registration import generate_methods_for_privateuse1_backend, rename_privateuse1_backend
 
 from torch_vk import _adaptations, _distributed, _inductor, vk
+from torch_vk._patches import registry
 
 _library = torch.library.Library("torch_vk", "IMPL")  # type: ignore[no-untyped-call]
 
@@ -16,6 +17,7 @@ def register() -> None:
     generate_methods_for_privateuse1_backend(for_storage=True)
     _adaptations.register()
     _inductor.register()
+    registry.install("pytorch")
     # Merely entering Python runs its signal handlers, which is how Ctrl-C ends a wait.
     _library.impl("poll_interrupt", lambda: None, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
     atexit.register(torch.ops.torch_vk.finish)

@@ -1,0 +1,57 @@
+"""Each patch fits the installed version, and is still needed there."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import torch_vk
+from tests.patches import probes
+from tests.patches.server import GROUPS
+from torch_vk._patches import registry
+
+ENTRIES = [entry for group in GROUPS for entry in registry.load(group)]
+PROBES = probes.find()
+
+
+@pytest.fixture(scope="module")
+def in_fresh_process():
+    path = [Path(torch_vk.__file__).parents[1], Path(__file__).parents[2], os.environ.get("PYTHONPATH")]
+    environment = os.environ | {
+        "PYTHONPATH": os.pathsep.join(map(str, filter(None, path))),
+        "TORCH_VK_SKIP_PATCHES": "all",
+        "TORCHINDUCTOR_FORCE_DISABLE_CACHES": "1",  # They would hand over what was compiled with the patch.
+    }
+    command = [sys.executable, "-m", "tests.patches.server"]
+    with subprocess.Popen(command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as server:
+
+        def ask(entry, skipped):
+            print(json.dumps([entry.name, skipped]), file=server.stdin, flush=True)
+            outcome, details = json.loads(server.stdout.readline())
+            if outcome == "skipped":
+                pytest.skip(details)
+            return outcome, details
+
+        yield ask
+
+
+def test_each_patch_has_a_reason_and_a_probe():
+    assert {entry.name for entry in ENTRIES} == set(PROBES)
+    assert all(entry.reason for entry in ENTRIES)
+
+
+@pytest.mark.parametrize("entry", [entry for entry in ENTRIES if entry.wanted], ids=lambda entry: entry.name)
+def test_the_patch_fits_and_is_needed(entry, in_fresh_process):
+    pytest.importorskip(entry.module)
+    if entry.group == "pytorch":
+        assert entry.applied, entry.misfit
+        PROBES[entry.name]()
+    else:
+        outcome, details = in_fresh_process(entry, skipped=False)
+        assert outcome == "right", details
+    outcome, details = in_fresh_process(entry, skipped=True)
+    print(details)
+    assert outcome == "wrong", f"The probe passes without {entry.name}, so that can go. {details}"
