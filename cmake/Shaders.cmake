@@ -8,7 +8,7 @@ if(CMAKE_SCRIPT_MODE_FILE)
     string(APPEND table "{\"${name}\", R\"glsl(${text})glsl\"sv},\n")
   endforeach()
   file(WRITE "${OUTPUT}" "#include \"kernels/launch/shader_files.h\"\nusing namespace std::string_view_literals;\n"
-       "std::span<const torch_vk::ShaderFile> torch_vk::shader_files() {\n"
+       "std::span<const torch_vk::kernels::ShaderFile> torch_vk::kernels::shader_files() {\n"
        "static constexpr ShaderFile files[] = {\n${table}};\nreturn files;\n}\n")
   return()
 endif()

@@ -13,6 +13,7 @@
 #include "runtime/counters.h"
 #include "runtime/disk_cache.h"
 #include "runtime/error.h"
+#include "runtime/kernel_errors.h"
 
 namespace torch_vk {
 namespace {
@@ -103,15 +104,26 @@ void poll_interrupt() {
   if (poll.hasComputedKernelForDispatchKey(c10::DispatchKey::CPU)) poll.callBoxed(nothing);
 }
 
-// Lets the devices finish, so that no driver is unloaded under running work.
-void finish() {
-  for (c10::DeviceIndex index = 0; index < kMaxDevices && !in_bad_fork(); ++index) {
+// Python has fixed the exit status before it runs its exit handlers. This one runs after the interpreter has ended.
+void exit_as_failed() {
+  std::fflush(nullptr);
+  std::_Exit(EXIT_FAILURE);
+}
+
+// Lets the devices finish, so that no driver is unloaded under running work. Returns the errors that nobody has seen,
+// and makes the process fail if there are any.
+std::vector<std::string> finish() {
+  std::vector<std::string> unseen;
+  for_each_open_device([&](runtime::Device& device) {
     try {
-      if (runtime::Device* device = device_if_open(index)) device->synchronize();
+      device.synchronize();
+      while (const auto report = device.errors().take_any()) unseen.push_back(report->error.describe());
     } catch (const runtime::DeviceLost&) {
-      continue;  // It runs nothing any more.
+      return;  // It runs nothing any more.
     }
-  }
+  });
+  if (!unseen.empty()) std::atexit(exit_as_failed);
+  return unseen;
 }
 
 using PoolId = std::tuple<int64_t, int64_t>;
@@ -141,7 +153,7 @@ TORCH_LIBRARY(torch_vk, m) {
   const auto def = [&](const char* name, auto function) { define_binding(m, name, function); };
   m.def("poll_interrupt() -> ()");
   hide_from_modes(m, "poll_interrupt");
-  m.def("undo_steps(int device, int last_step) -> ()");
+  m.def("undo_steps(int[] first_skipped) -> ()");
   hide_from_modes(m, "undo_steps");
   runtime::set_interrupt_poll(poll_interrupt);
 

@@ -17,20 +17,19 @@ c10::Stream make_stream(c10::DeviceIndex device, c10::StreamId id) {
 }
 
 // Python implements this operator: an optimizer's counts and new state are on the host.
-void undo_skipped_steps(runtime::Device& device) {
+void undo_steps(const std::vector<int64_t>& first_skipped) {
   static const auto undo = c10::Dispatcher::singleton().findSchemaOrThrow("torch_vk::undo_steps", "");
-  c10::Stack arguments{int64_t{index_of(device)}, device.errors().last_step()};
+  c10::Stack arguments{first_skipped};
   if (undo.hasComputedKernelForDispatchKey(c10::DispatchKey::CPU)) undo.callBoxed(arguments);
 }
 
-void raise_error(runtime::Device& device, runtime::KernelErrors::Audience audience) {
-  const auto error = device.errors().take(audience);
-  if (!error) return;
-  undo_skipped_steps(device);
-  constexpr const char* kLate = ". The operator ran asynchronously, so the call that failed may be an earlier one.";
-  TORCH_CHECK(error->size >= 0, error->operator_name, kLate);
-  TORCH_CHECK_INDEX(false, error->operator_name, ": index ", error->index, " is out of bounds for size ", error->size,
-                    kLate);
+void raise_error(const std::optional<runtime::KernelErrors::Report>& report) {
+  if (!report) return;
+  undo_steps(report->first_skipped);
+  const std::string message =
+      report->error.describe() + ". The operator ran asynchronously, so the call that failed may be an earlier one.";
+  TORCH_CHECK(report->error.size >= 0, message);
+  TORCH_CHECK_INDEX(false, message);
 }
 
 }  // namespace
@@ -67,14 +66,16 @@ runtime::Stream& current_runtime_stream(c10::DeviceIndex device) {
 }
 
 void raise_kernel_errors(runtime::Stream& stream) {
-  if (!stream.capture()) raise_error(stream.device(), runtime::KernelErrors::Audience::caller);
+  if (!stream.capture()) raise_error(stream.device().errors().take(&stream));
 }
+
+void raise_kernel_errors(runtime::Device& device) { raise_error(device.errors().take()); }
 
 void raise_pending_errors() {
   for_each_open_device([](runtime::Device& device) {
     if (!device.errors().may_be_pending()) return;
     device.synchronize();
-    raise_error(device, runtime::KernelErrors::Audience::everyone);
+    raise_error(device.errors().take_any());
   });
 }
 
@@ -90,7 +91,7 @@ void synchronize_device(c10::DeviceIndex device) {
   runtime::Device& opened = open_device(device);
   current_runtime_stream(index_of(opened)).check_not_capturing("wait for the device");
   opened.synchronize();
-  raise_error(opened, runtime::KernelErrors::Audience::caller);
+  raise_kernel_errors(opened);
 }
 
 }  // namespace torch_vk

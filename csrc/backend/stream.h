@@ -20,6 +20,7 @@ runtime::Stream& current_runtime_stream(c10::DeviceIndex device);
 
 // Raises a finished kernel's error that concerns this thread, unless `stream` is capturing. Call it after every wait.
 void raise_kernel_errors(runtime::Stream& stream);
+void raise_kernel_errors(runtime::Device& device);
 // Raises any error that the work so far leaves, whoever launched it. It waits only while one is possible.
 void raise_pending_errors();
 void synchronize(runtime::Stream& stream);

@@ -9,10 +9,9 @@ namespace torch_vk::ops {
 
 TORCH_LIBRARY_FRAGMENT(torch_vk, m) {
   define_binding(m, "begin_step", kernels::begin_step);
-  define_binding(m, "suspend_step", kernels::suspend_step);
   define_binding(m, "end_step", [] { return int64_t{kernels::end_step()}; });
-  define_binding(m, "last_step", [](int64_t device) {
-    return open_device(static_cast<c10::DeviceIndex>(device)).errors().last_step();
+  define_binding(m, "last_applied_step", [](int64_t device) {
+    return open_device(static_cast<c10::DeviceIndex>(device)).errors().last_applied_step();
   });
 }
 

@@ -8,6 +8,7 @@
 #include <list>
 #include <mutex>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "runtime/device.h"
@@ -16,6 +17,8 @@
 namespace torch_vk::runtime {
 
 struct KernelError {
+  std::string describe() const;
+
   const char* operator_name;
   int64_t index;
   int64_t size;  // Negative for a failed assertion, whose message is in place of the name.
@@ -27,17 +30,19 @@ struct ErrorRecord {
   Address self;
   Address alarm;  // Of a word for the whole device, set from any error until the host has seen it.
   uint32_t raised;
-  uint32_t skipped_step;
-  int64_t last_step;  // The number of the latest optimizer's step that was not skipped.
+  // Of optimizers' steps, by their numbers. Once one is skipped, so are all until the error has been raised.
+  uint32_t skipping;
+  int64_t first_skipped;
+  int64_t last_applied;
   KernelError error;
 };
 
 // One for each device. Every method may be called from any thread, and acts for the current caller.
 class KernelErrors {
  public:
-  enum class Audience : uint8_t {
-    caller,    // Errors that concern this caller, and those of callers that have ended.
-    everyone,  // Also any other that it has not heard of.
+  struct Report {
+    KernelError error;
+    std::vector<int64_t> first_skipped;  // For this caller, and for each that has ended.
   };
 
   explicit KernelErrors(Device& device);
@@ -51,27 +56,39 @@ class KernelErrors {
 
   // For a command that `stream` has just recorded, or a read by the host.
   void note_command(const Stream& stream, std::span<const Access> accesses);
+  // From now on `stream` may use the results of `other`.
+  void note_wait(const Stream& stream, const Stream& other);
   void note_allocation(const Block& block);
 
   // False if every check so far has finished, and left no error. It does not wait.
   bool may_be_pending();
-  // An error that finished work has left. It waits for the device only if there is one.
-  std::optional<KernelError> take(Audience audience);
-  int64_t last_step();
+  // An error that finished work has left, and that concerns this caller or one that has ended. With `stream`, only if
+  // that may have seen it. These wait for the device only if there is an error.
+  std::optional<Report> take(const Stream* stream = nullptr) { return take_for({.stream = stream}); }
+  // Also any other caller's error that this one has not heard of.
+  std::optional<Report> take_any() { return take_for({.any_caller = true}); }
+  int64_t last_applied_step();
 
  private:
+  struct Interest {
+    const Stream* stream = nullptr;
+    bool any_caller = false;
+  };
+
   struct Account {
     ErrorRecord& record() const { return *reinterpret_cast<ErrorRecord*>(memory->mapped()); }
 
     std::shared_ptr<Caller> caller;
     Allocation memory;
+    uint64_t streams = 0;  // A bit for each that its unverified checks ran on, or that waited for such a one.
     std::optional<KernelError> error;  // Once the host has seen it.
     std::vector<std::shared_ptr<Caller>> told;
   };
 
   Account* find_account();
   void collect(std::unique_lock<std::mutex>& lock);
-  Account* account_to_report(Audience audience);
+  Account* account_to_report(Interest interest);
+  std::optional<Report> take_for(Interest interest);
   void forget_finished_checks();
 
   Device& device_;

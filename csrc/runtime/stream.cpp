@@ -200,6 +200,7 @@ Timestamp Stream::timestamp() {
 
 void Stream::wait_for(Stream& other, Ticket ticket) {
   if (&other == this) return;
+  device_.errors().note_wait(*this, other);
   if (other.reached(ticket)) return;
   // The two may share a queue, where a wait submitted before its signal would never end.
   if (ticket > other.submitted_.load()) other.submit();

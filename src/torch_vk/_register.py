@@ -5,7 +5,7 @@ import atexit
 import torch
 from torch.utils.backend_registration import generate_methods_for_privateuse1_backend, rename_privateuse1_backend
 
-from torch_vk import _adaptations, _distributed, _inductor, vk
+from torch_vk import _adaptations, _distributed, _exit, _inductor, _steps, vk
 from torch_vk._patches import registry
 
 _library = torch.library.Library("torch_vk", "IMPL")  # type: ignore[no-untyped-call]
@@ -20,6 +20,7 @@ def register() -> None:
     registry.install("pytorch")
     # Merely entering Python runs its signal handlers, which is how Ctrl-C ends a wait.
     _library.impl("poll_interrupt", lambda: None, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
-    atexit.register(torch.ops.torch_vk.finish)
+    _library.impl("undo_steps", _steps.undo, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
+    atexit.register(_exit.finish)
     if torch.distributed.is_available():
         _distributed.register()  # Exit handlers run in reverse, so its collectives end before the devices do.

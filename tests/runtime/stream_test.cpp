@@ -168,7 +168,7 @@ TEST_P(StreamTest, EightThreadsShareStreamsMemoryAndGraphs) {
       if (round % 4 != 0) continue;
       device->memory().record_use(*copy, own);
       EXPECT_EQ(fetch(own, copy, 64), counting(64, 2 * round));
-      EXPECT_FALSE(own.device().errors().take(KernelErrors::Audience::caller));
+      EXPECT_FALSE(own.device().errors().take());
     }
   };
   std::vector<std::thread> threads;

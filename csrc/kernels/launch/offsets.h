@@ -30,7 +30,7 @@ class Offsets {
   // As the function of that name in layout.h.
   template <class Stride>
   void add_layout(ArgumentPack& arguments, c10::IntArrayRef sizes, int operands, Stride stride) const {
-    if (!wide_) return torch_vk::add_layout(arguments, sizes, operands, stride);
+    if (!wide_) return kernels::add_layout(arguments, sizes, operands, stride);
     const auto rank = static_cast<int>(sizes.size());
     TORCH_INTERNAL_ASSERT(rank <= layout_capacity(rank));
     for (int dim = 0; dim < layout_capacity(rank); ++dim) {

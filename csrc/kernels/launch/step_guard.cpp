@@ -19,7 +19,6 @@ struct Verdict {
 };
 
 struct Step {
-  bool suspended = false;
   int64_t number = 0;
   std::vector<Verdict> verdicts;
 };
@@ -54,13 +53,11 @@ int64_t begin_step() {
   static std::atomic<int64_t> last_number{0};
   bool may_fail = false;
   for_each_open_device([&](runtime::Device& device) {
-    raise_kernel_errors(current_runtime_stream(index_of(device)));
+    if (!current_runtime_stream(index_of(device)).capture()) raise_kernel_errors(device);
     may_fail = may_fail || device.errors().may_be_pending();
   });
   return steps.emplace_back(Step{.number = may_fail ? ++last_number : 0}).number;
 }
-
-void suspend_step() { steps.push_back({.suspended = true}); }
 
 c10::DeviceIndex end_step() {
   TORCH_CHECK(!steps.empty(), "end_step: no step has begun on this thread");
@@ -71,7 +68,7 @@ c10::DeviceIndex end_step() {
 }
 
 const void* step_verdict(c10::Device device, runtime::Stream& stream) {
-  if (steps.empty() || steps.back().suspended) return nullptr;
+  if (steps.empty()) return nullptr;
   Step& step = steps.back();
   const auto capture = stream.capture();
   if (step.number == 0 && !capture) return nullptr;  // Only in a replay could an error be pending.

@@ -10,11 +10,12 @@ KERNEL_ARGUMENTS(Arguments);
 
 void main() {
   ErrorRecord record = ErrorRecord(ErrorSlot(args.error_slot).record);
-  const uint skipped = record.raised | record.skipped_step | Bytes4(record.alarm).bits;
+  const uint skipped = record.raised | record.skipping | Bytes4(record.alarm).bits;
   Bytes4(args.verdict).bits = skipped;
   if (skipped != 0) {
-    record.skipped_step = 1;
+    if (record.first_skipped == 0) record.first_skipped = args.step;
+    record.skipping = 1;
   } else {
-    record.last_step = max(record.last_step, args.step);
+    record.last_applied = max(record.last_applied, args.step);
   }
 }

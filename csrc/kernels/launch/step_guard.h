@@ -14,8 +14,6 @@ namespace torch_vk::kernels {
 // Guards this thread's launches until the matching `end_step`, and returns the step's number, which grows. It is zero
 // if no error can be pending, and nothing will be skipped. Raises an error that the host can already see.
 int64_t begin_step();
-// Until the matching `end_step`, launches are not part of the step around them, as a closure's are not.
-void suspend_step();
 // The device on which the step's verdict will be given, or -1 if the step launched nothing that needs one.
 c10::DeviceIndex end_step();
 

@@ -15,8 +15,9 @@ layout(buffer_reference, std430, buffer_reference_align = 8) buffer ErrorRecord 
   uint64_t self;
   uint64_t alarm;
   uint raised;
-  uint skipped_step;
-  int64_t last_step;
+  uint skipping;
+  int64_t first_skipped;
+  int64_t last_applied;
   uint64_t operator_name;
   int64_t index;
   int64_t size;
