@@ -2,7 +2,7 @@
 
     torchrun --nproc-per-node 2 benchmarks/all_reduce.py [MEGABYTES ...]
 
-Ranks share a GPU where there are too few. The two sides take turns, and each time is a median.
+Ranks share a GPU where there are too few. The two sides take turns, and each time is a mean.
 """
 
 import argparse
@@ -43,7 +43,7 @@ def main() -> int:
     for megabytes in sizes:
         tensors = [torch.empty(round(megabytes * 1e6 / 4), device=device) for device in ("vk", "cpu")]
         turns = [[time_all_reduce(tensor) for tensor in tensors] for _ in range(1 + REPEATS)][1:]
-        ours, peer = map(statistics.median, zip(*turns, strict=True))
+        ours, peer = map(statistics.fmean, zip(*turns, strict=True))
         if dist.get_rank() == 0:
             floor = f" (floor {FLOOR})" if megabytes == FLOOR_MEGABYTES else ""
             print(

@@ -139,7 +139,7 @@ CASES: dict[str, tuple[int, Callable[[int], Step]]] = {
 
 
 def measure(build: Callable[[int], Step], size: int) -> tuple[float, int]:
-    """The median of five steps in seconds, and the peak of allocated memory."""
+    """The mean of five steps in seconds, and the peak of allocated memory."""
     torch.vk.empty_cache()
     torch.vk.reset_peak_memory_stats()
     before, step, times = torch.vk.memory_allocated(), build(size), []
@@ -148,7 +148,7 @@ def measure(build: Callable[[int], Step], size: int) -> tuple[float, int]:
         step()
         torch.vk.synchronize()
         times.append(time.perf_counter() - start)
-    return statistics.median(times[1:]), torch.vk.max_memory_allocated() - before
+    return statistics.fmean(times[1:]), torch.vk.max_memory_allocated() - before
 
 
 def scaling(shrink: int) -> bool:

@@ -2,7 +2,7 @@
 
     python report.py FILE [FILE ...] [--chart speed.svg]
 
-A case that is in several runs counts with its median.
+A case that is in several runs counts with its geometric mean.
 """
 
 import argparse
@@ -26,7 +26,7 @@ def read_groups(paths: list[Path]) -> Groups:
     groups: Groups = defaultdict(dict)
     for name, ratios in runs.items():
         group, case = name.split("/")
-        groups[group][case] = statistics.median(ratios)
+        groups[group][case] = statistics.geometric_mean(ratios)
     return dict(sorted(groups.items(), key=lambda item: -mean(item[1])))
 
 

@@ -143,7 +143,7 @@ def cases() -> dict[str, Case]:
 
 
 def time_step(step: Step, synchronize: Callable[[], None], seconds: float = 0.05) -> float:
-    """Median wall time of one call over five batches of about `seconds`, after warming up."""
+    """Mean wall time of one call over five batches of about `seconds`, after warming up."""
 
     def batch(calls: int) -> float:
         synchronize()
@@ -155,7 +155,7 @@ def time_step(step: Step, synchronize: Callable[[], None], seconds: float = 0.05
 
     batch(2)
     calls = max(1, round(seconds / batch(2)))
-    return statistics.median(batch(calls) for _ in range(5))
+    return statistics.fmean(batch(calls) for _ in range(5))
 
 
 def samples(name: str, results: Sequence[torch.Tensor]) -> list[list[float]]:

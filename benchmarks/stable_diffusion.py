@@ -4,7 +4,7 @@
 
 One run is a 512 x 512 image in float16 from 20 guided steps, with the text encoder and the safety checker. The weights
 are random, and the same on both sides. Each side has a process of its own, the two take turns, and each time is a
-median. A ratio counts only if the two images agree.
+mean. A ratio counts only if the two images agree.
 """
 
 import argparse
@@ -134,7 +134,7 @@ def main() -> int:
         for started in [pool.submit(warm_up, device, offload) for pool, device in sides]:
             started.result()
         turns = [[pool.submit(measure, device).result() for pool, device in sides] for _ in range(REPEATS)]
-        ours, peer = (statistics.median(run[0] for run in runs) for runs in zip(*turns, strict=True))
+        ours, peer = (statistics.fmean(run[0] for run in runs) for runs in zip(*turns, strict=True))
         (_, held, image), (_, peer_held, expected) = turns[-1]
         error = (image - expected).std() / expected.std()
         ratio = peer / ours if error <= TOLERANCE else 0.0

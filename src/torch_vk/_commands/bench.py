@@ -5,7 +5,7 @@ import multiprocessing
 import os
 import platform
 import re
-import statistics
+import operator
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -89,7 +89,7 @@ _CASES: dict[str, tuple[Builder, torch.dtype]] = {
 
 
 def _measure(builder: Builder, dtype: torch.dtype, device: str, shrink: int) -> tuple[float, Tensor]:
-    """The median time of a step, and the result of the first, which also compiles the kernels."""
+    """The mean time of a step, and the result of the first, which also compiles the kernels."""
     torch.manual_seed(0)
     step = builder(device, dtype, shrink)
     first = step().detach().cpu()
@@ -102,10 +102,11 @@ def _measure(builder: Builder, dtype: torch.dtype, device: str, shrink: int) -> 
         return (time.perf_counter() - start) / calls
 
     end = time.perf_counter() + _CASE_SECONDS
-    times = [batch(1)]
+    times, counts = [batch(1)], [1]
     while time.perf_counter() < end:
-        times.append(batch(max(1, int(_BATCH_SECONDS / min(times)))))
-    return statistics.median(times[1:] or times), first
+        counts.append(max(1, int(_BATCH_SECONDS / min(times))))
+        times.append(batch(counts[-1]))
+    return sum(map(operator.mul, times, counts)) / sum(counts), first
 
 
 def _time_in_this_process(names: list[str], device: int, shrink: int) -> dict[str, float]:
