@@ -2,10 +2,11 @@
 
 import argparse
 import multiprocessing
+import operator
 import os
 import platform
 import re
-import operator
+import statistics
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor

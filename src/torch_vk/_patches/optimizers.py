@@ -8,24 +8,20 @@ from typing import Any
 import torch
 from torch.optim import Optimizer
 
-from torch_vk import vk
 from torch_vk._patches.registry import patch
 from torch_vk._steps import Step
+from torch_vk.vk._utils import native
 
 
-def _wants_guard() -> bool:
-    """While Dynamo traces, the guard is a break in the graph, so it is left out where the program forbids those."""
-    if not vk.is_initialized():
-        return False
-    if not torch.compiler.is_compiling():
-        return True
+def _wants_traced_guard() -> bool:
+    """In a traced step the guard is a break in the graph, so it is left out where the program forbids those."""
     from torch._dynamo.symbolic_convert import InstructionTranslator
 
     tracer = InstructionTranslator.current_tx()
-    return not (tracer.one_graph or tracer.error_on_graph_break)
+    return bool(native.is_initialized()) and not (tracer.one_graph or tracer.error_on_graph_break)
 
 
-vars(_wants_guard)["_dynamo_marked_constant"] = True  # `assume_constant_result`, without importing Dynamo.
+vars(_wants_traced_guard)["_dynamo_marked_constant"] = True  # `assume_constant_result`, without importing Dynamo.
 
 # Dynamo must not trace the guard, but may compile the step and the closure within it.
 _untraced = functools.partial(torch._disable_dynamo, recursive=False)
@@ -57,7 +53,8 @@ def _under_guard(step: Callable[..., Any], optimizer: Optimizer, /, *args: Any, 
 def _guarded(step: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(step)
     def guarded_step(*args: Any, **kwargs: Any) -> Any:
-        return _under_guard(step, *args, **kwargs) if _wants_guard() else step(*args, **kwargs)
+        wanted = _wants_traced_guard() if torch.compiler.is_compiling() else native.is_initialized()
+        return _under_guard(step, *args, **kwargs) if wanted else step(*args, **kwargs)
 
     return guarded_step
 
