@@ -38,7 +38,7 @@ def test_entry(op, dtype, request):
     if gap := gap_for(op.full_name, dtype):
         pytest.skip(gap)
     # A decomposition rounds otherwise than the CPU's kernel, and is often the more exact.
-    rule = dataclasses.replace(rule_for(op.full_name), sums=True, cancels=True)
+    rule = dataclasses.replace(rule_for(op.full_name), decomposed=True, cancels=True)
     samples = cases.generate(
         op.sample_inputs_func, op, dtype, op.supports_autograd and dtype in op.supported_backward_dtypes("cpu")
     )

@@ -8,6 +8,7 @@ from torch import nn
 
 from tests.databases import sample
 from tests.support import assert_matches_cpu, needs_dtype
+from tests.support.terms import largest
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -39,9 +40,10 @@ def check_ctc(module, log_probs, *rest):
         return torch.autograd.grad(module(leaf, *others).sum(), leaf)[0].cpu()
 
     assert_matches_cpu(module, log_probs.detach(), *rest)
-    largest = nn.CTCLoss(module.blank, "none", zero_infinity=True)(log_probs.detach(), *rest).abs().max()
-    error = 4 * torch.finfo(log_probs.dtype).eps * float(largest)
-    torch.testing.assert_close(gradient("vk"), gradient("cpu"), rtol=error, atol=error, equal_nan=True)
+    loss = nn.CTCLoss(module.blank, "none", zero_infinity=True)(log_probs.detach(), *rest).abs().max()
+    error = 4 * torch.finfo(log_probs.dtype).eps * float(loss)
+    expected = gradient("cpu")
+    torch.testing.assert_close(gradient("vk"), expected, rtol=error, atol=error * largest(expected), equal_nan=True)
 
 
 def check(module, args, kwargs):

@@ -6,7 +6,8 @@ are right although they differ. rules.py says which entries each applies to.
 
 import torch
 
-from tests.op_db.run import run
+from tests.op_db.run import run, terms_of
+from tests.support.terms import largest
 
 
 def rounded_as_logarithms(call, part, ours, theirs):
@@ -14,6 +15,13 @@ def rounded_as_logarithms(call, part, ours, theirs):
     x = call.args[0].detach()
     error = 4 * torch.finfo(x.dtype).eps * x.abs().max().item() * theirs.abs().nan_to_num(0, 0, 0).max()
     return ((ours - theirs).abs() <= error) & (part == "gradient")
+
+
+def beside_a_term_of_one(call, part, ours, theirs):
+    """A softmax sums exponentials of which the largest is one. However small a result is, it has that one's error."""
+    if not theirs.is_floating_point() or part == "memory":
+        return torch.tensor(False)
+    return (ours - theirs).abs() <= 4 * torch.finfo(theirs.dtype).eps
 
 
 def lowest_has_no_magnitude(call, part, ours, theirs):
@@ -75,7 +83,15 @@ def agrees_with_scipy(function):
 
 
 def difference_of_rounded_terms(call, part, ours, theirs):
-    """Autograd's formula is a chain of operators, each of which rounds to the input's half type."""
+    """Autograd's formula is a chain of operators, each of which rounds to the input's dtype.
+
+    In the gradient of `cov` for its weights, terms near 300 can cancel to exactly zero.
+    """
     x = call.args[0]
-    error = 4 * torch.finfo(x.dtype).eps * theirs.abs().nan_to_num(0, 0, 0).max().clamp(min=1)
-    return ((ours - theirs).abs() <= error) & (part == "gradient" and x.itemsize == 2)
+    if part != "gradient":
+        return torch.tensor(False)
+    gradients = enumerate(run(call, "cpu").gradients)
+    terms = max(terms_of(call, part, index) for index, t in gradients if t is not None and t.shape == theirs.shape)
+    # A half type's rounding of large terms would excuse any answer.
+    scale = max(largest(theirs), min(terms, 1) if x.itemsize == 2 else terms)
+    return (ours - theirs).abs() <= 4 * torch.finfo(x.dtype).eps * scale

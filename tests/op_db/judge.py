@@ -7,11 +7,8 @@ import torch
 from torch.testing._comparison import default_tolerances
 
 from tests.op_db.cases import tensors_in
-from tests.op_db.run import run
-from tests.support.compare import SUM_ERROR, WIDER
-
-WIDEST = dict.fromkeys((torch.float16, torch.bfloat16, torch.float32), torch.float64)
-WIDEST |= dict.fromkeys((torch.complex32, torch.complex64), torch.complex128)
+from tests.op_db.run import run, terms_of
+from tests.support.compare import SUM_ERROR, WIDER, WIDEST, sum_tolerances
 
 
 def _comparable(tensor):
@@ -19,14 +16,15 @@ def _comparable(tensor):
     return tensor.float() if tensor.is_floating_point() and tensor.itemsize == 1 else tensor.to(WIDER.get(tensor.dtype))
 
 
-def _differing(ours, theirs, sums):
-    """A mask of the elements that are further apart than torch.testing allows."""
-    dtype, ours, theirs = theirs.dtype, _comparable(ours), _comparable(theirs)
+def _differing(ours, theirs, sums, terms=0.0):
+    """A mask of the elements that are further apart than torch.testing allows, or than sums of such terms may be."""
     if not (theirs.is_floating_point() or theirs.is_complex()):
-        return ours != theirs
-    rtol, atol = default_tolerances(dtype)
-    if sums and (share := SUM_ERROR.get(dtype.to_real())):
-        rtol, atol = max(rtol, share), max(atol, share * max(theirs.abs().nan_to_num(0, 0, 0).max().item(), 1))
+        return _comparable(ours) != _comparable(theirs)
+    rtol, atol = default_tolerances(theirs.dtype)
+    if sums and theirs.dtype.to_real() in SUM_ERROR:
+        share, atol = sum_tolerances(theirs, terms)
+        rtol = max(rtol, share)
+    ours, theirs = _comparable(ours), _comparable(theirs)
     wrong = ~torch.isclose(ours, theirs, rtol, atol, equal_nan=True)
     if theirs.is_complex() and wrong.any():  # An infinite part makes `isclose` ask that the other be identical.
         parts = torch.isclose(torch.view_as_real(ours), torch.view_as_real(theirs), rtol, atol, equal_nan=True)
@@ -110,16 +108,21 @@ def value_fault(call, actual, expected, rule):
             if torch.equal(_comparable(ours), _comparable(theirs)):
                 continue
 
-            def differing(sums, cancels, part=part, index=index, ours=ours, theirs=theirs):
-                wrong = _differing(ours, theirs, sums)
+            def differing(sums, cancels, terms=0.0, part=part, index=index, ours=ours, theirs=theirs):
+                wrong = _differing(ours, theirs, sums, terms)
                 for widest in (False, True)[: 1 + cancels]:
                     if wrong.any() and (other := widened(widest).parts()[part][index]).shape == theirs.shape:
-                        wrong &= _differing(ours, other.to(theirs.dtype), sums)
+                        wrong &= _differing(ours, other.to(theirs.dtype), sums, terms)
                 return wrong
 
             # The gradient of an operand that was broadcast is a sum.
             broadcast = part == "gradient" and any(t.numel() > theirs.numel() for t in tensors_in(expected.results))
-            wrong = differing(rule.sums or broadcast, rule.cancels)
+            summed = rule.sums or broadcast or rule.decomposed
+            wrong = differing(rule.sums, rule.cancels)
+            if wrong.any() and summed:
+                wrong &= differing(True, rule.cancels)
+            if wrong.any() and summed:
+                wrong &= differing(True, rule.cancels, terms_of(call, part, index))
             if wrong.any() and rule.sensitive and part != "memory" and isinstance(call.args[0], torch.Tensor):
                 answer, spread = _nearby_answers(call, part, index, theirs.dtype)
                 rtol, atol = default_tolerances(theirs.dtype)

@@ -15,7 +15,8 @@ from tests.op_db.cases import matches
 
 @dataclasses.dataclass(frozen=True)
 class Rule:
-    sums: bool = False  # The order of a sum is open, so the error is a share of the largest result: see SUM_ERROR.
+    sums: bool = False  # The order of a sum is open, so the error is a share of its terms: see SUM_ERROR.
+    decomposed: bool = False  # It may be computed as a sum, so that tolerance is right as well as the usual one.
     cancels: bool = False  # The formula costs the CPU its digits, so its float64 answer, rounded, is right too.
     # The function magnifies its input's rounding, so any answer for an input a few ULP away is right.
     sensitive: bool = False
@@ -59,6 +60,7 @@ RULES = [
         {"excuse": excuses.difference_of_rounded_terms},
         ["rsqrt", "cov", "corrcoef", "special.i0e", "special.i1", "special.i1e"],
     ),
+    ({"excuse": excuses.beside_a_term_of_one}, ["*softmax*", "*softmin*", "*logsumexp", "*cross_entropy*"]),
     ({"excuse": excuses.rounded_as_logarithms}, ["logcumsumexp"]),
     ({"excuse": excuses.restrides_out}, ["matmul", "nn.functional.linear"]),
     ({"sums": True, "cancels": True}, ["linalg.lstsq*"]),

@@ -8,6 +8,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from tests.op_db.cases import tensors_in
+from tests.support.compare import WIDEST
+from tests.support.terms import size_of_terms
 
 
 @dataclasses.dataclass
@@ -82,6 +84,14 @@ def run(call, device, **placing):
         with torch.autograd.set_multithreading_enabled(False):  # Saves two hand-overs between threads.
             gradients = list(torch.autograd.grad(outputs, leaves, upstream, allow_unused=True))
     return Outcome(tree_map_only(torch.Tensor, torch.detach, tree_leaves(results)), gradients, memory, random)
+
+
+def terms_of(call, part, index):
+    """The size of the terms of one value in the call's outcome, or zero if the CPU cannot say."""
+    try:
+        return size_of_terms(lambda: run(call, "cpu", dtypes=WIDEST).parts()[part][index])
+    except RuntimeError:
+        return 0.0
 
 
 def fetch(outcomes):

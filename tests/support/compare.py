@@ -1,15 +1,21 @@
 """Runs a function on the CPU and on the device, and compares the results and the gradients."""
 
 import contextlib
+import functools
 
 import pytest
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from tests.support.terms import largest, size_of_terms
+
 WIDER = {torch.float16: torch.float32, torch.bfloat16: torch.float32, torch.complex32: torch.complex64}
+WIDEST = dict.fromkeys((torch.float16, torch.bfloat16, torch.float32), torch.float64)
+WIDEST |= dict.fromkeys((torch.complex32, torch.complex64), torch.complex128)
 
 # A sum taken in another order differs by a share of its terms, however small the sum itself is.
-# This is that share, of the largest result. Everything else has torch.testing's tolerances.
+# This is that share, of the largest result or, if that cancels, of its terms.
+# Everything else has torch.testing's tolerances.
 SUM_ERROR = {torch.float16: 1e-3, torch.bfloat16: 8e-3, torch.float32: 1e-5, torch.float64: 1e-12}
 
 
@@ -43,16 +49,25 @@ def counting():
     added.update({name: count - before[name] for name, count in torch.vk.stats().items()})
 
 
-def assert_close(actual, expected, *, exact=False, sums=False):
-    """Compares one result from the device with the CPU's."""
+def sum_tolerances(expected, terms=0.0):
+    """The relative and the absolute tolerance of a floating result that is summed from terms of this size.
+
+    Terms count only up to one, so that bad conditioning cannot excuse every answer.
+    """
+    share, limits = SUM_ERROR[expected.dtype.to_real()], torch.finfo(expected.dtype)
+    last_bit = limits.smallest_normal * limits.eps  # Of a denormal number.
+    return share, max(share * largest(expected), share * min(terms, 1), last_bit)
+
+
+def assert_close(actual, expected, *, exact=False, sums=False, terms=0.0):
+    """Compares one result from the device with the CPU's. `terms` is the size of those of a sum that cancels."""
     if not isinstance(expected, torch.Tensor):
         return torch.testing.assert_close(actual, expected, equal_nan=True)
     actual, expected, tolerance = actual.detach().cpu(), expected.detach(), {}
     if exact:
         tolerance = {"rtol": 0, "atol": 0}
-    elif sums and expected.numel() and (share := SUM_ERROR.get(expected.dtype.to_real())):
-        magnitudes = expected.to(WIDER.get(expected.dtype, expected.dtype)).abs().nan_to_num(0, 0, 0)
-        tolerance = {"rtol": share, "atol": share * max(magnitudes.max().item(), 1.0)}
+    elif sums and expected.dtype.to_real() in SUM_ERROR:
+        tolerance = dict(zip(("rtol", "atol"), sum_tolerances(expected, terms), strict=True))
     return torch.testing.assert_close(actual, expected, equal_nan=True, **tolerance)
 
 
@@ -80,6 +95,14 @@ def _widen(tensor, wider):
     return tensor.detach().to(dtype, copy=True).requires_grad_(tensor.requires_grad)
 
 
+def _assert_close_to_any(actual, references, **options):
+    """A reference is computed only once those before it have failed."""
+    for reference in references[:-1]:
+        with contextlib.suppress(AssertionError):
+            return assert_close(actual, reference(), **options)
+    return assert_close(actual, references[-1](), **options)
+
+
 def assert_matches_cpu(function, *args, exact=False, sums=False, cancels=False, broadcasts=False, **kwargs):
     """Calls `function` with the CPU tensors in the arguments, and again with their copies on the device.
 
@@ -92,9 +115,9 @@ def assert_matches_cpu(function, *args, exact=False, sums=False, cancels=False, 
     with counting() as counts:
         actual = _run(function, args, kwargs, to_device)
     assert counts["fallbacks"] == 0
-    dtypes = dict.fromkeys((torch.float16, torch.bfloat16, torch.float32), torch.float64) if cancels else WIDER
+    dtypes = WIDEST if cancels else WIDER
     can_widen = any(isinstance(t, torch.Tensor) and t.dtype in dtypes for t in tree_leaves((args, kwargs)))
-    wider = None
+    wider = functools.cache(lambda: _run(function, args, kwargs, lambda t: _widen(t, dtypes), rounded_like=expected))
     leaves = sum(isinstance(t, torch.Tensor) and t.requires_grad for t in tree_leaves((args, kwargs)))
     first_gradient = max(len(expected) - leaves, 1)
     for index, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):
@@ -104,10 +127,11 @@ def assert_matches_cpu(function, *args, exact=False, sums=False, cancels=False, 
             assert ours is None
             continue
         summed = sums or (broadcasts and index >= first_gradient)
+        references = [lambda theirs=theirs: theirs, lambda index=index: wider()[index]][: 1 + can_widen]
         try:
-            assert_close(ours, theirs, exact=exact, sums=summed)
+            _assert_close_to_any(ours, references, exact=exact, sums=summed)
         except AssertionError:
-            if not can_widen:
+            if exact or not summed or not isinstance(theirs, torch.Tensor):
                 raise
-            wider = wider or _run(function, args, kwargs, lambda t: _widen(t, dtypes), rounded_like=expected)
-            assert_close(ours, wider[index], exact=exact, sums=summed)
+            terms = size_of_terms(lambda index=index: _run(function, args, kwargs, lambda t: _widen(t, WIDEST))[index])
+            _assert_close_to_any(ours, references, sums=True, terms=terms)
