@@ -43,16 +43,25 @@ def other_devices_errors(op):
         yield from op.error_inputs_func(op, "meta")
 
 
+def deferred_type(case, expected):
+    """A kernel's error has its own words but the CPU's type, except that a bad index is always an IndexError.
+
+    docs/errors.md promises that. The CPU raises it for most operators, but RuntimeError for `gather` and `scatter`.
+    """
+    return IndexError if re.match(r"index -?\d+ is out of bounds", str(expected)) else case.error_type
+
+
 def test_errors(op):
     faults, others = [], list(other_devices_errors(op))
     for case in op.error_inputs_func(op, "cpu"):
         call = cases.Call.of("error", op.op, case.sample_input)
-        if not isinstance(raised(call, "cpu")[0], case.error_type):
+        if not isinstance(expected := raised(call, "cpu")[0], case.error_type):
             continue  # The case is about another device, or about two.
         error, deferred = raised(call, "vk", rule_for(op.full_name).on_host)
-        if deferred or (not torch.ops.torch_vk.has_float64() and "float64" in str(error)):
+        if not torch.ops.torch_vk.has_float64() and "float64" in str(error):
             continue
-        if not any(isinstance(error, c.error_type) and re.search(c.error_regex, str(error)) for c in (case, *others)):
+        worded = any(isinstance(error, c.error_type) and re.search(c.error_regex, str(error)) for c in (case, *others))
+        if not (isinstance(error, deferred_type(case, expected)) if deferred else worded):
             faults.append(f"{error!r:.200} for {case.error_type.__name__}({case.error_regex!r})\n    in {call}")
     if faults:
         pytest.fail("\n".join(faults), pytrace=False)
