@@ -1,5 +1,6 @@
 import json
 import os
+import subprocess
 
 import pytest
 import torch
@@ -17,7 +18,7 @@ def pytest_addoption(parser):
     parser.addoption("--entries", type=names, help="take only these op_db entries, such as 'fft.*,sum'")
     parser.addoption("--dtypes", type=names, help="take op_db entries in these dtypes, such as 'float16,bool'")
     parser.addoption("--samples", type=int, help="take this many samples of each op_db entry")
-    parser.addoption("--seed", default="0", help="take another share of op_db's entries")
+    parser.addoption("--seed", help="choose the shares of op_db and the like; by default the commit chooses")
     parser.addoption("--part", help="take one of several equal runs of the tests, such as '2/16'")
     parser.addoption("--results", help="append a line of JSON for each test to this file")
 
@@ -47,7 +48,33 @@ class Results:
             file.write(json.dumps(record | dict(report.user_properties) | self.setting) + "\n")
 
 
+def seed_of_commit(folder):
+    """The commit's hash, or "0" for a tree that is no checkout."""
+    command = ["git", f"--git-dir={folder / '.git'}", "rev-parse", "HEAD"]
+    try:
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout[:8]
+    except (OSError, subprocess.CalledProcessError):
+        return "0"
+
+
+def pytest_report_header(config):
+    return f"seeded shares: --seed {config.option.seed}"
+
+
+def pytest_terminal_summary(terminalreporter, exitstatus, config):
+    if exitstatus == pytest.ExitCode.TESTS_FAILED:
+        terminalreporter.write_line(pytest_report_header(config))
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node):
+    """The workers of xdist must collect the same tests, even if a commit is made as they start."""
+    node.workerinput["seed"] = node.config.option.seed
+
+
 def pytest_configure(config):
+    given = getattr(config, "workerinput", {}).get("seed", config.option.seed)
+    config.option.seed = given or seed_of_commit(config.rootpath)
     if (path := config.getoption("--results")) and "PYTEST_XDIST_WORKER" not in os.environ:
         config.pluginmanager.register(Results(path, config.getoption("--full") and not config.getoption("--samples")))
 

@@ -19,7 +19,13 @@ def parametrize(metafunc, entries, dtypes_of, count):
 
 
 def few(request, cases, count):
+    """Each case starts from a seed of its own, so it has the same numbers in every run that takes it."""
     assert cases
-    if request.config.getoption("--full"):
-        return cases
-    return random.Random(request.node.name).sample(cases, min(count, len(cases)))
+    places = range(len(cases))
+    if not request.config.getoption("--full"):
+        seeded = random.Random(f"{request.node.name} {request.config.getoption('--seed')}")
+        places = seeded.sample(places, min(count, len(cases)))
+    for place in places:
+        with torch.random.fork_rng([]):
+            torch.default_generator.manual_seed(place)
+            yield cases[place]

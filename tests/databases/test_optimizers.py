@@ -41,8 +41,13 @@ def configurations(entry, dtype):
     return [(case.kwargs | way, plain) for case in entry.optim_inputs_func("cuda") for way in ways]
 
 
+def sums_in_bfloat16(kind):
+    """Muon's update is bfloat16 products whatever the parameters' dtype, so the update is what is compared."""
+    return kind.__name__ == "Muon"
+
+
 def descend(make, parameters, targets, curvatures):
-    optimizer = make(parameters)
+    optimizer, starts = make(parameters), [parameter.clone() for parameter in parameters]
 
     def closure():
         for parameter, target, curvature in zip(parameters, targets, curvatures, strict=True):
@@ -51,8 +56,9 @@ def descend(make, parameters, targets, curvatures):
 
     for _ in range(STEPS):
         optimizer.step(closure)
-    # Muon makes its update in bfloat16, whatever the parameters' dtype.
-    return [p.float() for p in parameters] if type(optimizer).__name__ == "Muon" else parameters
+    if sums_in_bfloat16(type(optimizer)):
+        return [(parameter - start).bfloat16() for parameter, start in zip(parameters, starts, strict=True)]
+    return parameters
 
 
 @pytest.mark.usefixtures("default_dtype")
@@ -65,7 +71,8 @@ def test_optimizer(entry, dtype, request):
 
         start, targets = ([noise(*shape, dtype=dtype) for shape in SHAPES] for _ in range(2))
         try:
-            assert_matches_cpu(descend, make, start, targets, [torch.rand(shape) + 0.5 for shape in SHAPES])
+            curvatures = [torch.rand(shape) + 0.5 for shape in SHAPES]
+            assert_matches_cpu(descend, make, start, targets, curvatures, sums=sums_in_bfloat16(entry.optim_cls))
         except Exception as error:
             error.add_note(f"with {options}")
             raise

@@ -147,25 +147,25 @@ def _has_layout(sample):
 
 
 def calls(op, dtype, count):
-    """Samples in three layouts, the forms that write, and reference inputs: all, or of `count` samples."""
+    """Samples in three layouts, the forms that write, and reference inputs: all, or some of those."""
     differentiable = op.supports_autograd and dtype in op.supported_backward_dtypes("cpu")
     samples = generate(op.sample_inputs_func, op, dtype, differentiable)
     references = generate(op.reference_inputs_func, op, dtype, False) if op.reference_inputs_func else []
     # Most lists of reference inputs open with the samples.
     if [s.summary() for s in references[: len(samples)]] == [s.summary() for s in samples]:
         references = references[len(samples) :]
-    varied = samples
+    varied, permuted = samples, few(filter(_has_layout, samples), PERMUTED_SAMPLES, op)
     if count is not None:
         samples = few(samples, count, op) or samples[:1]
         references = sorted(few(references, len(references), op), key=_is_extreme, reverse=True)[: count // 2]
-        varied = samples[: max(count // 4, 1)]
+        varied, permuted = samples[: max(count // 4, 1)], permuted[: max(count // 4, 1)]
 
     yield from (Call.of("plain", op.op, sample) for sample in samples)
     for sample in varied:
         if _has_layout(sample):
             yield Call.of("non-contiguous", op.op, sample.noncontiguous())
         yield from _writing_forms(op, Call.of("plain", op.op, sample), sample)
-    for sample in few(filter(_has_layout, varied), PERMUTED_SAMPLES, op):
+    for sample in permuted:
         call = Call.of("permuted", op.op, sample)
         call.args, call.kwargs = tree_map_only(torch.Tensor, _permuted, (call.args, call.kwargs))
         yield call

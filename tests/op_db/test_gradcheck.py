@@ -50,7 +50,9 @@ def test_gradcheck(op, dtype, request):
     count = request.config.getoption("--samples") or (FULL_SAMPLES if request.config.getoption("--full") else SAMPLES)
     checkers = [torch.autograd.gradcheck, torch.autograd.gradgradcheck][: 1 + op.supports_gradgrad]
     checked = 0
-    for sample in cases.few(cases.generate(op.sample_inputs_func, op, dtype, True), count, op):
+    for sample in cases.few(cases.generate(op.sample_inputs_func, op, dtype, True), max(count, FULL_SAMPLES), op)[
+        :count
+    ]:
         call = cases.Call.of("plain", op.op, sample)
         for checker in checkers:
             try:
