@@ -28,10 +28,15 @@ target_link_libraries(runtime PRIVATE glslang::glslang glslang::SPIRV glslang::g
                                       Threads::Threads ${CMAKE_DL_LIBS})
 target_precompile_headers(runtime PRIVATE <runtime/vulkan.h>)
 
+add_executable(torch-vk-clock csrc/programs/boost_clock.cpp)
+target_include_directories(torch-vk-clock SYSTEM PRIVATE ${VULKAN_INCLUDE_DIR})
+target_link_libraries(torch-vk-clock PRIVATE runtime)
+
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS csrc/backend/*.cpp csrc/kernels/*.cpp csrc/ops/*.cpp)
 embed_shaders(embedded_shaders "${PROJECT_SOURCE_DIR}/csrc/kernels")
 add_library(torch_vk SHARED ${sources} ${embedded_shaders})
 target_link_libraries(torch_vk PRIVATE runtime pytorch)
+add_dependencies(torch_vk torch-vk-clock)
 target_compile_definitions(torch_vk PRIVATE AT_PER_OPERATOR_HEADERS TORCH_ASSERT_ONLY_METHOD_OPERATORS)
 target_precompile_headers(torch_vk PRIVATE <ATen/core/Tensor.h> <ATen/TensorIterator.h> <ATen/TensorUtils.h>
                           <ATen/native/Resize.h> <torch/library.h>)
@@ -43,11 +48,12 @@ set_target_properties(torch_vk PROPERTIES SUFFIX "-torch${TORCH_VERSION}.so")
 
 if(SKBUILD)
   # CMake leaves out link paths inside the checkout, and glslang may be in an environment there.
-  set_target_properties(torch_vk PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON
-                                            INSTALL_RPATH "$<TARGET_FILE_DIR:glslang::glslang>")
-  install(TARGETS torch_vk LIBRARY DESTINATION torch_vk)
+  set_target_properties(torch_vk torch-vk-clock PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON
+                                                           INSTALL_RPATH "$<TARGET_FILE_DIR:glslang::glslang>")
+  install(TARGETS torch_vk torch-vk-clock LIBRARY DESTINATION torch_vk RUNTIME DESTINATION torch_vk)
 else()
   set_target_properties(torch_vk PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${PROJECT_SOURCE_DIR}/src/torch_vk")
+  set_target_properties(torch-vk-clock PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_SOURCE_DIR}/src/torch_vk")
   find_package(GTest CONFIG QUIET)
   if(GTest_FOUND)
     add_subdirectory(tests/runtime)

@@ -5,12 +5,21 @@
 #include <windows.h>
 #else
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <pthread.h>
+#include <spawn.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
+
+extern char** environ;  // Not every system declares it.
 #endif
 
+#include <array>
+
 #include "runtime/environment.h"
+#include "runtime/error.h"
 
 namespace torch_vk::runtime {
 
@@ -28,6 +37,16 @@ void* find_function(const std::string& library, const char* name) {
 int64_t process_id() { return GetCurrentProcessId(); }
 
 void call_in_forked_children(void (* /*function*/)()) {}
+
+Companion::Companion(const std::string& program, std::vector<std::string> /*arguments*/) {
+  throw Error(program + " does not run on Windows");
+}
+
+Companion::~Companion() = default;
+
+void Companion::detach() {}
+
+bool Companion::send(char /*byte*/) const { return false; }
 
 fs::path user_cache_folder() { return environment_text("LOCALAPPDATA"); }
 
@@ -59,6 +78,47 @@ void* find_function(const std::string& library, const char* name) {
 int64_t process_id() { return getpid(); }
 
 void call_in_forked_children(void (*function)()) { pthread_atfork(nullptr, nullptr, function); }
+
+// A socket rather than a pipe, since writing to it can be told to raise no signal.
+Companion::Companion(const std::string& program, std::vector<std::string> arguments) {
+  Dl_info library{};
+  std::array<int, 2> ends{};
+  if (dladdr(reinterpret_cast<void*>(&process_id), &library) == 0 ||
+      socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()) != 0) {
+    throw Error("Could not prepare to start " + program);
+  }
+  for (const int end : ends) fcntl(end, F_SETFD, FD_CLOEXEC);
+  std::string path = fs::path(library.dli_fname).replace_filename(program);
+  std::vector<char*> words{path.data()};
+  for (std::string& argument : arguments) words.push_back(argument.data());
+  words.push_back(nullptr);
+
+  posix_spawn_file_actions_t files;
+  posix_spawn_file_actions_init(&files);
+  posix_spawn_file_actions_adddup2(&files, ends[1], STDIN_FILENO);
+  for (const int output : {STDOUT_FILENO, STDERR_FILENO}) {
+    posix_spawn_file_actions_addopen(&files, output, "/dev/null", O_WRONLY, 0);
+  }
+  pid_t child = 0;
+  const int failure = posix_spawn(&child, path.c_str(), &files, nullptr, words.data(), environ);
+  posix_spawn_file_actions_destroy(&files);
+  close(ends[1]);
+  if (failure != 0) {
+    close(ends[0]);
+    throw Error("Could not start " + path);
+  }
+  waitpid(child, nullptr, 0);  // It ends in `detach`.
+  socket_ = ends[0];
+}
+
+Companion::~Companion() { close(socket_); }
+
+void Companion::detach() {
+  if (fork() != 0) _exit(0);
+  setsid();  // Out of the reach of Ctrl-C.
+}
+
+bool Companion::send(char byte) const { return ::send(socket_, &byte, 1, MSG_NOSIGNAL | MSG_DONTWAIT) == 1; }
 
 fs::path user_cache_folder() {
   if (std::string caches = environment_text("XDG_CACHE_HOME"); !caches.empty()) return caches;

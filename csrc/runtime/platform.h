@@ -16,6 +16,25 @@ void* find_function(const std::string& library, const char* name);
 int64_t process_id();
 void call_in_forked_children(void (*function)());
 
+// A process that runs one of our programs, which lie beside the library. It reads what is sent as its standard input,
+// and is meant to end with that. It is no child of this process, whose program may wait for all its own.
+class Companion {
+ public:
+  // Throws if it cannot be started, as on Windows.
+  Companion(const std::string& program, std::vector<std::string> arguments);
+  Companion(const Companion&) = delete;
+  Companion& operator=(const Companion&) = delete;
+  ~Companion();
+
+  // The first call of such a program.
+  static void detach();
+  // False if it has ended, or is far behind.
+  bool send(char byte) const;
+
+ private:
+  int socket_ = -1;
+};
+
 // Empty where the user has none.
 std::filesystem::path user_cache_folder();
 // Tells this user's folders from those of others.

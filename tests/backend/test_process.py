@@ -1,9 +1,13 @@
 """Living in a process: CPU programs, fork, Ctrl-C, exit and the kernel cache."""
 
 import json
+import subprocess
+from pathlib import Path
 
+import pytest
 import torch
 
+import torch_vk
 from tests.backend.process import in_new_process
 
 
@@ -127,3 +131,10 @@ def test_the_variable_turns_the_fallback_on():
         assert torch.vk.is_fallback_enabled()
 
     in_new_process(script, PYTORCH_ENABLE_VK_FALLBACK=1)
+
+
+@pytest.mark.parametrize(("adapter", "complains"), [("0", False), ("99", True)])
+def test_the_clock_keepers_program_makes_devices_until_its_input_ends(adapter, complains):
+    program = Path(torch_vk.__file__).with_name("torch-vk-clock")
+    result = subprocess.run([program, adapter, "0"], input="..", capture_output=True, text=True, timeout=60)
+    assert ("torch-vk-clock:" in result.stderr) == complains, result.stderr

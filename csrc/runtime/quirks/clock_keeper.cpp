@@ -31,10 +31,13 @@ bool boosts_new_devices(const vk::raii::PhysicalDevice& device) {
   return properties.get<vk::PhysicalDeviceDriverProperties>().driverID == vk::DriverId::eNvidiaProprietary;
 }
 
-void make_and_drop_device(const vk::raii::PhysicalDevice& physical, uint32_t family) {
-  const float priority = 0;
-  const vk::DeviceQueueCreateInfo queue{.queueFamilyIndex = family, .queueCount = 1, .pQueuePriorities = &priority};
-  const vk::raii::Device device(physical, {.queueCreateInfoCount = 1, .pQueueCreateInfos = &queue});
+// Starts the process at the first call, and again after it has failed.
+std::function<void()> boost_from_another_process(const Adapter& adapter, uint32_t queue_family) {
+  const std::vector arguments{std::to_string(&adapter - instance().adapters.data()), std::to_string(queue_family)};
+  return [arguments, booster = std::shared_ptr<Companion>()]() mutable {
+    if (!booster) booster = std::make_shared<Companion>("torch-vk-clock", arguments);
+    if (!booster->send(0)) booster.reset();
+  };
 }
 
 // Made after the drivers have loaded, so the threads end before a driver's own exit handlers run.
@@ -91,10 +94,8 @@ ClockKeeper* clock_keeper(const Adapter& adapter, uint32_t queue_family) {
   static Keepers keepers;
   const std::scoped_lock lock(keepers.mutex);
   ClockKeeper*& keeper = keepers.of_adapter[&adapter];
-  if (keeper == nullptr) {
-    keeper = new ClockKeeper([&physical, queue_family] { make_and_drop_device(physical, queue_family); }, kBoostPeriod,
-                             hold);
-  }
+  if (keeper == nullptr)
+    keeper = new ClockKeeper(boost_from_another_process(adapter, queue_family), kBoostPeriod, hold);
   return keeper;
 }
 

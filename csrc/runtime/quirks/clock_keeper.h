@@ -3,7 +3,10 @@
 // NVIDIA's driver holds the clock up for as long as a CUDA context exists, but for only 3.7 s after a Vulkan device is
 // made. It then follows the load: after a pause or under light work, an H100 runs at 345 MHz instead of 1,980, and
 // needs 300 ms of heavy work to recover. Submissions, queue priorities and extensions change nothing. Making another
-// device does, so a thread makes and drops one every few seconds, until the program has left the GPU alone for a while.
+// device does, so one is made and dropped every few seconds, until the program has left the GPU alone for a while.
+//
+// That happens in a process of its own, which holds 61 MiB of an H100's memory. In this one, even on another instance,
+// the driver would hold up every Vulkan call for 55 to 80 ms each time. A CUDA context would hold 525 MiB.
 #pragma once
 
 #include <chrono>
