@@ -33,8 +33,11 @@ target_include_directories(torch-vk-clock SYSTEM PRIVATE ${VULKAN_INCLUDE_DIR})
 target_link_libraries(torch-vk-clock PRIVATE runtime)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS csrc/backend/*.cpp csrc/kernels/*.cpp csrc/ops/*.cpp)
+# Initializers run in the order of linking, and this file's puts kernels in front of those that the others register.
+set(last_source "${PROJECT_SOURCE_DIR}/csrc/ops/support/overlap_guard.cpp")
+list(REMOVE_ITEM sources ${last_source})
 embed_shaders(embedded_shaders "${PROJECT_SOURCE_DIR}/csrc/kernels")
-add_library(torch_vk SHARED ${sources} ${embedded_shaders})
+add_library(torch_vk SHARED ${sources} ${embedded_shaders} ${last_source})
 target_link_libraries(torch_vk PRIVATE runtime pytorch)
 add_dependencies(torch_vk torch-vk-clock)
 target_compile_definitions(torch_vk PRIVATE AT_PER_OPERATOR_HEADERS TORCH_ASSERT_ONLY_METHOD_OPERATORS)

@@ -11,6 +11,7 @@
 #include <chrono>
 #include <set>
 
+#include "backend/boxed.h"
 #include "backend/device.h"
 #include "backend/generator.h"
 #include "backend/host_mirror.h"
@@ -51,31 +52,15 @@ void check_may_fall_back(const c10::OperatorHandle& op) {
   }
 }
 
-// Batch norm's schemas do not say that it updates its running statistics.
-bool is_written(const c10::Argument& argument) {
-  if (argument.alias_info() != nullptr) return argument.alias_info()->isWrite();
-  return argument.name() == "running_mean" || argument.name() == "running_var";
-}
-
 bool is_generator(const c10::Argument& argument) {
   return c10::GeneratorType::get()->isSubtypeOf(*argument.type()) && argument.type()->kind() != c10::TypeKind::AnyType;
-}
-
-// `value` with every tensor, in lists too, replaced by what `replace` makes of it.
-c10::IValue map_tensors(const c10::IValue& value, c10::function_ref<at::Tensor(const at::Tensor&)> replace) {
-  if (value.isTensor() && value.toTensor().defined()) return replace(value.toTensor());
-  if (!value.isList()) return value;
-  c10::impl::GenericList list(value.toList().elementType());
-  for (const c10::IValue& item : value.toListRef()) list.push_back(map_tensors(item, replace));
-  return list;
 }
 
 std::vector<at::Tensor> device_tensors(c10::ArrayRef<c10::IValue> values) {
   std::vector<at::Tensor> found;
   for (const c10::IValue& value : values) {
-    map_tensors(value, [&](const at::Tensor& tensor) {
+    for_each_tensor(value, [&](const at::Tensor& tensor) {
       if (tensor.is_privateuseone()) found.push_back(tensor);
-      return tensor;
     });
   }
   return found;

@@ -7,6 +7,7 @@
 #include <ATen/ops/scalar_tensor.h>
 
 #include "backend/allocator.h"
+#include "backend/overlap.h"
 #include "backend/stream.h"
 #include "kernels/copy/float8.h"
 #include "kernels/copy/transpose.h"
@@ -50,12 +51,27 @@ at::TensorIterator iterate(const at::Tensor& target, const at::Tensor& source) {
       .build();
 }
 
+// For a target such as overlapping windows: one slice after another, so that the same value always comes last.
+void copy_slices(const at::Tensor& target, const at::Tensor& source) {
+  at::assert_no_internal_overlap(target);
+  const at::Tensor targets = target.squeeze(), sources = source.squeeze();
+  const c10::IntArrayRef sizes = targets.sizes();
+  const int64_t dim = std::ranges::min_element(sizes) - sizes.begin();
+  for (int64_t i = 0; i < sizes[dim]; ++i) copy(targets.select(dim, i), sources.select(dim, i));
+}
+
 void copy_within_device(const at::Tensor& target, const at::Tensor& source) {
   static const ElementwiseOptions options{.inputs = {"x"}, .keep_dtypes = true};
   static const std::array<Elementwise, 4> copies{{{"copy", "x", options},
                                                   {"copy_conj", "conj(x)", options},
                                                   {"copy_neg", "neg(x)", options},
                                                   {"copy_neg_conj", "neg(conj(x))", options}}};
+  if (may_race(target, source, Reading::in_step)) {
+    at::assert_no_internal_overlap(target);
+    at::assert_no_partial_overlap(target, source);
+    return copy_within_device(target, source.clone());
+  }
+  if (may_overlap_itself(*target.unsafeGetTensorImpl())) return copy_slices(target, source.expand_as(target));
   const bool converts = needs_conversion(target, source);
   if (target.dtype() != source.dtype() &&
       (c10::isFloat8Type(target.scalar_type()) || c10::isFloat8Type(source.scalar_type())))

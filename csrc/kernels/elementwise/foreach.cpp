@@ -2,6 +2,7 @@
 
 #include <ATen/OpMathType.h>
 
+#include "backend/overlap.h"
 #include "backend/tensor.h"
 #include "kernels/launch/tensor_table.h"
 
@@ -127,6 +128,10 @@ std::vector<at::Tensor> measure_each(at::TensorList tensors, Measure measure, c1
 
 void unscale(at::TensorList tensors, const at::Tensor& found_inf, const at::Tensor& inverse_scale) {
   static const Kernel kernel("foreach_unscale", "elementwise/foreach_unscale.glsl");
+  if (tensors.size() > 1 && WrittenExtents(tensors).meet_each_other()) {
+    for (const at::Tensor& tensor : tensors) unscale(tensor, found_inf, inverse_scale);
+    return;
+  }
   Launch launch(tensors[0].device());
   const TensorTable table(launch, kernel.name(), {{"Data", tensors, Use::write}});
   Variant variant = table.variant();

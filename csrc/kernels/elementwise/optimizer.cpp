@@ -4,12 +4,14 @@
 
 #include <cmath>
 
+#include "backend/overlap.h"
 #include "kernels/launch/tensor_table.h"
 
 namespace torch_vk::kernels {
 namespace {
 
 using List = TensorTable::List;
+using Lists = c10::SmallVector<List, 6>;
 using Use = TensorTable::Use;
 
 Address read_float(Launch& launch, const OptimizerStep& step, const char* what, const std::optional<at::Tensor>& flag) {
@@ -19,10 +21,9 @@ Address read_float(Launch& launch, const OptimizerStep& step, const char* what, 
   return launch.read(*flag);
 }
 
-// `state` follows the parameters and gradients in the table, and `numbers` follow `Step` in the arguments.
-void run(const Kernel& kernel, const OptimizerStep& step, c10::ArrayRef<List> state, bool option,
-         std::initializer_list<double> numbers) {
-  if (step.parameters.empty()) return;
+// `numbers` follow `Step` in the arguments.
+void dispatch(const Kernel& kernel, const OptimizerStep& step, c10::ArrayRef<List> lists, bool option,
+              std::initializer_list<double> numbers) {
   const c10::ScalarType dtype = step.parameters[0].scalar_type();
   check_dtype(step.name, dtype, kFloats);
   const c10::ScalarType number_dtype = at::toOpMathType(dtype);
@@ -43,9 +44,6 @@ void run(const Kernel& kernel, const OptimizerStep& step, c10::ArrayRef<List> st
 
   const Address grad_scale = read_float(launch, step, "grad_scale", step.grad_scale);
   const Address found_inf = read_float(launch, step, "found_inf", step.found_inf);
-  c10::SmallVector<List, 6> lists{{"Parameter", step.parameters, Use::write},
-                                  {"Gradient", step.gradients, grad_scale != 0 ? Use::write : Use::read}};
-  lists.append(state.begin(), state.end());
   const TensorTable table(launch, step.name, lists);
   for (const List& list : lists) check_dtype(step.name, list.tensors[0].scalar_type(), kFloats);
   Variant variant = table.variant();
@@ -68,6 +66,55 @@ void run(const Kernel& kernel, const OptimizerStep& step, c10::ArrayRef<List> st
   for (const double number : numbers) arguments.add_value(number, number_dtype);
   launch(kernel, variant, table.grid(), arguments);
   table.finish();
+}
+
+// The tensors of one parameter.
+Lists at_position(const char* name, Lists lists, size_t position) {
+  for (List& list : lists) list.tensors = list.tensors.slice(position, 1);
+  for (const List& a : lists) {
+    const auto races = [&](const List& b) {
+      return &a != &b && a.use == Use::write && may_race(a.tensors[0], b.tensors[0], Reading::anywhere);
+    };
+    TORCH_CHECK(std::ranges::none_of(lists, races), name,
+                ": unsupported operation: a parameter and its state refer to a single memory location. "
+                "Please clone() the tensor before performing the operation.");
+  }
+  return lists;
+}
+
+// `state` follows the parameters and gradients in the table. What the step both reads and overwrites is copied first.
+// Parameters that share memory are stepped one after another, as on the CPU.
+void run(const Kernel& kernel, const OptimizerStep& step, c10::ArrayRef<List> state, bool option,
+         std::initializer_list<double> numbers) {
+  if (step.parameters.empty()) return;
+  const bool unscales = step.grad_scale && step.grad_scale->defined();
+  Lists lists{{"Parameter", step.parameters, Use::write},
+              {"Gradient", step.gradients, unscales ? Use::write : Use::read}};
+  lists.append(state.begin(), state.end());
+
+  c10::SmallVector<at::TensorList, 6> written_lists;
+  for (const List& list : lists) {
+    if (list.use == Use::write) written_lists.push_back(list.tensors);
+  }
+  const WrittenExtents written(written_lists);
+  const auto is_written = [&](const at::Tensor& tensor) { return written.meet(tensor); };
+  const auto preserve = [&](const at::Tensor& tensor) { return is_written(tensor) ? tensor.clone() : tensor; };
+  std::vector<std::vector<at::Tensor>> copies;
+  for (List& list : lists) {
+    if (list.use == Use::write || std::ranges::none_of(list.tensors, is_written)) continue;
+    std::ranges::transform(list.tensors, std::back_inserter(copies.emplace_back()), preserve);
+    list.tensors = copies.back();
+  }
+  OptimizerStep preserved = step;
+  if (auto* rate = std::get_if<at::Tensor>(&preserved.learning_rate)) *rate = preserve(*rate);
+  if (step.grad_scale) preserved.grad_scale = preserve(*step.grad_scale);
+  if (step.found_inf) preserved.found_inf = preserve(*step.found_inf);
+
+  const auto is_parallel = [&](const List& list) { return list.tensors.size() == step.parameters.size(); };
+  if (!written.meet_each_other() || !std::ranges::all_of(lists, is_parallel))
+    return dispatch(kernel, preserved, lists, option, numbers);
+  for (size_t position = 0; position < step.parameters.size(); ++position)
+    dispatch(kernel, preserved, at_position(step.name, lists, position), option, numbers);
 }
 
 }  // namespace

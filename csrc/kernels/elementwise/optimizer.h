@@ -15,8 +15,8 @@ struct OptimizerStep {
   std::variant<double, at::Tensor> learning_rate;  // A tensor is on the CPU, or on the parameters' device.
   double weight_decay;
   bool maximize;
-  const std::optional<at::Tensor>& grad_scale;  // Divides the gradients, in place.
-  const std::optional<at::Tensor>& found_inf;   // Unless it is zero, the step changes nothing.
+  std::optional<at::Tensor> grad_scale;  // Divides the gradients, in place.
+  std::optional<at::Tensor> found_inf;   // Unless it is zero, the step changes nothing.
 };
 
 struct SgdOptions {

@@ -13,7 +13,7 @@ void search(Search mode, const at::Tensor& sequences, const at::Tensor& numbers,
   if (numbers.numel() == 0) return;
   const at::Tensor dense_sequences = sequences.contiguous();
   const at::Tensor dense_numbers = numbers.contiguous();
-  const bool in_place = results.is_contiguous() && !results.is_alias_of(sequences) && !results.is_alias_of(numbers);
+  const bool in_place = results.is_contiguous();
   const at::Tensor dense_results = in_place ? results : empty(results.sizes(), results.options());
 
   Launch launch(numbers.device());

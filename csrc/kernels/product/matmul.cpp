@@ -193,13 +193,6 @@ at::Tensor Matrices::view() const {
 
 void matmul(Matrices out, Matrices a, Matrices b, std::optional<Addend> addend) {
   if (out.tensor->numel() == 0) return;
-  // Groups would overwrite what others have yet to read.
-  if (out.tensor->is_alias_of(*a.tensor) || out.tensor->is_alias_of(*b.tensor)) {
-    const at::Tensor result = empty({out.batches, out.rows, out.columns}, out.tensor->options());
-    matmul(Matrices(result), a, b, addend);
-    return copy(out.view(), result);
-  }
-
   orient(out, a, b, addend);
   if (const int terms = a.tensor->dtype() == out.tensor->dtype() ? bfloat16_terms(out, a.columns) : 0; terms > 0) {
     const at::Tensor narrow_a = to_bfloat16_terms(a, terms, Side::left),

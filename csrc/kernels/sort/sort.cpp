@@ -47,9 +47,6 @@ void sort(const at::Tensor& source, int64_t dim, bool descending, const at::Tens
   check_dtype("sort", source.scalar_type(), kReals);
   if (values.numel() == 0) return;
   if (source.dim() == 0) return sort(source.unsqueeze(0), 0, descending, values.unsqueeze(0), indices.unsqueeze(0));
-  if (values.is_alias_of(source) || indices.is_alias_of(source)) {
-    return sort(source.clone(), dim, descending, values, indices);
-  }
 
   const int64_t size = source.element_size();
   const Ordering ordering{.sign_bit = source.is_signed() ? uint64_t{1} << (8 * size - 1) : 0,

@@ -18,6 +18,7 @@
 
 #include "backend/allocator.h"
 #include "backend/device.h"
+#include "backend/overlap.h"
 #include "kernels/copy/copy.h"
 
 namespace torch_vk::ops {
@@ -120,7 +121,7 @@ Tensor& fill_tensor(Tensor& self, const Tensor& value) {
   for (int64_t dim = 0; dim < self.dim(); ++dim) {
     if (self.stride(dim) == 0 && self.size(dim) > 1) target = target.narrow(dim, 0, 1);
   }
-  kernels::copy(target, value.is_alias_of(self) ? value.clone() : value);
+  kernels::copy(target, may_race(target, value, Reading::anywhere) ? value.clone() : value);
   return self;
 }
 

@@ -13,6 +13,7 @@
 #include <cmath>
 #include <mutex>
 
+#include "backend/overlap.h"
 #include "backend/tensor.h"
 #include "kernels/launch/tensor_table.h"
 #include "ops/support/pointwise.h"
@@ -46,30 +47,14 @@ bool is_uniform(TensorList list, TensorList model) {
 
 // Whether the outcome of writing to `outputs` could depend on the order of the positions.
 bool depends_on_order(TensorList outputs, c10::ArrayRef<Operand> operands) {
-  using Span = std::pair<const char*, const char*>;
-  const auto span_of = [](const Tensor& tensor) {
-    const auto* begin = static_cast<const char*>(tensor.const_data_ptr());
-    return Span(begin, begin + tensor.nbytes());
-  };
-  std::vector<Span> written;
-  for (const Tensor& output : outputs) {
-    if (output.numel() > 0) written.push_back(span_of(output));
-  }
-  std::ranges::sort(written);
-  const auto overlap = [](const Span& a, const Span& b) { return b.first < a.second; };
-  if (std::ranges::adjacent_find(written, overlap) != written.end()) return true;
-
-  const auto is_written = [&](const Span& read) {
-    const auto next = std::ranges::upper_bound(written, read.first, {}, &Span::second);
-    return next != written.end() && next->first < read.second;
-  };
+  const WrittenExtents written(outputs);
+  if (written.meet_each_other()) return true;
   for (const Operand& operand : operands) {
-    if (const auto* number = std::get_if<Tensor>(&operand); number != nullptr && is_written(span_of(*number)))
-      return true;
+    if (const auto* number = std::get_if<Tensor>(&operand); number != nullptr && written.meet(*number)) return true;
     const auto* list = std::get_if<TensorList>(&operand);
     for (size_t i = 0; list != nullptr && list->data() != outputs.data() && i < list->size(); ++i) {
-      const Span read = span_of((*list)[i]);
-      if (read != span_of(outputs[i]) && is_written(read)) return true;
+      const Tensor& input = (*list)[i];
+      if (written.meet(input) && Extent::of(input) != Extent::of(outputs[i])) return true;
     }
   }
   return false;

@@ -3,6 +3,8 @@
 
 #include <torch/library.h>
 
+#include "ops/support/overlap_guard.h"
+
 namespace torch_vk::ops {
 namespace {
 
@@ -39,14 +41,18 @@ void fused_adagrad(TensorList parameters, TensorList gradients, TensorList squar
 }  // namespace
 
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
-  m.impl("_fused_sgd_", fused_sgd<double>);
-  m.impl("_fused_sgd_.tensor_lr", fused_sgd<const at::Tensor&>);
-  m.impl("_fused_adam_", fused_adam<double, false>);
-  m.impl("_fused_adam_.tensor_lr", fused_adam<const at::Tensor&, false>);
-  m.impl("_fused_adamw_", fused_adam<double, true>);
-  m.impl("_fused_adamw_.tensor_lr", fused_adam<const at::Tensor&, true>);
-  m.impl("_fused_adagrad_", fused_adagrad<double>);
-  m.impl("_fused_adagrad_.tensor_lr", fused_adagrad<const at::Tensor&>);
+  const auto define = [&](const char* name, auto* function) {
+    m.impl(name, function);
+    exempt_from_overlap_guard(name);
+  };
+  define("_fused_sgd_", fused_sgd<double>);
+  define("_fused_sgd_.tensor_lr", fused_sgd<const at::Tensor&>);
+  define("_fused_adam_", fused_adam<double, false>);
+  define("_fused_adam_.tensor_lr", fused_adam<const at::Tensor&, false>);
+  define("_fused_adamw_", fused_adam<double, true>);
+  define("_fused_adamw_.tensor_lr", fused_adam<const at::Tensor&, true>);
+  define("_fused_adagrad_", fused_adagrad<double>);
+  define("_fused_adagrad_.tensor_lr", fused_adagrad<const at::Tensor&>);
 }
 
 }  // namespace torch_vk::ops

@@ -27,8 +27,10 @@ class Outputs {
   enum class Form : uint8_t { functional, in_place, out };
   static constexpr size_t kCapacity = 4;
 
-  Outputs(std::string_view name, Form form, std::array<const at::Tensor*, kCapacity> given = {})
-      : name_(name), form_(form), given_(given) {}
+  // `updates_first` says that the operator has an in-place form, so its kernel can write over its first argument.
+  Outputs(std::string_view name, Form form, std::array<const at::Tensor*, kCapacity> given = {},
+          bool updates_first = false)
+      : name_(name), form_(form), updates_first_(updates_first), given_(given) {}
 
   // With `exact`, the kernel relies on the strides, and gets a stand-in if the given tensor has others.
   void set(int64_t index, c10::IntArrayRef sizes, c10::IntArrayRef strides, const at::TensorOptions& options,
@@ -40,16 +42,37 @@ class Outputs {
   void finish() const;
   at::Tensor take(size_t index) { return std::move(made_[index]); }
 
-  // Checks an argument's device against those seen so far.
-  void see(const at::Tensor& tensor);
-  void see(const std::optional<at::Tensor>& tensor) { tensor ? see(*tensor) : void(); }
-  void see(const auto& /*other*/) {}
+  // Notes the inputs. Unless the operator is built on TensorIterator, which checks devices itself and lets a number
+  // on the CPU pass, all must be on one device.
+  void see_all(bool iterates, const auto&... arguments) {
+    iterates_ = iterates;
+    if (!iterates || form_ != Form::functional) (see(arguments), ...);
+  }
+  // Gives a stand-in to each output whose writing could race with the reading of an input, or with another output.
+  // Returns whether it made any.
+  bool separate() { return form_ != Form::functional && separate_given(); }
 
  private:
+  struct Input {
+    const c10::TensorImpl* tensor;
+    bool in_step;  // Whether an output may be the same view.
+  };
+
+  void see(const at::Tensor& tensor);
+  void see(const std::optional<at::Tensor>& tensor) { tensor ? see(*tensor) : void(); }
+  void see(const at::ITensorListRef& tensors);
+  void see(const at::TensorList& tensors) { see(at::ITensorListRef(tensors)); }
+  void see(const c10::List<std::optional<at::Tensor>>& tensors);
+  void see(const auto& /*other*/) {}
+  bool separate_given();
+
   std::string_view name_;
   Form form_;
+  bool updates_first_;
+  bool iterates_ = false;
   std::array<const at::Tensor*, kCapacity> given_;
   std::array<at::Tensor, kCapacity> made_;
+  c10::SmallVector<Input, 6> inputs_;
   const at::Tensor* first_seen_ = nullptr;
 };
 
@@ -102,6 +125,9 @@ struct Dispatched<at::IOptTensorListRef> {
 // "add_.Tensor" for "add.Tensor", or nothing if ATen has no such operator.
 std::string in_place_name(std::string_view name);
 
+// Spares these forms of an operator the check for overlap that overlap_guard.h gives all others.
+void mark_guarded(const char* out_name, const std::string& in_place_name);
+
 template <size_t, class T>
 using Repeat = T;
 
@@ -119,21 +145,25 @@ template <class Out, size_t... I, class First, class... Rest>
 void register_forms(torch::Library& m, const char* name, const char* out_name, std::index_sequence<I...> /*outputs*/,
                     const std::function<void(Outputs&, First, Rest...)>& run) {
   using Form = Outputs::Form;
+  constexpr bool kMayUpdate = sizeof...(I) == 1 && std::is_same_v<First, const at::Tensor&>;
+  const std::string in_place = kMayUpdate ? in_place_name(name) : "";
+  const bool updates = !in_place.empty();
+  mark_guarded(out_name, in_place);
   m.impl(name, [name, run](First first, Rest... rest) {
     Outputs outputs(name, Form::functional);
     run(outputs, first, rest...);
     return one_or_tuple(outputs.take(I)...);
   });
-  m.impl(out_name, [name, run](First first, Rest... rest, Repeat<I, Out>... out) -> decltype(auto) {
-    Outputs outputs(name, Form::out, {&out...});
+  m.impl(out_name, [name, run, updates](First first, Rest... rest, Repeat<I, Out>... out) -> decltype(auto) {
+    Outputs outputs(name, Form::out, {&out...}, updates);
     run(outputs, first, rest...);
     outputs.finish();
     return one_or_tuple(out...);
   });
-  if constexpr (sizeof...(I) == 1 && std::is_same_v<First, const at::Tensor&>) {
-    if (const std::string in_place = in_place_name(name); !in_place.empty()) {
+  if constexpr (kMayUpdate) {
+    if (updates) {
       m.impl(in_place.c_str(), [name, run](Out self, Rest... rest) -> Out {
-        Outputs outputs(name, Form::in_place, {&self});
+        Outputs outputs(name, Form::in_place, {&self}, /*updates_first=*/true);
         run(outputs, self, rest...);
         outputs.finish();
         return self;
@@ -148,15 +178,18 @@ void register_structured(torch::Library& m, const char* name, const char* out_na
                          Call call, Result (Base::* /*meta*/)(Parameters...)) {
   const std::function<void(Outputs&, typename Dispatched<Parameters>::Type...)> run =
       [call](Outputs& outputs, typename Dispatched<Parameters>::Type... arguments) {
-        // TensorIterator checks devices itself, and lets a number on the CPU pass.
-        if constexpr (!Operator<Meta>::kIterates) (outputs.see(arguments), ...);
-        Operator<Meta> op(outputs);
-        if constexpr (std::is_void_v<Result>) {
-          op.meta(Dispatched<Parameters>::borrow(arguments)...);
-          call(op, Dispatched<Parameters>::borrow(arguments)..., outputs[I]...);
-        } else {
-          const Result precomputed = op.meta(Dispatched<Parameters>::borrow(arguments)...);
-          call(op, precomputed, Dispatched<Parameters>::borrow(arguments)..., outputs[I]...);
+        outputs.see_all(Operator<Meta>::kIterates, arguments...);
+        // `meta` first sees the caller's tensors, so that ATen's errors stand. It runs again if one gets a stand-in.
+        while (true) {
+          Operator<Meta> op(outputs);
+          if constexpr (std::is_void_v<Result>) {
+            op.meta(Dispatched<Parameters>::borrow(arguments)...);
+            if (!outputs.separate()) return call(op, Dispatched<Parameters>::borrow(arguments)..., outputs[I]...);
+          } else {
+            const Result precomputed = op.meta(Dispatched<Parameters>::borrow(arguments)...);
+            if (!outputs.separate())
+              return call(op, precomputed, Dispatched<Parameters>::borrow(arguments)..., outputs[I]...);
+          }
         }
       };
   register_forms<at::Tensor&>(m, name, out_name, indices, run);
@@ -168,7 +201,8 @@ void register_structured(torch::Library& m, const char* name, const char* out_na
 // `implement` takes the arguments of `Meta::meta`, and:
 //   - first, for an operator built on TensorIterator, the iterator; the outputs are in that;
 //   - for any other, the outputs last, and first whatever `meta` precomputes, if it does.
-// An `out=` tensor may have any strides, unless `meta` asks for particular ones.
+// An `out=` tensor may have any strides, unless `meta` asks for particular ones. It overlaps no input, except that it
+// may be the very same view as an iterator's input, or as the first argument of an operator with an in-place form.
 template <class Meta, size_t kOutputs = 1, class Implement>
 void structured(torch::Library& m, const char* name, const char* out_name, Implement implement) {
   const auto call = [implement](detail::Operator<Meta>& op, const auto&... all) {
