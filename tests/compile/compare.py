@@ -55,7 +55,7 @@ def check(function, *inputs, compiled=None, tolerance=1e-5):
 @contextlib.contextmanager
 def tuned_for(units):
     """Chooses tilings as for a device of that many compute units. Yields the list of those chosen."""
-    from torch_vk._inductor import scheduling
+    from torch_vk._inductor.codegen import scheduling
 
     device = dataclasses.replace(torch.vk.get_device_properties(), multi_processor_count=units)
     tilings, launch = [], scheduling.Scheduling._launch

@@ -54,7 +54,7 @@ def test_rms_norm_and_an_activation_are_one_dispatch(dtype):
     x, weight = torch.randn(6, 1024).to(dtype), torch.randn(1024).to(dtype)
     compiled = torch.compile(lambda x, weight: F.silu(F.rms_norm(x, (1024,), weight)), fullgraph=True)
     _, (code,) = run_and_get_code(compiled, *on_vk((x, weight)))
-    assert "load_run" in code
+    assert "load_vector" in code
     assert "load_at" not in code
     counts = check(lambda x, weight: F.silu(F.rms_norm(x, (1024,), weight)), x, weight, compiled=compiled)
     assert counts["dispatches"] == 1
@@ -69,7 +69,7 @@ def test_a_norms_result_is_recomputed_rather_than_stored():
     assert code.count(".launch(") == 1
 
 
-def test_rows_that_end_within_a_run_touch_nothing_beyond():
+def test_rows_that_end_within_a_vector_touch_nothing_beyond():
     def function(x, y):
         y.mul_(2)
         return x.softmax(1), x.amin(0), x.t() + 1

@@ -1,5 +1,5 @@
-// What the kernels that `torch.compile` generates are built on; see torch_vk/_inductor/program.py.
-// A thread works on runs of WIDTH neighbouring elements, STEPS runs at a time.
+// What the kernels that `torch.compile` generates are built on; see torch_vk/_inductor/codegen/program.py.
+// A thread works on vectors of WIDTH neighbouring elements, STEPS vectors at a time.
 #ifndef FUSED_GLSL
 #define FUSED_GLSL
 
@@ -36,21 +36,23 @@ bool is_below(int64_t a, int64_t b) { return a < b; }
 #define load_at(pointer, offset) load(pointer, uint64_t(int64_t(offset)))
 #define store_at(pointer, offset, value) store(pointer, uint64_t(int64_t(offset)), value)
 
-// A run is an array, of which the first `count` elements exist. An aligned run lies within one block of memory, so it
-// can be loaded whole. A load of nothing reads the tensor's first elements instead.
-#define EACH_OF(run) UNROLL for (int i = 0; i < run.length(); ++i)
-#define store_each(pointer, offset, count, run) EACH_OF(run) if (i < (count)) store_at(pointer, (offset) + i, run[i])
+// A vector is an array, of which the first `count` elements exist. An aligned vector lies within one block of memory,
+// so it can be loaded whole. A load of nothing reads the tensor's first elements instead.
+#define EACH_OF(values) UNROLL for (int i = 0; i < values.length(); ++i)
+#define store_each(pointer, offset, count, values) \
+  EACH_OF(values) if (i < (count)) store_at(pointer, (offset) + i, values[i])
 #if ALIGNED
-#define load_run(pointer, offset, count, run) load(pointer, uint64_t(int64_t((count) > 0 ? (offset) : 0)), run)
-#define store_whole(pointer, offset, run) store_at(pointer, offset, run)
-#define store_part(pointer, offset, count, run) \
-  if ((count) == run.length()) {                \
-    store_at(pointer, offset, run);             \
-  } else                                        \
-    store_each(pointer, offset, count, run)
+#define load_vector(pointer, offset, count, values) load(pointer, uint64_t(int64_t((count) > 0 ? (offset) : 0)), values)
+#define store_whole(pointer, offset, values) store_at(pointer, offset, values)
+#define store_part(pointer, offset, count, values) \
+  if ((count) == values.length()) {                \
+    store_at(pointer, offset, values);             \
+  } else                                           \
+    store_each(pointer, offset, count, values)
 #else
-#define load_run(pointer, offset, count, run) EACH_OF(run) run[i] = load_at(pointer, i < (count) ? (offset) + i : 0)
-#define store_whole(pointer, offset, run) store_each(pointer, offset, run.length(), run)
+#define load_vector(pointer, offset, count, values) \
+  EACH_OF(values) values[i] = load_at(pointer, i < (count) ? (offset) + i : 0)
+#define store_whole(pointer, offset, values) store_each(pointer, offset, values.length(), values)
 #define store_part store_each
 #endif
 

@@ -15,11 +15,13 @@ from torch._inductor.utils import get_fused_kernel_name
 from torch._inductor.virtualized import V
 from torch.utils._ordered_set import OrderedSet
 
-from torch_vk._inductor.indexing import python
-from torch_vk._inductor.kernel import FusedKernel, Parts
-from torch_vk._inductor.space import Segment, Space
-from torch_vk._inductor.tiling import Tiler, Tiling
-from torch_vk._inductor.wrapper import Wrapper
+from torch_vk._inductor.codegen.glsl import write_shader
+from torch_vk._inductor.codegen.indexing import python
+from torch_vk._inductor.codegen.kernel import FusedKernel
+from torch_vk._inductor.codegen.reductions import Parts
+from torch_vk._inductor.codegen.space import Segment, Space
+from torch_vk._inductor.codegen.tiling import Tiler, Tiling
+from torch_vk._inductor.codegen.wrapper import Wrapper
 from torch_vk.vk.properties import get_device_properties
 
 LONGEST_NAME = 80
@@ -85,7 +87,7 @@ class Scheduling(SIMDScheduling):
         wrapper = V.graph.wrapper_code
         assert isinstance(wrapper, Wrapper)
         kernel = FusedKernel(space, tiling, properties_of(self.device).has_float64, parts)
-        shader = kernel.program.shader()
+        shader = write_shader(kernel.program, tiling.width, tiling.steps)
         V.graph.removed_buffers |= OrderedSet(kernel.removed)
         for node in finished:
             node.mark_run()

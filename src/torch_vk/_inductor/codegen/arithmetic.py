@@ -6,10 +6,13 @@ import struct
 from collections.abc import Callable
 from typing import Any
 
+import sympy
 import torch
 
-from torch_vk._inductor.program import Program, Value
+from torch_vk._inductor.codegen.program import Program, Value
 from torch_vk.vk._kernel import float32_bits
+
+Operations = dict[str, Callable[..., Any]]  # By their names in Inductor's `OpsHandler`.
 
 HALVES = (torch.float16, torch.bfloat16)
 _TYPES = {
@@ -81,6 +84,10 @@ _PREDICATES = _calls("isnan isinf signbit", 1)
 _LOGIC = {**_infixes(logical_and="&&", logical_or="||", logical_xor="^^"), "logical_not": "!{0}"}
 
 
+def by_name(*methods: Callable[..., Any]) -> Operations:
+    return {method.__name__: method for method in methods}
+
+
 def dtype_of(value: Value) -> torch.dtype:
     return value.dtype or torch.int64
 
@@ -101,11 +108,31 @@ def _literal(number: float, type: str) -> str:
     return f"({text})" if text.startswith("-") else text
 
 
-class Operations:
+class Arithmetic:
     """The part of Inductor's `OpsHandler` that touches no memory. Half types are computed in float32, unrounded."""
 
     def __init__(self, program: Program, has_float64: bool) -> None:
         self.program, self.has_float64 = program, has_float64
+
+    @functools.cached_property
+    def operations(self) -> Operations:
+        def family(method: Callable[..., Value], texts: dict[str, str]) -> Operations:
+            return {name: functools.partial(method, text) for name, text in texts.items()}
+
+        methods = (self.constant, self.to_dtype, self.to_dtype_bitcast, self.identity, self.where, self.sub, self.relu)
+        return {
+            **{name: functools.partial(self._function, name) for name in _OF_FLOATS},
+            **{name: functools.partial(self.compare, name) for name in _COMPARISONS},
+            **family(self._arithmetic, _OF_NUMBERS),
+            **family(functools.partial(self._arithmetic, sensitive=True), _QUOTIENTS),
+            **family(self._rounding, _ROUNDINGS),
+            **family(self._rounding_to, {f"{name}_to_int": text for name, text in _ROUNDINGS.items()}),
+            **family(self._test, _PREDICATES),
+            **family(self._logic, _LOGIC),
+            **by_name(*methods, self.bitwise_not, self.bitwise_left_shift, self.bitwise_right_shift),
+            "lshift": self.bitwise_left_shift,
+            "rshift": self.bitwise_right_shift,
+        }
 
     def computed_as(self, dtype: torch.dtype) -> torch.dtype:
         """Inductor holds Python's numbers in float64 tensors, which must work on a device without float64 too."""
@@ -120,15 +147,15 @@ class Operations:
     def _wrapped(self, dtype: torch.dtype, text: str, *operands: Value, **traits: Any) -> Value:
         return self.value(dtype, _WRAPS.get(dtype, "{}").format(text), *operands, **traits)
 
-    def _promoted(self, *operands: Value | float) -> tuple[torch.dtype, list[Value]]:
+    def promoted(self, *operands: Value | float) -> tuple[torch.dtype, list[Value]]:
         dtypes = {dtype_of(operand) for operand in operands if isinstance(operand, Value)}
         dtypes |= {torch.float32 for operand in operands if isinstance(operand, float)}
         dtype = functools.reduce(torch.promote_types, dtypes)
         return dtype, [self.to_dtype(operand, dtype) for operand in operands]
 
     def _numbers(self, *operands: Value) -> tuple[torch.dtype, list[Value]]:
-        """As `_promoted`, with truth values as integers."""
-        dtype, values = self._promoted(*operands)
+        """As `promoted`, with truth values as integers."""
+        dtype, values = self.promoted(*operands)
         return dtype, [self.to_dtype(value, torch.int32) for value in values] if dtype == torch.bool else values
 
     def _arithmetic(self, text: str, *operands: Value, sensitive: bool = False) -> Value:
@@ -136,12 +163,15 @@ class Operations:
         return self.to_dtype(self._wrapped(dtype_of(values[0]), text, *values, sensitive=sensitive), dtype)
 
     def _function(self, name: str, *operands: Value) -> Value:
-        dtype = torch.promote_types(self._promoted(*operands)[0], torch.float32)
+        dtype = torch.promote_types(self.promoted(*operands)[0], torch.float32)
         values = [self.to_dtype(operand, dtype) for operand in operands]
         return self.value(dtype, _OF_FLOATS[name], *values, quick=_QUICK.get(name) if dtype == torch.float32 else None)
 
     def _rounding(self, text: str, x: Value) -> Value:
         return self.value(dtype_of(x), text, x, sensitive=True) if dtype_of(x).is_floating_point else x
+
+    def _rounding_to(self, text: str, x: Value, dtype: torch.dtype) -> Value:
+        return self.to_dtype(self._rounding(text, x), dtype)
 
     def _test(self, text: str, *operands: Value) -> Value:
         return self.value(torch.bool, text, *self._numbers(*operands)[1], sensitive=True)
@@ -149,32 +179,22 @@ class Operations:
     def _logic(self, text: str, *operands: Value) -> Value:
         return self.value(torch.bool, text, *(self.to_dtype(operand, torch.bool) for operand in operands))
 
-    def compare(self, name: str, a: Value, b: Value) -> Value:
-        texts = _OF_INT64 if self._promoted(a, b)[0] == torch.int64 else _COMPARISONS
-        return self._test(texts[name], a, b)
+    def all_of(self, flags: list[Value]) -> Value:
+        flags = sorted(dict.fromkeys(flags), key=lambda flag: len(flag.axes))
+        return functools.reduce(self.operations["logical_and"], flags) if flags else self.constant(True, torch.bool)
 
-    def __getattr__(self, name: str) -> Callable[..., Value]:
-        if name in _OF_FLOATS or name in _COMPARISONS:
-            return functools.partial(self._function if name in _OF_FLOATS else self.compare, name)
-        kinds: list[tuple[dict[str, str], Callable[..., Value]]] = [
-            (_OF_NUMBERS, self._arithmetic),
-            (_QUOTIENTS, functools.partial(self._arithmetic, sensitive=True)),
-            (_ROUNDINGS, self._rounding),
-            (_PREDICATES, self._test),
-            (_LOGIC, self._logic),
-        ]
-        for table, method in kinds:
-            if name in table:
-                return functools.partial(method, table[name])
-        if (rounding := name.removesuffix("_to_int")) in _ROUNDINGS:
-            return lambda x, dtype: self.to_dtype(self._rounding(_ROUNDINGS[rounding], x), dtype)
-        raise AttributeError(f'torch.compile cannot generate the operation {name!r} for "vk"')
+    def compare(self, name: str, a: Value, b: Value) -> Value:
+        texts = _OF_INT64 if self.promoted(a, b)[0] == torch.int64 else _COMPARISONS
+        return self._test(texts[name], a, b)
 
     def constant(self, value: float, dtype: torch.dtype) -> Value:
         if dtype in _WRAPS:
             limits = torch.iinfo(dtype)
             value = (int(value) - limits.min) % 2**limits.bits + limits.min
-        return self.value(dtype, _literal(value, self.type_of(dtype)), inline=True)
+        result = self.value(dtype, _literal(value, self.type_of(dtype)), inline=True)
+        if dtype in (torch.int32, torch.int64) and abs(value) < 2**62:  # So that a difference cannot overflow.
+            result.index = sympy.Integer(int(value))
+        return result
 
     def to_dtype(
         self, x: Value | float, dtype: torch.dtype, src_dtype: torch.dtype | None = None, use_compute_types: bool = True
@@ -201,7 +221,7 @@ class Operations:
         return x
 
     def where(self, condition: Value, a: Value, b: Value) -> Value:
-        dtype, values = self._promoted(a, b)
+        dtype, values = self.promoted(a, b)
         return self.value(dtype, "{0} ? {1} : {2}", self.to_dtype(condition, torch.bool), *values)
 
     def sub(self, a: Value, b: Value) -> Value:
@@ -223,5 +243,3 @@ class Operations:
     def bitwise_right_shift(self, x: Value, count: Value) -> Value:
         last = dtype_of(x).itemsize * 8 - 1
         return self._arithmetic(f"uint64_t({{1}}) <= {last} ? {{0}} >> {{1}} : {{0}} >> {last} >> 1", x, count)
-
-    lshift, rshift = bitwise_left_shift, bitwise_right_shift

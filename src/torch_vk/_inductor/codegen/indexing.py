@@ -1,6 +1,7 @@
-"""Index expressions: what they are along a run, and their values in a kernel."""
+"""Index expressions: what they are along a vector, and their values in a kernel."""
 
 import functools
+import operator
 from collections.abc import Sequence
 
 import sympy
@@ -9,8 +10,8 @@ from torch._inductor.virtualized import V
 from torch.utils._sympy.functions import FloorDiv, Identity, ModularIndexing
 from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
-from torch_vk._inductor.operations import Operations
-from torch_vk._inductor.program import Value
+from torch_vk._inductor.codegen.arithmetic import Arithmetic, Operations
+from torch_vk._inductor.codegen.program import Value
 
 _INT32 = ValueRanges(-(2**31), 2**31 - 1)
 # Sympy's functions, by name, as Inductor's operations.
@@ -37,6 +38,9 @@ def symbol(name: str) -> sympy.Symbol:
     return sympy.Symbol(name, integer=True, nonnegative=True)
 
 
+E, S = symbol("e"), symbol("s")  # An element of a vector, and a step of a thread.
+
+
 def unravel(position: sympy.Expr, sizes: Sequence[sympy.Expr]) -> list[sympy.Expr]:
     """The coordinates of a position that is less than the product of the sizes."""
     coordinates = []
@@ -58,7 +62,7 @@ def is_multiple(expr: sympy.Expr, length: int) -> bool:
 
 
 def separate(expr: sympy.Expr, along: sympy.Symbol, length: int) -> sympy.Expr:
-    """Takes `along`, which is less than `length`, out of the divisions whose boundaries fall between runs."""
+    """Takes `along`, which is less than `length`, out of the divisions whose boundaries fall between vectors."""
     if expr.is_Atom or not expr.has(along):
         return expr
     arguments = [separate(argument, along, length) for argument in expr.args]
@@ -69,20 +73,25 @@ def separate(expr: sympy.Expr, along: sympy.Symbol, length: int) -> sympy.Expr:
             if is_multiple(divisor, length):
                 return expr.func(sympy.expand(start / length), sympy.expand(divisor / length), *modulus)
             if modulus and divisor == 1 and is_multiple(modulus[0], length):
-                runs = sympy.expand(modulus[0] / length)
-                return along + length * ModularIndexing(sympy.expand(start / length), divisor, runs)
+                vectors = sympy.expand(modulus[0] / length)
+                return along + length * ModularIndexing(sympy.expand(start / length), divisor, vectors)
     return expr.func(*arguments)
 
 
 class Indexer:
     """Computes expressions of the kernel's own symbols in the kernel, and leaves those of sizes alone to the host."""
 
-    def __init__(self, operations: Operations) -> None:
-        self.operations, self.program = operations, operations.program
+    def __init__(self, arithmetic: Arithmetic) -> None:
+        self.arithmetic, self.program = arithmetic, arithmetic.program
         self.values: dict[sympy.Symbol, Value] = {}
         self.ranges: dict[sympy.Symbol, ValueRanges[sympy.Expr]] = {}
-        self.runs: dict[sympy.Symbol, int] = {}  # The symbols that count through a run, with its length.
-        self.multiples: dict[str, None] = {}  # What the host must find true before runs count as aligned.
+        self.vectors: dict[sympy.Symbol, int] = {}  # The symbols that count through a vector, with its length.
+        self.multiples: dict[str, None] = {}  # What the host must find true before vectors count as aligned.
+
+    @property
+    def operations(self) -> Operations:
+        comparisons = {name: functools.partial(self.compare, name) for name in ("lt", "ge")}
+        return {"index_expr": self.index_expr, "value_expr": self.index_expr, **comparisons}
 
     def bind(self, name: sympy.Symbol, value: Value, limit: sympy.Expr | int) -> sympy.Symbol:
         self.values[name] = value
@@ -100,13 +109,13 @@ class Indexer:
         expr = V.graph.sizevars.simplify(sympy.sympify(expr).replace(Identity, lambda inner: inner))
         if not expr.has(FloorDiv, ModularIndexing):
             return expr
-        for along, length in self.runs.items():
+        for along, length in self.vectors.items():
             expr = separate(expr, along, length)
         return sympy.expand(expr)
 
-    def run_start(self, index: sympy.Expr, along: sympy.Symbol) -> sympy.Expr | None:
-        """Where the run starts, if `index` counts through an aligned one."""
-        start, length = index - along, self.runs[along]
+    def vector_start(self, index: sympy.Expr, along: sympy.Symbol) -> sympy.Expr | None:
+        """Where the vector starts, if `index` counts through an aligned one."""
+        start, length = index - along, self.vectors[along]
         if start.has(along):
             return None
         factors = []
@@ -164,38 +173,58 @@ class Indexer:
 
     def number(self, expr: sympy.Expr, dtype: torch.dtype, general: bool = False) -> Value:
         """Any expression, as a tensor's element."""
-        operations = self.operations
+        arithmetic = self.arithmetic
         real = isinstance(expr, sympy.Expr) and not expr.is_integer
         if expr.is_number:
-            return operations.to_dtype(float(expr) if real else int(expr), dtype)
+            return arithmetic.to_dtype(float(expr) if real else int(expr), dtype)
         if self.on_host(expr):
             return self.from_host(python(expr), dtype, real)
         if isinstance(expr, sympy.Expr) and not real and not general:
             bounds = self.bounds(expr)
             value = self.offset(expr, "Index" if bounds is not None and bounds.issubset(_INT32) else "int64_t")
-            text = f"{operations.type_of(dtype)}({{0}})"
+            text = f"{arithmetic.type_of(dtype)}({{0}})"
             if dtype.is_floating_point or dtype in (torch.int32, torch.int64):
-                return operations.value(dtype, text, value, index=None if dtype.is_floating_point else expr)
-            return operations.to_dtype(value, dtype)
+                return arithmetic.value(dtype, text, value, index=None if dtype.is_floating_point else expr)
+            return arithmetic.to_dtype(value, dtype)
         operands = [self.number(part, _natural_dtype(part)) for part in expr.args]
         if (name := type(expr).__name__) == "Where":
-            return operations.to_dtype(operations.where(*operands), dtype)
-        operation = getattr(operations, _OPERATIONS.get(name, name.removeprefix("OpaqueUnaryFn_")))
+            return arithmetic.to_dtype(arithmetic.where(*operands), dtype)
+        operation = (arithmetic.operations | self.operations)[
+            _OPERATIONS.get(name, name.removeprefix("OpaqueUnaryFn_"))
+        ]
         if real:
-            operands = [operations.to_dtype(operand, torch.float64) for operand in operands]
+            operands = [arithmetic.to_dtype(operand, torch.float64) for operand in operands]
         value = operation(*operands) if len(operands) == 1 else functools.reduce(operation, operands)
-        return operations.to_dtype(value, dtype)
+        return arithmetic.to_dtype(value, dtype)
+
+    def index_expr(self, expr: sympy.Expr, dtype: torch.dtype) -> Value:
+        return self.number(self.simplify(expr), dtype)
+
+    def compare(self, name: str, a: Value, b: Value) -> Value:
+        """A boundary between vectors, as in most concatenations, gives one answer for a whole vector."""
+        arithmetic = self.arithmetic
+        a, b = arithmetic.promoted(a, b)[1]
+        if a.index is not None and b.index is not None:
+            gap = sympy.expand(a.index - b.index)
+            if (width := self.vectors.get(E)) and not (gap - E).has(E) and is_multiple(gap - E, width):
+                gap -= E
+            if gap.is_Integer:
+                return arithmetic.constant(getattr(operator, name)(int(gap), 0), torch.bool)
+            bounds = self.bounds(gap)
+            small = bounds is not None and max(-bounds.lower, bounds.upper) < 2**31
+            a, b = self.number(gap, torch.int32 if small else torch.int64), arithmetic.constant(0, torch.int32)
+        return arithmetic.compare(name, a, b)
 
     def from_host(self, source: str, dtype: torch.dtype, real: bool) -> Value:
         """The number that the Python `source` gives at each launch."""
-        operations = self.operations
+        arithmetic = self.arithmetic
         if not real:
-            return operations.to_dtype(self.program.argument("int64_t", f"int({source})"), dtype)
-        if operations.type_of(dtype) == "float" or not operations.has_float64:
+            return arithmetic.to_dtype(self.program.argument("int64_t", f"int({source})"), dtype)
+        if arithmetic.type_of(dtype) == "float" or not arithmetic.has_float64:
             bits = self.program.argument("int64_t", f"vk.float32_bits({source})")
-            return operations.to_dtype(operations.value(torch.float32, "intBitsToFloat(int({0}))", bits), dtype)
+            return arithmetic.to_dtype(arithmetic.value(torch.float32, "intBitsToFloat(int({0}))", bits), dtype)
         bits = self.program.argument("int64_t", f"vk.float64_bits({source})")
-        return operations.to_dtype(operations.value(torch.float64, "int64BitsToDouble({0})", bits), dtype)
+        return arithmetic.to_dtype(arithmetic.value(torch.float64, "int64BitsToDouble({0})", bits), dtype)
 
 
 def _natural_dtype(expr: sympy.Basic) -> torch.dtype:

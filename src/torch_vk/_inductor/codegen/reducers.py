@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import torch
 
-from torch_vk._inductor.operations import Operations
+from torch_vk._inductor.codegen.arithmetic import Arithmetic
 
 _FOLDS = {
     "sum": "a + b",
@@ -33,9 +33,9 @@ class Reducer:
         return f"{self.state}({', '.join(parts)})"
 
 
-def reducer_for(kind: str, dtype: torch.dtype, operations: Operations) -> Reducer:
-    dtype = torch.int32 if dtype == torch.bool else operations.computed_as(dtype)
-    type = operations.type_of(dtype)
+def reducer_for(kind: str, dtype: torch.dtype, arithmetic: Arithmetic) -> Reducer:
+    dtype = torch.int32 if dtype == torch.bool else arithmetic.computed_as(dtype)
+    type = arithmetic.type_of(dtype)
     name = f"{kind.partition('_')[0]}_of_{type}"
     if kind.startswith("welford"):
         fields = tuple((path, dtype) for path in (".mean", ".squares", ".count"))
@@ -46,7 +46,7 @@ def reducer_for(kind: str, dtype: torch.dtype, operations: Operations) -> Reduce
         start = -torch.inf if dtype.is_floating_point else torch.iinfo(dtype).min
     elif kind in ("min", "argmin"):
         start = torch.inf if dtype.is_floating_point else torch.iinfo(dtype).max
-    initial = operations.constant(start, dtype).text
+    initial = arithmetic.constant(start, dtype).text
     if kind in _FOLDS:
         return Reducer(name, f"DEFINE_FOLD({name}, {type}, {_FOLDS[kind]})", type, initial, (("", dtype),))
     if kind in ("argmax", "argmin"):

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import sympy
 
-from torch_vk._inductor.indexing import ceil_div, hint
-from torch_vk._inductor.space import R_COLUMN, X_COLUMN, X_ROW, Access, Axis, Space
+from torch_vk._inductor.codegen.indexing import ceil_div, hint
+from torch_vk._inductor.codegen.space import R_COLUMN, X_COLUMN, X_ROW, Access, Axis, Space
 from torch_vk.vk.properties import DeviceProperties
 
 VECTOR_BYTES = 16
@@ -15,17 +15,17 @@ THREADS_PER_UNIT = 1024  # Enough loads in flight to hide the memory's latency.
 MOST_HELD = 32  # The elements of a row that a thread keeps in registers. More would leave room for too few threads.
 LOOP_STEPS = 4  # Loads in flight in each thread of a loop.
 POINTWISE_STEPS = 2  # Twice as many where they share something that is broadcast. More take too many registers.
-MOST_SERIAL = 16  # The runs that a thread reduces while the device has room, before a second dispatch pays.
+MOST_SERIAL = 16  # The vectors that a thread reduces while the device has room, before a second dispatch pays.
 
 
 class Walk(enum.Enum):
-    """Where a thread's runs lie."""
+    """Where a thread's vectors lie."""
 
     ALONG = enum.auto()  # Pointwise: in one row.
     DOWN = enum.auto()  # Pointwise: in one column.
-    TILE = enum.auto()  # Pointwise: in neighbouring rows, so that a transposed operand has runs too.
-    ROWS = enum.auto()  # A reduction, with runs of reduced elements.
-    COLUMNS = enum.auto()  # A reduction, with runs of kept elements.
+    TILE = enum.auto()  # Pointwise: in neighbouring rows, so that a transposed operand has vectors too.
+    ROWS = enum.auto()  # A reduction, with vectors of reduced elements.
+    COLUMNS = enum.auto()  # A reduction, with vectors of kept elements.
 
 
 @dataclass(frozen=True)
@@ -34,10 +34,11 @@ class Tiling:
     threads: int
     width: int
     steps: int
-    lanes: int = 1  # The threads of a group that share a result; in a tile, those side by side.
+    threads_per_result: int = 1  # Those of a group that reduce together.
     looped: bool = False  # Else a reduction's elements stay in registers.
     splits: sympy.Expr = sympy.S.One  # The groups that share a result, whose parts a second kernel merges.
     interleaved: bool = False  # Whether neighbouring threads have neighbouring results, rather than the same one.
+    threads_per_row: int = 1  # Those that are side by side in a tile.
 
 
 def _power_below(number: int) -> int:
@@ -57,22 +58,22 @@ def _traffic(accesses: list[Access]) -> int:
 
 
 def _width(accesses: list[Access], along: sympy.Symbol, length: sympy.Expr) -> int:
-    """The longest run that most of the traffic can move at once."""
-    runs = _contiguous(accesses, along)
-    if not runs:
+    """The longest vector that most of the traffic can move at once."""
+    vectors = _contiguous(accesses, along)
+    if not vectors:
         return 1
-    itemsizes = [access.itemsize for access in runs if 16 * access.bytes >= _traffic(runs)] or [4]
+    itemsizes = [access.itemsize for access in vectors if 16 * access.bytes >= _traffic(vectors)] or [4]
     width = min(VECTOR_BYTES // min(itemsizes), 2 * VECTOR_BYTES // max(itemsizes), 8)
     while width > 1:
-        aligned = _traffic([access for access in runs if access.is_aligned(along, width)])
+        aligned = _traffic([access for access in vectors if access.is_aligned(along, width)])
         wasteful = length.is_Integer and length % width != 0 and length < 4 * width
-        if 2 * aligned >= _traffic(runs) and not wasteful:
+        if 2 * aligned >= _traffic(vectors) and not wasteful:
             break
         width //= 2
     return width
 
 
-def runs_in(axis: Axis, width: int) -> sympy.Expr:
+def vectors_in(axis: Axis, width: int) -> sympy.Expr:
     return axis.rows * ceil_div(axis.columns, width)
 
 
@@ -91,10 +92,12 @@ class Tiler:
             return self._pointwise(space.kept, accesses)
         if _traffic(_contiguous(accesses, X_COLUMN)) > _traffic(_contiguous(accesses, R_COLUMN)):
             width = _width(accesses, X_COLUMN, space.kept.columns)
-            runs = hint(runs_in(space.kept, width))
-            return self._interleaved(Walk.COLUMNS, runs, hint(space.kept.columns) // width, space.reduced.numel, width)
+            vectors = hint(vectors_in(space.kept, width))
+            return self._interleaved(
+                Walk.COLUMNS, vectors, hint(space.kept.columns) // width, space.reduced.numel, width
+            )
         reduced, width = space.reduced, _width(accesses, R_COLUMN, space.reduced.columns)
-        # Where each result takes one run from every row of a matrix, as a group's channels do, runs are columns.
+        # Where each result takes one vector from every row of a matrix, as a group's channels do, vectors are columns.
         beside = [access for access in accesses if access.strides.get(X_COLUMN) == width]
         if reduced.columns == width and reduced.rows != 1 and 2 * _traffic(beside) > _traffic(accesses):
             return self._interleaved(Walk.ROWS, hint(space.kept.numel), hint(space.kept.columns), reduced.rows, width)
@@ -103,8 +106,10 @@ class Tiler:
     def merging(self, kept: Axis, splits: sympy.Expr) -> Tiling:
         """For the parts of a split reduction, which lie in one row for each split. They are few: latency counts."""
         across = min(_power_above(hint(kept.numel)), 8)
-        lanes = min(_power_above(hint(splits) if splits.is_Integer else self.threads), self.most_threads // across)
-        return Tiling(Walk.COLUMNS, max(lanes * across, 64), 1, LOOP_STEPS, lanes, looped=True, interleaved=True)
+        per_result = min(_power_above(hint(splits) if splits.is_Integer else self.threads), self.most_threads // across)
+        return Tiling(
+            Walk.COLUMNS, max(per_result * across, 64), 1, LOOP_STEPS, per_result, looped=True, interleaved=True
+        )
 
     def _pointwise(self, axis: Axis, accesses: list[Access]) -> Tiling:
         width = _width(accesses, X_COLUMN, axis.columns)
@@ -113,45 +118,52 @@ class Tiler:
             steps = _width(transposed, X_ROW, axis.rows)
             while steps > 1 and not (axis.rows.is_Integer and axis.rows % steps == 0):
                 steps //= 2
-            return Tiling(Walk.TILE, self.threads, width, steps, min(8, _power_above(hint(axis.columns) // width)))
+            across = min(8, _power_above(hint(axis.columns) // width))
+            return Tiling(Walk.TILE, self.threads, width, steps, threads_per_row=across)
 
-        runs, rows = hint(ceil_div(axis.columns, width)), hint(axis.rows)
+        vectors, rows = hint(ceil_div(axis.columns, width)), hint(axis.rows)
         of_rows = sum(set(access.strides) == {X_ROW} for access in accesses)
         of_columns = sum(set(access.strides) == {X_COLUMN} for access in accesses) if rows > 1 else 0
         most = POINTWISE_STEPS * (4 if width == 1 else 2 if width == 2 or of_rows + of_columns > 0 else 1)
-        steps = min(most, _power_below(rows * runs // (2 * self.capacity)))
-        down = rows >= 4 * steps and (of_columns > of_rows or runs < 32 * steps)
+        steps = min(most, _power_below(rows * vectors // (2 * self.capacity)))
+        down = rows >= 4 * steps and (of_columns > of_rows or vectors < 32 * steps)
         return Tiling(Walk.DOWN if down else Walk.ALONG, self.threads, width, steps)
 
     def _rows(self, results: sympy.Expr, reduced: Axis, width: int) -> Tiling:
-        runs = runs_in(reduced, width)
-        rows, length = max(hint(results), 1), max(hint(runs), 1)
-        # With many rows, fewer lanes spend less on meeting. With few, more lanes fill the device.
+        vectors = vectors_in(reduced, width)
+        rows, length = max(hint(results), 1), max(hint(vectors), 1)
+        # With many rows, fewer threads for each spend less on meeting. With few, more threads fill the device.
         share = min(LOOP_STEPS * (2 if width == 1 else 1), _power_below(rows * length // self.capacity))
-        lanes = max(_power_above(-(-length // share)), min(_power_above(length), 8))
-        lanes = min(lanes, self.most_threads) if runs.is_Integer else min(max(lanes, 32), self.most_threads)
-        steps = -(-length // lanes)
-        threads = max(lanes, min(self.threads, 128))
-        if runs.is_Integer and steps * width <= MOST_HELD:
-            return Tiling(Walk.ROWS, threads, width, steps, lanes)
+        per_result = max(_power_above(-(-length // share)), min(_power_above(length), 8))
+        per_result = (
+            min(per_result, self.most_threads) if vectors.is_Integer else min(max(per_result, 32), self.most_threads)
+        )
+        steps = -(-length // per_result)
+        threads = max(per_result, min(self.threads, 128))
+        if vectors.is_Integer and steps * width <= MOST_HELD:
+            return Tiling(Walk.ROWS, threads, width, steps, per_result)
         steps = min(LOOP_STEPS * (2 if width == 1 else 1), _power_above(steps))
         # A whole tensor's size may grow without bound after it is compiled.
-        if results == 1 and not runs.is_Integer:
+        if results == 1 and not vectors.is_Integer:
             return Tiling(
-                Walk.ROWS, self.threads, width, steps, self.threads, True, self._splits(runs, self.threads, 1)
+                Walk.ROWS, self.threads, width, steps, self.threads, True, self._splits(vectors, self.threads, 1)
             )
-        splits = self._splits(runs, lanes, rows) if length > MOST_SERIAL * lanes else sympy.S.One
-        return Tiling(Walk.ROWS, threads, width, steps, lanes, True, splits)
+        splits = self._splits(vectors, per_result, rows) if length > MOST_SERIAL * per_result else sympy.S.One
+        return Tiling(Walk.ROWS, threads, width, steps, per_result, True, splits)
 
-    def _interleaved(self, walk: Walk, runs: int, side_by_side: int, reduced: sympy.Expr, width: int) -> Tiling:
-        runs, length = max(runs, 1), max(hint(reduced), 1 if reduced.is_Integer else 128)  # It may grow.
+    def _interleaved(self, walk: Walk, vectors: int, side_by_side: int, reduced: sympy.Expr, width: int) -> Tiling:
+        vectors, length = max(vectors, 1), max(hint(reduced), 1 if reduced.is_Integer else 128)  # It may grow.
         across = min(_power_above(side_by_side), max(LINE_BYTES // VECTOR_BYTES, 32 // width))
-        lanes = min(self.threads // across, _power_above(self.capacity // runs), _power_above(length // LOOP_STEPS))
-        steps = min(LOOP_STEPS, -(-length // lanes))
-        splits = self._splits(reduced, lanes, runs) if length > MOST_SERIAL * lanes else sympy.S.One
-        looped = not reduced.is_Integer or length > lanes * steps
-        return Tiling(walk, self.threads, width, steps, lanes, looped, splits, interleaved=True)
+        per_result = min(
+            self.threads // across, _power_above(self.capacity // vectors), _power_above(length // LOOP_STEPS)
+        )
+        steps = min(LOOP_STEPS, -(-length // per_result))
+        splits = self._splits(reduced, per_result, vectors) if length > MOST_SERIAL * per_result else sympy.S.One
+        looped = not reduced.is_Integer or length > per_result * steps
+        return Tiling(walk, self.threads, width, steps, per_result, looped, splits, interleaved=True)
 
-    def _splits(self, length: sympy.Expr, lanes: int, results: int) -> sympy.Expr:
+    def _splits(self, length: sympy.Expr, per_result: int, results: int) -> sympy.Expr:
         """As many as fill the device, if each thread then still has work."""
-        return sympy.Max(1, sympy.Min(self.capacity // (results * lanes), ceil_div(length, lanes * 2 * LOOP_STEPS)))
+        return sympy.Max(
+            1, sympy.Min(self.capacity // (results * per_result), ceil_div(length, per_result * 2 * LOOP_STEPS))
+        )

@@ -9,7 +9,7 @@ from torch._inductor.codegen.wrapper import PythonWrapperCodegen, SubgraphPython
 from torch._inductor.utils import IndentedBuffer
 from torch._inductor.virtualized import V
 
-from torch_vk._inductor.program import Shader
+from torch_vk._inductor.codegen.glsl import Code
 
 
 class DeviceOperations(DeviceOpOverrides):
@@ -52,7 +52,7 @@ class Wrapper(PythonWrapperCodegen):
         """Inductor guards the current device only for GPUs that it knows, so each allocation names its own."""
         return str(super().make_allocation(name, device, *args, **kwargs)).replace("device='vk'", f"device='{device}'")
 
-    def define_shader(self, name: str, shader: Shader, threads: int, device: torch.device) -> str:
+    def define_shader(self, name: str, shader: Code, threads: int, device: torch.device) -> str:
         """Returns the variable that holds the kernel."""
         tensors = tuple((tensor.written, tensor.alignment) for tensor in shader.tensors)
         checks = tuple(check.text for check in shader.checks)

@@ -15,7 +15,7 @@ from torch.utils._ordered_set import OrderedSet
 from torch.utils._sympy.functions import FloorDiv
 from torch.utils._sympy.symbol import SymT, symbol_is_type
 
-from torch_vk._inductor.indexing import hint, symbol, unravel
+from torch_vk._inductor.codegen.indexing import hint, symbol, unravel
 
 Sizes = Sequence[sympy.Expr]
 X_ROW, X_COLUMN, R_ROW, R_COLUMN = map(symbol, ("x_row", "x_column", "r_row", "r_column"))

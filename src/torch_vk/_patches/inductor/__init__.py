@@ -1,0 +1,1 @@
+"""Changes to Dynamo, AOTAutograd and Inductor, for `torch.compile`."""

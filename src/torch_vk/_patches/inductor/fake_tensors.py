@@ -1,0 +1,71 @@
+"""What fake tensors predict of operators' results, whichever backend compiles."""
+
+import functools
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch._C import DispatchKey
+from torch._prims_common import suggest_memory_format
+
+from torch_vk._inductor.operators import RESIZING
+from torch_vk._patches.registry import patch
+
+aten = torch.ops.aten
+
+
+def _with_our_layout(convolve: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(convolve)
+    def convolution(mode: Any, op: Any, *args: Any, **kwargs: Any) -> Any:
+        results = convolve(mode, op, *args, **kwargs)
+        operands = args[1:3] if isinstance(results, tuple) else args[:2]
+        if len(operands) < 2 or operands[0].fake_device.type != "vk":
+            return results
+        with mode:
+            formats = [suggest_memory_format(operand) for operand in operands]
+            of_images = formats[1] if formats[0] == torch.contiguous_format else formats[0]
+
+            def arranged(result: torch.Tensor | None, format: torch.memory_format) -> torch.Tensor | None:
+                return result if result is None else torch.empty_like(result, memory_format=format)
+
+            if not isinstance(results, tuple):
+                return arranged(results, of_images)
+            return arranged(results[0], of_images), arranged(results[1], formats[1]), results[2]
+
+    return convolution
+
+
+@patch("torch._subclasses.fake_impls", "op_implementations_dict")
+def predict_layouts_of_convolutions(module: ModuleType) -> None:
+    """PyTorch predicts contiguous results for any convolution but its own. Ours follow channels-last operands."""
+    for op in (aten.convolution.default, aten.convolution_backward.default):
+        module.op_implementations_dict[op] = _with_our_layout(module.op_implementations_dict[op])
+
+
+@patch("torch._subclasses.fake_impls", "op_implementations_dict", before="2.13")
+def predict_unique_values(module: ModuleType) -> None:
+    """PyTorch has no rule for `_unique`, and would count the values of a tensor of zeros."""
+    rules = module.op_implementations_dict
+
+    def unique(mode: Any, op: Any, *args: Any, **kwargs: Any) -> Any:
+        return rules[aten._unique2.default](mode, op, *args, **kwargs)[:2]
+
+    rules.setdefault(aten._unique.default, unique)
+
+
+@patch("torch._inductor.decomposition")
+def predict_gradients_of_resizing(module: ModuleType) -> None:
+    """ATen's rules for the gradients of resizing take no symbolic sizes.
+
+    This one serves every device, so it predicts the same layouts.
+    """
+
+    def gradient_of(name: str, gradient: torch.Tensor, _: Any, input_size: list[int], *options: Any) -> Any:
+        layout = suggest_memory_format(gradient) if "linear" in name else torch.contiguous_format
+        return torch.empty(input_size, dtype=gradient.dtype, device=gradient.device, memory_format=layout)
+
+    for name in RESIZING:
+        backward = getattr(aten, f"{name}_backward").default
+        if DispatchKey.Meta not in backward.py_kernels:
+            backward.py_impl(DispatchKey.Meta)(functools.partial(gradient_of, name))
