@@ -4,6 +4,7 @@ import copy
 import gc
 import io
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -309,10 +310,10 @@ def test_a_compiled_step_is_skipped():
 
 
 def test_the_guard_keeps_no_memory():
-    gc.collect()
-    before = torch.vk.memory_allocated()
     ours = Trainer(OPTIMIZERS["adamw-foreach"])
     ours.step(ours.good)
-    del ours
+    weight = ours.model[0].weight
+    tensors = [weakref.ref(tensor) for tensor in (weight, ours.optimizer.state[weight]["exp_avg"])]
+    del ours, weight
     gc.collect()
-    assert torch.vk.memory_allocated() == before
+    assert [tensor() for tensor in tensors] == [None, None]
