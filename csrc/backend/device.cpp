@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "backend/autograd.h"
 #include "runtime/environment.h"
 #include "runtime/platform.h"
 
@@ -104,6 +105,7 @@ runtime::Device& open_device(c10::DeviceIndex index) {
       TORCH_WARN_ONCE("\"vk\" is running on the CPU, through the software driver ", adapter.name,
                       ". Run `python -m torch_vk` to see why no GPU is used.");
     }
+    start_autograd_threads(device_count());
     open_devices[index] = new runtime::Device(adapter);
   }
   return *open_devices[index];

@@ -1,7 +1,9 @@
 // PyTorch's handle on the current device, streams and events.
 #include <c10/core/impl/DeviceGuardImplInterface.h>
+#include <torch/library.h>
 
 #include "backend/allocator.h"
+#include "backend/autograd.h"
 #include "backend/compat.h"
 #include "backend/device.h"
 #include "backend/event.h"
@@ -10,9 +12,13 @@
 namespace torch_vk {
 namespace {
 
+std::atomic<bool> device_was_set{false};
+
 struct Guard final : c10::impl::DeviceGuardImplInterface {
   c10::DeviceType type() const override { return kVk; }
-  c10::DeviceIndex deviceCount() const noexcept override { return device_count(); }
+  c10::DeviceIndex deviceCount() const noexcept override {
+    return hide_devices_from_this_count() ? c10::DeviceIndex{0} : device_count();
+  }
   c10::DeviceCapability getDeviceCapability(c10::Device device) const override {
     c10::DeviceCapability supported;
     uint64_t& bits = supported.capability_data.capability_bits;
@@ -26,7 +32,10 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
   }
 
   c10::Device getDevice() const override { return {kVk, current_device()}; }
-  void setDevice(c10::Device device) const override { set_current_device(device.index()); }
+  void setDevice(c10::Device device) const override {
+    set_current_device(device.index());
+    if (!device_was_set.load(std::memory_order_relaxed)) device_was_set = true;
+  }
   // Only ever restores a device that was current before.
   void uncheckedSetDevice(c10::Device device) const noexcept override {
     if (device.index() < device_count()) setDevice(device);
@@ -93,4 +102,9 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
 C10_REGISTER_GUARD_IMPL(PrivateUse1, Guard)
 
 }  // namespace
+
+TORCH_LIBRARY_FRAGMENT(torch_vk, m) {
+  m.def("device_was_set", [] { return device_was_set.load(); });
+}
+
 }  // namespace torch_vk

@@ -1,7 +1,6 @@
 """The "vk" device for PyTorch, on Vulkan compute. Importing this package registers it as `torch.vk`."""
 
 import os
-import warnings
 from pathlib import Path
 
 import torch
@@ -30,11 +29,3 @@ from torch_vk import _register, integrations  # noqa: E402
 _register.register()
 if os.environ.get("TORCH_VK_AS_CUDA") == "1":
     integrations._install_all(as_cuda=True)  # Unlike `enable`, it starts no driver.
-
-if torch.ops.torch_vk.autograd_has_started():
-    warnings.warn(
-        'torch_vk was imported after this process\'s first backward(), so backward() can fail on "vk". '
-        "Import it earlier.",
-        RuntimeWarning,
-        stacklevel=2,
-    )

@@ -7,6 +7,7 @@ from torch.utils.backend_registration import generate_methods_for_privateuse1_ba
 
 from torch_vk import _adaptations, _distributed, _exit, _inductor, _steps, vk
 from torch_vk._patches import registry
+from torch_vk_autoload import has_another_accelerator
 
 _library = torch.library.Library("torch_vk", "IMPL")  # type: ignore[no-untyped-call]
 
@@ -15,6 +16,8 @@ def register() -> None:
     rename_privateuse1_backend("vk")
     torch._register_device_module("vk", vk)  # type: ignore[no-untyped-call]
     generate_methods_for_privateuse1_backend(for_storage=True)
+    if not has_another_accelerator():
+        torch.ops.torch_vk.hide_devices_from_autograd()
     _adaptations.register()
     _inductor.register()
     registry.install("pytorch")

@@ -4,6 +4,7 @@ Loading any out-of-tree device breaks `backward()` on CUDA, so this is a package
 It starts no driver to find out, because a started driver does not survive `fork`.
 """
 
+import functools
 import importlib
 import logging
 import os
@@ -14,13 +15,18 @@ import torch
 
 
 def autoload() -> None:
-    if os.environ.get("TORCH_VK_AS_CUDA") != "1" and (_has_cuda_device() or _has_other_accelerator()):
+    if os.environ.get("TORCH_VK_AS_CUDA") != "1" and has_another_accelerator():
         return
     try:
         importlib.import_module("torch_vk")
     except Exception as error:
         # Neither an exception nor a warning, which `-W error` turns into one: `import torch` must succeed.
         logging.getLogger("torch_vk").warning('The "vk" device is not available: %s', error)
+
+
+@functools.cache
+def has_another_accelerator() -> bool:
+    return _has_cuda_device() or _has_other_backend()
 
 
 def _has_cuda_device() -> bool:
@@ -34,7 +40,7 @@ def _has_cuda_device() -> bool:
         return torch.cuda.device_count() > 0
 
 
-def _has_other_accelerator() -> bool:
+def _has_other_backend() -> bool:
     """Counting these devices would start their drivers, so having their software counts as having one."""
     return (
         torch.backends.mps.is_built()

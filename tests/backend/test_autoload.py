@@ -71,15 +71,18 @@ def test_another_pytorch_is_told_so_and_keeps_working(python):
         assert re.search(f"built for PyTorch .*{built_for}.*, but this is PyTorch 2.1.0", text)
 
 
-def test_it_steps_aside_for_another_backend_and_warns_of_a_late_import(python, tmp_path):
+def test_it_steps_aside_for_another_backend_and_can_be_imported_after_a_backward(python, tmp_path):
     declare_backend(tmp_path, "other", "builtins:int")
     result = python("""
         import torch
         assert not hasattr(torch, "vk")
         torch.ones((), requires_grad=True).exp().backward()
         import torch_vk
+        x = torch.ones(2, device="vk", requires_grad=True)
+        (3 * x).sum().backward()
+        print(x.grad.tolist())
     """)
-    assert "imported after this process's first backward()" in result.stderr
+    assert result.stdout == "[3.0, 3.0]\n"
 
 
 @pytest.mark.parametrize(

@@ -33,6 +33,43 @@ def test_a_cpu_program_behaves_as_before_and_opens_no_device(tmp_path):
     in_new_process(script, str(tmp_path))
 
 
+def test_backward_works_in_a_child_forked_after_a_backward():
+    def script():
+        import os
+        import threading
+
+        from torch.utils.checkpoint import checkpoint
+
+        @torch.enable_grad()
+        def train(device="cpu"):
+            x = torch.ones(2, device=device, requires_grad=True)
+            checkpoint(lambda x: 3 * x.cpu(), x, use_reentrant=True).sum().backward()
+            assert x.grad.tolist() == [3, 3]
+
+        def in_child(function):
+            if child := os.fork():
+                assert os.waitpid(child, 0)[1] == 0
+            else:
+                function()
+                os._exit(0)
+
+        def open_the_device_during_a_backward():
+            x, other = torch.ones(1, requires_grad=True), threading.Thread(target=train, args=["vk:1"])
+            x.register_hook(lambda _: (other.start(), train("vk:0"), other.join())[-1])
+            x.backward()
+
+        in_child(lambda: (torch.ones(1).pin_memory(), train(), in_child(train), train("vk:1")))
+        torch.ones(1, requires_grad=True).backward()
+        assert "libvulkan" not in open("/proc/self/maps").read()  # noqa: SIM115
+        in_child(lambda: (train("vk"), in_child(train)))
+        in_child(train)
+        open_the_device_during_a_backward()
+        in_child(train)
+
+    result = in_new_process(script, TORCH_VK_VISIBLE_DEVICES="0,0", CUDA_VISIBLE_DEVICES="")
+    assert "Traceback" not in result.stderr
+
+
 def test_a_forked_child_can_use_the_device_only_if_its_parent_has_not():
     def script():
         import os
