@@ -28,4 +28,4 @@ from torch_vk import _register, integrations  # noqa: E402
 
 _register.register()
 if os.environ.get("TORCH_VK_AS_CUDA") == "1":
-    integrations._install_all(as_cuda=True)  # Unlike `enable`, it starts no driver.
+    integrations._install(as_cuda=True)  # Unlike `enable`, it starts no driver.

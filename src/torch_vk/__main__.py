@@ -5,6 +5,7 @@ import sys
 
 from torch_vk import vk
 from torch_vk._commands import bench, check, run
+from torch_vk._patches import report
 
 
 def main() -> int:
@@ -18,7 +19,10 @@ def main() -> int:
         print(vk.show_config(), flush=True)
     if not vk.is_available():
         return 1
-    return int(modules[arguments.command].main(arguments)) if arguments.command else 0
+    if arguments.command:
+        return int(modules[arguments.command].main(arguments))
+    print("", *report.try_all(), sep="\n")
+    return 0
 
 
 if __name__ == "__main__":

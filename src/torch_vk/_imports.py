@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable, Sequence
-from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
@@ -13,40 +12,41 @@ _waiting: dict[str, list[Adapter]] = {}
 
 def when_imported(name: str, adapt: Adapter) -> None:
     """Calls `adapt` on a module: now if it has been imported, or else before its importer sees it."""
-    if name in sys.modules:
-        adapt(sys.modules[name])
-        return
-    if _finder not in sys.meta_path:
-        sys.meta_path.insert(0, _finder)
+    if _Finder not in sys.meta_path:
+        sys.meta_path.insert(0, _Finder)
     _waiting.setdefault(name, []).append(adapt)
+    spec = getattr(sys.modules.get(name), "__spec__", None)
+    if spec is not None and getattr(spec, "_initializing", False):
+        _watch(spec)  # It is half run: its own `import torch` has loaded us.
+    else:
+        _adapt(name)
 
 
-class _AdaptingLoader(Loader):
-    def __init__(self, spec: ModuleSpec, loader: Loader) -> None:
-        self._spec, self._loader = spec, loader
-
-    def __getattr__(self, name: str) -> object:
-        return getattr(self._loader, name)
-
-    def create_module(self, spec: ModuleSpec) -> ModuleType | None:
-        return self._loader.create_module(spec)
-
-    def exec_module(self, module: ModuleType) -> None:
-        module.__loader__ = self._spec.loader = self._loader
-        self._loader.exec_module(module)
-        for adapt in _waiting.pop(self._spec.name, ()):
-            adapt(sys.modules[self._spec.name])
+def _adapt(name: str) -> None:
+    while (module := sys.modules.get(name)) is not None and _waiting.get(name):
+        _waiting[name].pop(0)(module)
 
 
-class _Finder(MetaPathFinder):
-    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        if name not in _waiting:
+def _watch(spec: ModuleSpec) -> None:
+    """Python clears a spec's `_initializing` as the import ends. Unlike a loader, that can be watched from halfway."""
+    plain = type(spec)
+
+    def set_attribute(self: ModuleSpec, attribute: str, value: object) -> None:
+        if attribute == "_initializing" and not value:
+            self.__class__ = plain
+            _adapt(self.name)
+        plain.__setattr__(self, attribute, value)
+
+    spec.__class__ = type(plain.__name__, (plain,), {"__setattr__": set_attribute})
+
+
+class _Finder:
+    @classmethod
+    def find_spec(cls, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        if not _waiting.get(name):
             return None
-        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
-        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in later)), None)
-        if spec is not None and spec.loader is not None:
-            spec.loader = _AdaptingLoader(spec, spec.loader)
-        return spec
-
-
-_finder = _Finder()
+        for finder in sys.meta_path[sys.meta_path.index(cls) + 1 :]:
+            if hasattr(finder, "find_spec") and (spec := finder.find_spec(name, path, target)):
+                _watch(spec)
+                return spec
+        return None

@@ -7,8 +7,6 @@ import torch
 
 import torch_vk
 from tests.backend.process import run_python
-from torch_vk._imports import when_imported
-from torch_vk.integrations._patching import take_cuda_branches
 
 ENABLED = Path(__file__).parent / "enabled"
 
@@ -33,18 +31,3 @@ def test_enabling_without_a_device_is_an_error(monkeypatch):
     monkeypatch.setattr(torch.vk, "is_available", lambda: False)
     with pytest.raises(RuntimeError, match="python -m torch_vk"):
         torch_vk.integrations.enable()
-
-
-def test_a_library_is_adapted_before_or_after_its_import(tmp_path, monkeypatch):
-    (tmp_path / "picky.py").write_text('def choose(): return ["cuda:0", "cudart", "nccl"]')
-    monkeypatch.syspath_prepend(tmp_path)
-    take_cuda_branches("picky", "choose")
-    assert "picky" not in sys.modules
-    from picky import choose
-
-    assert choose() == ["vk:0", "cudart", "gloo"]
-    seen = []
-    when_imported("picky", seen.append)
-    assert seen == [sys.modules["picky"]]
-    with pytest.warns(RuntimeWarning, match='picky may not use "vk"'):
-        take_cuda_branches("picky", "renamed_since")

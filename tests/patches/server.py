@@ -13,14 +13,16 @@ import pytest
 
 from tests.patches import probes
 from torch_vk._patches import registry
-
-GROUPS = ("pytorch", *registry.OPTIONAL_GROUPS)  # Each builds on those before it.
+from torch_vk._patches.registry import GROUPS
 
 
 def run(entry, probe, skipped):
     os.environ["TORCH_VK_SKIP_PATCHES"] = entry.name if skipped else ""
+    os.environ.update(getattr(probe, "environment", {}))
     for group in GROUPS[: GROUPS.index(entry.group) + 1]:
         registry.install(group)
+    if not (skipped or entry.applied):
+        return "broken", entry.misfit
     try:
         probe()
     except pytest.skip.Exception as reason:
@@ -51,7 +53,7 @@ def main():
     found = probes.find()
     for line in sys.stdin:
         name, skipped = json.loads(line)
-        importlib.import_module(entries[name].module)
+        importlib.import_module(entries[name].modules[0])
         print(run_in_child(entries[name], found[name], skipped), file=answers, flush=True)
 
 

@@ -1,5 +1,6 @@
 """Each patch fits the installed version, and is still needed there."""
 
+import importlib
 import json
 import os
 import subprocess
@@ -10,10 +11,9 @@ import pytest
 
 import torch_vk
 from tests.patches import probes
-from tests.patches.server import GROUPS
 from torch_vk._patches import registry
 
-ENTRIES = [entry for group in GROUPS for entry in registry.load(group)]
+ENTRIES = [entry for group in registry.GROUPS for entry in registry.load(group)]
 PROBES = probes.find()
 
 
@@ -22,6 +22,8 @@ def in_fresh_process():
     path = [Path(torch_vk.__file__).parents[1], Path(__file__).parents[2], os.environ.get("PYTHONPATH")]
     environment = os.environ | {
         "PYTHONPATH": os.pathsep.join(map(str, filter(None, path))),
+        "HF_HUB_OFFLINE": "1",
+        "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
         "TORCH_VK_SKIP_PATCHES": "all",
         "TORCHINDUCTOR_FORCE_DISABLE_CACHES": "1",  # They would hand over what was compiled with the patch.
     }
@@ -36,6 +38,7 @@ def in_fresh_process():
             return outcome, details
 
         yield ask
+        server.kill()  # Tidying up after all those imports takes seconds.
 
 
 def test_each_patch_has_a_reason_and_a_probe():
@@ -45,10 +48,12 @@ def test_each_patch_has_a_reason_and_a_probe():
 
 @pytest.mark.parametrize("entry", [entry for entry in ENTRIES if entry.wanted], ids=lambda entry: entry.name)
 def test_the_patch_fits_and_is_needed(entry, in_fresh_process):
-    pytest.importorskip(entry.module)
-    if entry.group == "pytorch":
+    pytest.importorskip(entry.modules[0].partition(".")[0])
+    probe = PROBES[entry.name]
+    if entry.group == "pytorch" and not hasattr(probe, "environment"):
+        importlib.import_module(entry.modules[0])
         assert entry.applied, entry.misfit
-        PROBES[entry.name]()
+        probe()
     else:
         outcome, details = in_fresh_process(entry, skipped=False)
         assert outcome == "right", details

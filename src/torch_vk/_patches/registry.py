@@ -4,20 +4,25 @@
     def choose_print_formats_on_the_host(module: ModuleType) -> None:
         '''PyTorch chooses a tensor's number format in float64, which not every device has.'''
 
-It runs once the program has imported that module. A patch that no longer fits warns once, and the import goes on.
+It runs once the program has imported that module. The targets are what it changes or relies on there. If the module
+or a target is gone, or the function raises, the patch no longer fits: its targets are restored, it warns once, and the
+import goes on. `wrapping` and `rewriting` raise where a signature or a body is not as the patch expects.
 
 Every module of this package is found by itself, so it must import nothing heavy at its top. Each entry needs a
 function of the same name in tests/patches/probes, which shows that it is still needed.
 """
 
 import importlib
+import importlib.util
 import inspect
 import logging
 import os
 import pkgutil
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from operator import attrgetter
+from functools import partial, reduce
+from itertools import accumulate, pairwise
 from pathlib import Path
 from types import ModuleType
 
@@ -29,14 +34,15 @@ log = logging.getLogger("torch_vk")
 
 # Folders whose patches a program asks for. The rest make the group "pytorch", which every program gets.
 OPTIONAL_GROUPS = ("libraries", "cuda")
+GROUPS = ("pytorch", *OPTIONAL_GROUPS)  # Each builds on those before it.
 
 
 @dataclass
 class Patch:
     name: str
     group: str
-    module: str
-    targets: tuple[str, ...]  # What it changes or relies on in the module, as dotted names. All must exist.
+    modules: tuple[str, ...]  # Several, where a library is published under several names.
+    targets: tuple[str, ...]
     reason: str
     change: Adapter
     wanted: bool  # Whether it is meant for this version of PyTorch.
@@ -51,25 +57,55 @@ class Patch:
     def install(self) -> None:
         if self.wanted and not self.skipped and not self.installed:
             self.installed = True
-            when_imported(self.module, self._apply)
+            for name in self.modules:
+                when_imported(name, partial(self._apply, name))
+                # A module that has moved would never be imported, so each package on its way is asked for the next.
+                for package, child in pairwise(accumulate(name.split("."), "{}.{}".format)):
+                    if child not in sys.modules:
+                        when_imported(package, partial(self._look_for, child))
 
-    def _apply(self, module: ModuleType) -> None:
+    def _look_for(self, child: str, package: ModuleType) -> None:
+        if child not in sys.modules and not (hasattr(package, "__path__") and importlib.util.find_spec(child)):
+            self._report(package.__name__, f"there is no {child}")
+
+    def _apply(self, name: str, module: ModuleType) -> None:
+        restorers = []
         try:
-            for target in self.targets:
-                attrgetter(target)(module)
+            restorers = [_remember(module, target) for target in self.targets]
             self.change(module)
             self.applied = True
         except Exception as error:
-            self.misfit = f"{type(error).__name__}: {error}"
-            # Not a warning of Python's, which `-W error` would turn into a failed import.
-            log.warning("torch-vk's patch %s does not fit this %s (%s). %s", self.name, self.module, error, self.reason)
+            for restore in restorers:
+                restore()
+            self._report(name, f"{type(error).__name__}: {error}")
+
+    def _report(self, module: str, problem: str) -> None:
+        if self.misfit is None:
+            self.misfit = f"The patch {self.name} does not fit this {module} ({problem}). Its reason: {self.reason}"
+            log.warning("torch-vk: %s", self.misfit)  # Python's warnings would fail the import under `-W error`.
+
+
+def _remember(module: ModuleType, target: str) -> Callable[[], None]:
+    """Raises if the target is missing. Otherwise returns a function that puts it back."""
+    *path, name = target.split(".")
+    owner = reduce(getattr, path, module)
+    value = getattr(owner, name)
+    value = inspect.getattr_static(owner, name, value)
+
+    def restore() -> None:
+        if inspect.getattr_static(owner, name, value) is not value:
+            setattr(owner, name, value)
+
+    return restore
 
 
 patches: dict[str, Patch] = {}
+installed_groups: set[str] = set()
 
 
-def patch(module: str, *targets: str, since: str = "0", before: str = "999") -> Callable[[Adapter], Patch]:
+def patch(module: str | list[str], *targets: str, since: str = "0", before: str = "999") -> Callable[[Adapter], Patch]:
     """Enters a function in the table. `since` and `before` limit it to some releases of PyTorch, such as "2.13"."""
+    modules = (module,) if isinstance(module, str) else tuple(module)
     wanted = _release(since) <= _release(torch.__version__) < _release(before)
 
     def enter(change: Adapter) -> Patch:
@@ -77,7 +113,7 @@ def patch(module: str, *targets: str, since: str = "0", before: str = "999") -> 
         if name in patches:
             raise ValueError(f"There are two patches called {name}")
         reason = " ".join((inspect.getdoc(change) or "").partition("\n\n")[0].split())
-        patches[name] = Patch(name, group, module, targets, reason, change, wanted)
+        patches[name] = Patch(name, group, modules, targets, reason, change, wanted)
         return patches[name]
 
     return enter
@@ -93,6 +129,7 @@ def load(group: str) -> list[Patch]:
 
 def install(group: str) -> None:
     """Applies a group's patches: now to modules that have been imported, and to the others when they are."""
+    installed_groups.add(group)
     for entry in load(group):
         entry.install()
 

@@ -8,9 +8,15 @@ import importlib
 import inspect
 import pkgutil
 
-import pytest
 
-pytest.register_assert_rewrite(__name__)
+def in_fresh_process(**environment):
+    """For a probe that needs a process which has not used the device, or these environment variables."""
+
+    def mark(probe):
+        probe.environment = environment
+        return probe
+
+    return mark
 
 
 def find():

@@ -1,13 +1,9 @@
 """Makes libraries, and scripts written for CUDA, use "vk". Nothing here takes effect until `enable` is called."""
 
-import functools
-import importlib
-
 from torch_vk import vk
+from torch_vk._patches import registry
 
 __all__ = ["enable"]
-
-_LIBRARIES = ("accelerate", "lightning", "safetensors", "transformers")
 
 
 def enable(*, as_cuda: bool = False) -> None:
@@ -17,14 +13,10 @@ def enable(*, as_cuda: bool = False) -> None:
     """
     if not vk.is_available():
         raise RuntimeError('There is no "vk" device. Run `python -m torch_vk` to see the drivers and what to install.')
-    _install_all(as_cuda)
+    _install(as_cuda)
 
 
-def _install_all(as_cuda: bool) -> None:
-    for name in (*_LIBRARIES, "cuda") if as_cuda else _LIBRARIES:
-        _install(name)
-
-
-@functools.cache
-def _install(name: str) -> None:
-    importlib.import_module(f"{__name__}._{name}").install()
+def _install(as_cuda: bool) -> None:
+    registry.install("libraries")
+    if as_cuda:
+        registry.install("cuda")

@@ -1,15 +1,17 @@
-"""safetensors: `device="vk"`. It refuses a name that it does not know, but hands a bare index to PyTorch."""
+"""safetensors: `device="vk"`."""
 
 from types import ModuleType
 from typing import Any
 
+from torch_vk._patches.registry import patch
 from torch_vk._patches.wrapping import rebind, stand_in
-from torch_vk.integrations._patching import adapt
 from torch_vk.vk._utils import _get_device_index
 
 
-def _accept_vk(safetensors: ModuleType) -> None:
-    original = safetensors.safe_open
+@patch("safetensors", "safe_open")
+def safetensors_accepts_vk(module: ModuleType) -> None:
+    """safetensors refuses a device whose name it does not know, but hands a bare index to PyTorch."""
+    original = module.safe_open
 
     def safe_open(filename: Any, framework: str, device: Any = "cpu", *args: Any, **kwargs: Any) -> Any:
         if str(device).partition(":")[0] == "vk":
@@ -17,7 +19,3 @@ def _accept_vk(safetensors: ModuleType) -> None:
         return original(filename, framework, device, *args, **kwargs)
 
     rebind("safe_open", original, stand_in(original, safe_open))
-
-
-def install() -> None:
-    adapt("safetensors", _accept_vk)

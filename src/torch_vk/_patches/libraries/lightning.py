@@ -8,8 +8,19 @@ from typing import Any
 import torch
 
 from torch_vk import vk
-from torch_vk._patches.wrapping import wrap
-from torch_vk.integrations._patching import adapt, take_cuda_branches
+from torch_vk._patches.registry import installed_groups, patch
+from torch_vk._patches.wrapping import require_names, wrap, wrap_everywhere
+
+_CHOICES = ("_check_config_and_set_final_flags", "_choose_strategy", "_check_and_init_precision")
+_CLASSES = ("Accelerator", "MixedPrecision", "SingleDeviceStrategy")
+
+
+def _in_trainer(name: str) -> list[str]:
+    return [f"lightning.pytorch.{name}", f"pytorch_lightning.{name}"]
+
+
+def _in_fabric(name: str) -> list[str]:
+    return [f"lightning.fabric.{name}", f"lightning_fabric.{name}"]
 
 
 class _Accelerator:
@@ -57,6 +68,8 @@ class _Accelerator:
 
 def _teach_connector(module: ModuleType, connector: Any, registry: Any) -> None:
     """The connector turns a `Trainer`'s or a `Fabric`'s arguments into an accelerator, a strategy and a precision."""
+    require_names(connector._check_config_and_set_final_flags, "_accelerator_flag")
+    require_names(connector._choose_strategy, "_parallel_devices")
     # Stored where pickle will look for it, for the strategies that spawn.
     accelerator = type("VulkanAccelerator", (_Accelerator, module.Accelerator), {"__module__": module.__name__})
     setattr(module, accelerator.__name__, accelerator)
@@ -64,7 +77,7 @@ def _teach_connector(module: ModuleType, connector: Any, registry: Any) -> None:
 
     def check_flags(check: Callable[..., None], self: Any, *args: Any, **kwargs: Any) -> None:
         check(self, *args, **kwargs)
-        as_cuda = "torch_vk.integrations._cuda" in sys.modules
+        as_cuda = "cuda" in installed_groups
         if self._accelerator_flag in ("auto", "gpu") or (self._accelerator_flag == "cuda" and as_cuda):
             self._accelerator_flag = "vk"
 
@@ -85,31 +98,61 @@ def _teach_connector(module: ModuleType, connector: Any, registry: Any) -> None:
     wrap(connector, "_check_and_init_precision", choose_precision)
 
 
-def _without_device_ids(determine: Callable[..., Any], strategy: Any) -> Any:
-    """With them, Lightning would build DDP on a CUDA stream. It moves the batches itself, so DDP needs none."""
-    return None if strategy.root_device.type == "vk" else determine(strategy)
+@patch(
+    _in_trainer("trainer.connectors.accelerator_connector"),
+    *_CLASSES,
+    *(f"_AcceleratorConnector.{name}" for name in _CHOICES),
+)
+def lightning_takes_vk(module: ModuleType) -> None:
+    """Lightning's `Trainer` finds a GPU, and fits its strategy and precision to one, only from a fixed list."""
+    _teach_connector(module, module._AcceleratorConnector, module.AcceleratorRegistry)
 
 
-def _report_the_device(setup: ModuleType) -> None:
+@patch(_in_fabric("connector"), *_CLASSES, *(f"_Connector.{name}" for name in _CHOICES))
+def fabric_takes_vk(module: ModuleType) -> None:
+    """Lightning's `Fabric` finds a GPU, and fits its strategy and precision to one, only from a fixed list."""
+    _teach_connector(module, module._Connector, module.ACCELERATOR_REGISTRY)
+
+
+def _without_device_ids(determine: Callable[..., Any], self: Any) -> Any:
+    """Lightning moves the batches itself, so DDP needs none."""
+    return None if self.root_device.type == "vk" else determine(self)
+
+
+@patch(_in_trainer("strategies.ddp"), "DDPStrategy.determine_ddp_device_ids")
+def lightning_builds_ddp_without_cuda(module: ModuleType) -> None:
+    """Where DDP has device ids, Lightning's `Trainer` builds it on a CUDA stream."""
+    wrap(module.DDPStrategy, "determine_ddp_device_ids", _without_device_ids)
+
+
+@patch(_in_fabric("strategies.ddp"), "DDPStrategy._determine_ddp_device_ids")
+def fabric_builds_ddp_without_cuda(module: ModuleType) -> None:
+    """Where DDP has device ids, Lightning's `Fabric` builds it on a CUDA stream."""
+    wrap(module.DDPStrategy, "_determine_ddp_device_ids", _without_device_ids)
+
+
+@patch(_in_trainer("trainer.setup"), "_log_device_info", "rank_zero_info")
+def lightning_reports_the_gpu(module: ModuleType) -> None:
+    """Lightning would print that no GPU is used."""
+
     def report(original: Callable[..., None], trainer: Any) -> None:
         if not isinstance(trainer.accelerator, _Accelerator):
             return original(trainer)
-        setup.rank_zero_info("GPU available: True (vk), used: True")
+        module.rank_zero_info("GPU available: True (vk), used: True")
 
-    wrap(setup, "_log_device_info", report)
+    wrap(module, "_log_device_info", report)
 
 
-def install() -> None:
-    for package in ("lightning.pytorch", "pytorch_lightning"):
-        connector = f"{package}.trainer.connectors.accelerator_connector"
-        adapt(connector, lambda m: _teach_connector(m, m._AcceleratorConnector, m.AcceleratorRegistry))
-        adapt(
-            f"{package}.strategies.ddp", lambda m: wrap(m.DDPStrategy, "determine_ddp_device_ids", _without_device_ids)
-        )
-        adapt(f"{package}.trainer.setup", _report_the_device)
-    for package in ("lightning.fabric", "lightning_fabric"):
-        adapt(f"{package}.connector", lambda m: _teach_connector(m, m._Connector, m.ACCELERATOR_REGISTRY))
-        adapt(
-            f"{package}.strategies.ddp", lambda m: wrap(m.DDPStrategy, "_determine_ddp_device_ids", _without_device_ids)
-        )
-        take_cuda_branches(f"{package}.utilities.seed", "_collect_rng_states", "_set_rng_states")
+@patch(_in_fabric("utilities.seed"), "_collect_rng_states", "_set_rng_states")
+def lightning_isolates_the_generator(module: ModuleType) -> None:
+    """Around a sanity check, Lightning restores the generators only of the CPU and CUDA."""
+
+    def collect(original: Callable[..., Any], include_cuda: bool = True) -> Any:
+        return original(include_cuda) | ({"torch.vk": vk.get_rng_state_all()} if include_cuda else {})
+
+    def restore(original: Callable[..., None], rng_state_dict: dict[str, Any]) -> None:
+        original(rng_state_dict)
+        vk.set_rng_state_all(rng_state_dict.get("torch.vk", []))
+
+    wrap_everywhere(module, "_set_rng_states", restore)
+    wrap_everywhere(module, "_collect_rng_states", collect)

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from types import FrameType, ModuleType, SimpleNamespace
 from typing import Any
 
@@ -11,24 +11,12 @@ import torch
 from torch.types import Device
 
 from torch_vk import vk
+from torch_vk._patches.registry import patch
 
 # These have a path for "vk", and a path for CUDA that may lead to cuDNN, Triton or NCCL. They are told of no CUDA.
 KNOW_VK = {"torch", "torch_vk", "torchvision", "accelerate", "diffusers", "peft", "transformers"}
 KNOW_VK |= {"lightning", "lightning_fabric", "pytorch_lightning"}
 _NO_CUDA = {"is_available": lambda: False, "device_count": lambda: 0}
-
-
-def to_vk(value: Any) -> Any:
-    """The "vk" device for a CUDA one, in the same form. Anything else is returned as it is."""
-    if isinstance(value, str):
-        return "vk" + value[4:] if value == "cuda" or value.startswith("cuda:") else value
-    if isinstance(value, torch.device) and value.type == "cuda":
-        return torch.device("vk", value.index)
-    return value
-
-
-def call_on_vk(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    return function(*[to_vk(value) for value in args], **{name: to_vk(kwargs[name]) for name in kwargs})
 
 
 def package_of(frame: FrameType) -> str:
@@ -125,8 +113,10 @@ def _by_caller(name: str, counterpart: Any) -> property:
     return property(read, write)
 
 
-def install() -> None:
+@patch("torch.cuda", "memory", "random")
+def map_torch_cuda(cuda: ModuleType) -> None:
+    """Scripts ask `torch.cuda` for their devices, streams, memory and generators."""
     attributes = {name: _by_caller(name, counterpart) for name, counterpart in _counterparts().items()}
-    for module in (torch.cuda, torch.cuda.memory, torch.cuda.random):
+    for module in (cuda, cuda.memory, cuda.random):
         present = {name: attribute for name, attribute in attributes.items() if name in vars(module)}
         module.__class__ = type("MappedModule", (ModuleType,), present)

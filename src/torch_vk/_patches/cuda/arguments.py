@@ -8,21 +8,31 @@ import re
 import sys
 from collections.abc import Callable
 from functools import partial
+from types import ModuleType
 from typing import Any
 
 import torch
-import torch.distributed as dist
-from torch._subclasses.functional_tensor import FunctionalTensor
-from torch.utils import _device
-from torch.utils._pytree import tree_map_only
 
+from torch_vk._patches.cuda.module import KNOW_VK, LEGACY_TYPES, LegacyType, package_of
+from torch_vk._patches.registry import patch
 from torch_vk._patches.wrapping import stand_in, wrap, wrap_everywhere
-from torch_vk.integrations import _cuda_module
-from torch_vk.integrations._cuda_module import LegacyType, call_on_vk, to_vk
 from torch_vk.vk import _utils
 
 _FACTORIES = ("empty", "full", "ones", "rand", "randint", "randn", "zeros")
 _AUTOCAST_STATE = ("get_autocast_dtype", "is_autocast_enabled", "set_autocast_dtype", "set_autocast_enabled")
+
+
+def to_vk(value: Any) -> Any:
+    """The "vk" device for a CUDA one, in the same form. Anything else is returned as it is."""
+    if isinstance(value, str):
+        return "vk" + value[4:] if value == "cuda" or value.startswith("cuda:") else value
+    if isinstance(value, torch.device) and value.type == "cuda":
+        return torch.device("vk", value.index)
+    return value
+
+
+def call_on_vk(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    return function(*[to_vk(value) for value in args], **{name: to_vk(kwargs[name]) for name in kwargs})
 
 
 def _wrap_builtin(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
@@ -38,7 +48,11 @@ def _translate_arguments_of(owner: Any, *names: str) -> None:
         _wrap_builtin(owner, name, call_on_vk)
 
 
-def _map_device_arguments() -> None:
+@patch("torch", "Tensor.to", "accelerator._get_device_index")
+def map_device_arguments(module: ModuleType) -> None:
+    """Scripts name CUDA to factories, to `Tensor.to` and as the default device."""
+    from torch.utils import _device
+
     # This call also fixes the set that a `with torch.device(...)` block recognizes, which must hold the originals.
     constructors: set[Any] = _device._device_constructors()
     _translate_arguments_of(torch, *(f.__name__ for f in constructors if f is vars(torch).get(f.__name__, False)))
@@ -47,11 +61,13 @@ def _map_device_arguments() -> None:
     methods = ("to", "new", "new_empty", "new_empty_strided", "new_full", "new_ones", "new_tensor", "new_zeros")
     _translate_arguments_of(torch.Tensor, *methods)
     _translate_arguments_of(_device.DeviceContext, "__init__")
-    for module in (torch.accelerator, _utils):
-        wrap_everywhere(module, "_get_device_index", call_on_vk)
+    for owner in (torch.accelerator, _utils):
+        wrap_everywhere(owner, "_get_device_index", call_on_vk)
 
 
-def _map_generators() -> None:
+@patch("torch", "Generator", "random.fork_rng")
+def map_generators(module: ModuleType) -> None:
+    """Scripts make generators on CUDA, and `fork_rng` may mean CUDA when it is given no type of device."""
     torch.Generator = stand_in(torch.Generator, partial(call_on_vk, torch.Generator))  # type: ignore[misc,assignment]
     torch.Generator.__module__ = "torch"  # A generator is pickled as a call of this class.
     wrap(
@@ -59,7 +75,11 @@ def _map_generators() -> None:
     )
 
 
-def _map_tensors() -> None:
+@patch("torch", "Tensor.cuda", "Tensor.is_cuda", "Tensor.type", "UntypedStorage.cuda")
+def map_tensor_methods(module: ModuleType) -> None:
+    """Scripts call `.cuda()`, test `.is_cuda`, and convert to `torch.cuda.FloatTensor` and its kin."""
+    from torch._subclasses.functional_tensor import FunctionalTensor
+
     def cuda(_: Any, self: Any, device: Any = None, non_blocking: bool = False, **options: Any) -> Any:
         target = torch.device("vk", device) if isinstance(device, int) else torch.device(to_vk(device or "vk"))
         if target.type != "vk":
@@ -68,7 +88,7 @@ def _map_tensors() -> None:
 
     def convert(original: Callable[..., Any], self: torch.Tensor, dtype: Any = None, *args: Any, **kwargs: Any) -> Any:
         if isinstance(dtype, str) and dtype.startswith("torch.cuda."):
-            dtype = _cuda_module.LEGACY_TYPES.get(dtype.removeprefix("torch.cuda."), dtype)
+            dtype = LEGACY_TYPES.get(dtype.removeprefix("torch.cuda."), dtype)
         if isinstance(dtype, LegacyType):
             return self.to(self.device if self.device.type == "vk" else "vk", dtype.dtype)
         return original(self, dtype, *args, **kwargs)
@@ -76,7 +96,7 @@ def _map_tensors() -> None:
     is_cuda: Any = torch.Tensor.is_cuda
 
     def passes_for_cuda(self: torch.Tensor) -> bool:
-        asks_as_script = _cuda_module.package_of(sys._getframe(1)) not in _cuda_module.KNOW_VK
+        asks_as_script = package_of(sys._getframe(1)) not in KNOW_VK
         return bool(is_cuda.__get__(self)) or (asks_as_script and self.device.type == "vk")
 
     for owner in (torch.Tensor, FunctionalTensor, torch.UntypedStorage):
@@ -85,7 +105,9 @@ def _map_tensors() -> None:
     torch.Tensor.is_cuda = property(passes_for_cuda)  # type: ignore[assignment]
 
 
-def _map_mixed_precision() -> None:
+@patch("torch", "autocast.__init__", "GradScaler.__init__", "get_autocast_gpu_dtype", *_AUTOCAST_STATE)
+def map_mixed_precision(module: ModuleType) -> None:
+    """Scripts ask for CUDA's autocast and gradient scaler, by name or by default."""
     _translate_arguments_of(torch.autocast, "__init__")
     _translate_arguments_of(torch.amp, "custom_fwd", "custom_bwd")
     _translate_arguments_of(torch, *_AUTOCAST_STATE)
@@ -95,33 +117,39 @@ def _map_mixed_precision() -> None:
     wrap(torch.GradScaler, "__init__", lambda init, self, device="vk", *a, **k: init(self, to_vk(device), *a, **k))
 
 
-def _map_checkpoints() -> None:
+@patch("torch.serialization", "register_package", "default_restore_location")
+def map_checkpoints(module: ModuleType) -> None:
+    """A checkpoint from CUDA names the device to restore each tensor on."""
+
     def restore(storage: Any, location: str) -> Any:
         target = to_vk(location)
-        return None if target == location else torch.serialization.default_restore_location(storage, target)  # type: ignore[no-untyped-call]
+        return None if target == location else module.default_restore_location(storage, target)
 
-    torch.serialization.register_package(19, lambda storage: None, restore)  # Just ahead of CUDA's own.
+    module.register_package(19, lambda storage: None, restore)  # Just ahead of CUDA's own.
 
 
-def _map_data_parallel() -> None:
-    def keep_to_one_device(
-        _: Any, self: Any, module: Any, device_ids: Any = None, output_device: Any = None, dim: int = 0
+@patch("torch.nn.parallel.data_parallel", "DataParallel.__init__")
+def keep_data_parallel_to_one_device(module: ModuleType) -> None:
+    """Scripts spread over every GPU that they see, which is slow where GPUs differ and copies pass through the host."""
+
+    def construct(
+        original: Callable[..., None],
+        self: Any,
+        module: Any,
+        device_ids: Any = None,
+        output_device: Any = None,
+        dim: int = 0,
     ) -> None:
-        torch.nn.Module.__init__(self)
-        first = torch.device(to_vk(device_ids[0])) if device_ids else torch.device("vk")
-        self.module, self.dim, self.src_device_obj = module.to(first), dim, first
-        self.device_ids, self.output_device = [first.index or 0], first.index or 0
+        first = _utils._get_device_index(to_vk(device_ids[0]) if device_ids else None)
+        original(self, module, [torch.device("vk", first)], None, dim)
 
-    def forward(_: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
-        args, kwargs = tree_map_only(torch.Tensor, lambda tensor: tensor.to(self.src_device_obj), (args, kwargs))
-        return self.module(*args, **kwargs)
-
-    # DataParallel's scattering and gathering exist only for CUDA.
-    wrap(torch.nn.DataParallel, "__init__", keep_to_one_device)
-    wrap(torch.nn.DataParallel, "forward", forward)
+    wrap(module.DataParallel, "__init__", construct)
 
 
-def _map_process_groups() -> None:
+@patch("torch.distributed.distributed_c10d", "init_process_group", "new_group")
+def map_process_groups(module: ModuleType) -> None:
+    """Scripts ask for NCCL."""
+
     def to_gloo(value: Any) -> Any:
         return re.sub(r"^(cpu:gloo,)?(cuda:)?nccl(,cpu:gloo)?$", "gloo", value) if isinstance(value, str) else value
 
@@ -129,27 +157,22 @@ def _map_process_groups() -> None:
         return call_on_vk(original, *map(to_gloo, args), **{name: to_gloo(kwargs[name]) for name in kwargs})
 
     for name in ("init_process_group", "new_group"):
-        wrap_everywhere(dist, name, start)
-    _translate_arguments_of(dist.device_mesh.DeviceMesh, "__init__")
+        wrap_everywhere(module, name, start)
 
 
-def _map_profiler() -> None:
+@patch("torch.distributed.device_mesh", "DeviceMesh.__init__")
+def map_device_meshes(module: ModuleType) -> None:
+    """Scripts ask for a mesh of CUDA devices."""
+    _translate_arguments_of(module.DeviceMesh, "__init__")
+
+
+@patch("torch.profiler", "profile.__init__", "ProfilerActivity.PrivateUse1")
+def map_profiler(module: ModuleType) -> None:
+    """Scripts ask the profiler for CUDA's kernels."""
+
     def start(original: Callable[..., None], self: Any, *, activities: Any = None, **options: Any) -> None:
         kinds = torch.profiler.ProfilerActivity
         mapped = activities and [kinds.PrivateUse1 if kind == kinds.CUDA else kind for kind in activities]
         original(self, activities=mapped, **options)
 
     wrap(torch.profiler.profile, "__init__", start)
-
-
-def install() -> None:
-    _map_device_arguments()
-    _map_generators()
-    _map_tensors()
-    _map_mixed_precision()
-    _map_checkpoints()
-    _map_data_parallel()
-    if dist.is_available():
-        _map_process_groups()
-    _map_profiler()
-    _cuda_module.install()

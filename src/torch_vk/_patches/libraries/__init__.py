@@ -1,0 +1,1 @@
+"""Makes libraries choose and accept "vk". `torch_vk.integrations.enable` installs these."""

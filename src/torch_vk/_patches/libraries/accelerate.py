@@ -1,0 +1,72 @@
+"""accelerate: the default device, mixed precision, device maps, saved random state and torchrun.
+
+Its one extension point, ACCELERATE_TORCH_DEVICE, overrules `cpu=True` and leaves torchrun's ranks to train apart.
+"""
+
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from torch_vk import vk
+from torch_vk._patches.registry import patch
+from torch_vk._patches.rewriting import take_cuda_branches
+from torch_vk._patches.wrapping import wrap_everywhere, wrap_property
+
+
+@patch("accelerate.state", "PartialState.default_device")
+def accelerate_defaults_to_vk(module: ModuleType) -> None:
+    """accelerate takes its default device from a fixed list."""
+
+    def default_device(original: Callable[..., Any], self: Any) -> Any:
+        return torch.device("vk") if vk.is_available() else original(self)
+
+    wrap_property(module.PartialState, "default_device", default_device)
+
+
+@patch("accelerate.state", "PartialState._prepare_backend", "PartialState.set_device")
+def accelerate_joins_ranks(module: ModuleType) -> None:
+    """Under torchrun, accelerate starts a process group and gives each rank a device only for those on a fixed list."""
+    take_cuda_branches(module.PartialState._prepare_backend, module.PartialState.set_device)
+
+
+@patch("accelerate.accelerator", "Accelerator.__init__")
+def accelerate_allows_float16(module: ModuleType) -> None:
+    """`Accelerator` refuses float16 on a device that is not on a fixed list."""
+    take_cuda_branches(module.Accelerator.__init__)
+
+
+@patch("accelerate.utils.modeling", "get_grad_scaler")
+def accelerate_scales_gradients(module: ModuleType) -> None:
+    """accelerate would make CUDA's gradient scaler, which turns itself off."""
+
+    def get_grad_scaler(original: Callable[..., Any], distributed_type: Any = None, **kwargs: Any) -> Any:
+        if distributed_type == "FSDP":
+            return original(distributed_type, **kwargs)
+        return torch.GradScaler("vk", **kwargs)
+
+    wrap_everywhere(module, "get_grad_scaler", get_grad_scaler)
+
+
+@patch("accelerate.checkpointing", "save_accelerator_state", "load_accelerator_state")
+def accelerate_saves_the_generator(module: ModuleType) -> None:
+    """accelerate saves and restores the generators only of the devices on a fixed list."""
+    take_cuda_branches(module.save_accelerator_state, module.load_accelerator_state)
+
+
+@patch("accelerate.utils.memory", "clear_device_cache")
+def accelerate_empties_the_cache(module: ModuleType) -> None:
+    """accelerate frees the cached memory only of the devices on a fixed list."""
+
+    def clear_device_cache(original: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
+        original(*args, **kwargs)
+        vk.empty_cache()
+
+    wrap_everywhere(module, "clear_device_cache", clear_device_cache)
+
+
+@patch("accelerate.utils.modeling", "get_max_memory", "get_balanced_memory")
+def accelerate_measures_memory(module: ModuleType) -> None:
+    """A device map spreads a model only over the devices on a fixed list."""
+    take_cuda_branches(module.get_max_memory, module.get_balanced_memory)

@@ -1,0 +1,60 @@
+"""transformers: `Trainer`, `pipeline` and `device_map`. It has no extension point, and leaves much to accelerate."""
+
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from torch_vk import vk
+from torch_vk._patches.registry import patch
+from torch_vk._patches.rewriting import take_cuda_branches
+from torch_vk._patches.wrapping import require_names, wrap, wrap_everywhere, wrap_property
+
+
+@patch("transformers.training_args", "TrainingArguments._setup_devices")
+def trainer_takes_vk(module: ModuleType) -> None:
+    """`Trainer` takes its device from a fixed list."""
+    take_cuda_branches(module.TrainingArguments._setup_devices)
+
+
+@patch("transformers.training_args", "TrainingArguments.n_gpu")
+def trainer_takes_one_device(module: ModuleType) -> None:
+    """With several devices `Trainer` turns to `DataParallel`, which copies the weights through the host in each step.
+
+    torchrun uses the others.
+    """
+
+    def n_gpu(count: Callable[..., int], self: Any) -> int:
+        self._n_gpu = min(count(self), 1)
+        return int(self._n_gpu)
+
+    require_names(module.TrainingArguments.n_gpu.fget, "_n_gpu")
+    wrap_property(module.TrainingArguments, "n_gpu", n_gpu)
+
+
+@patch("transformers.utils.import_utils", "is_torch_bf16_gpu_available")
+def trainer_allows_bfloat16(module: ModuleType) -> None:
+    """`Trainer` refuses bfloat16 on a device that is not on a fixed list."""
+    wrap_everywhere(module, "is_torch_bf16_gpu_available", lambda original: vk.is_available() or original())
+
+
+@patch("transformers.trainer", "Trainer._save_rng_state", "Trainer._load_rng_state")
+def trainer_saves_the_generator(module: ModuleType) -> None:
+    """`Trainer` saves and restores the generators only of the devices on a fixed list."""
+    take_cuda_branches(module.Trainer._save_rng_state, module.Trainer._load_rng_state)
+
+
+@patch("transformers.pipelines.base", "Pipeline.__init__", "Pipeline.device_placement")
+def pipelines_take_vk(module: ModuleType) -> None:
+    """A pipeline takes its device from a fixed list, and makes only those the current one."""
+
+    def device_placement(original: Callable[..., Any], self: Any) -> Any:
+        return vk.device(self.device) if self.device.type == "vk" else original(self)
+
+    wrap(module.Pipeline, "device_placement", device_placement)
+    take_cuda_branches(module.Pipeline.__init__)
+
+
+@patch("transformers.integrations.accelerate", "get_max_memory")
+def device_maps_count_cached_memory(module: ModuleType) -> None:
+    """A device map counts cached memory as free only on the devices of a fixed list."""
+    take_cuda_branches(module.get_max_memory)
