@@ -4,6 +4,7 @@
 #include <c10/core/DeviceGuard.h>
 
 #include "backend/device.h"
+#include "backend/graph_outputs.h"
 #include "backend/pointer.h"
 #include "backend/stream.h"
 #include "backend/trace.h"
@@ -70,7 +71,8 @@ struct DeviceAllocator final : c10::DeviceAllocator {
 
   void recordStream(const c10::DataPtr& data, c10::Stream stream) override {
     auto* block = data.cast_context<Block>(free_block);
-    if (block != nullptr) block->allocator().record_use(*block, runtime_stream(stream));
+    if (block == nullptr) return record_output_stream(data, stream);
+    block->allocator().record_use(*block, runtime_stream(stream));
   }
 
   bool initialized() override {

@@ -3,6 +3,24 @@
 // The header that holds those rules declares every operator.
 #undef TORCH_ASSERT_ONLY_METHOD_OPERATORS
 #include <ATen/autocast_mode.h>
+#include <c10/util/ScopeExit.h>
+
+#include "backend/device.h"
+#include "backend/graph.h"
+
+// A capture does without the cache of cast weights, which all threads share. A cast from before it would go stale in
+// the graph, and one from within it has no values until a replay.
+template <class Redispatch, Redispatch* F, class Result, class... Arguments>
+struct at::autocast::WrapFunction_<at::autocast::CastPolicy::lower_precision_fp, torch_vk::kVk, Redispatch, F, Result,
+                                   c10::guts::typelist::typelist<Arguments...>> {
+  static Result call(Arguments... arguments) {
+    const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::DispatchKey::AutocastPrivateUse1);
+    const bool caches = is_autocast_cache_enabled();
+    const auto restore = c10::make_scope_exit([&] { set_autocast_cache_enabled(caches); });
+    if (torch_vk::is_current_stream_capturing(torch_vk::current_device())) set_autocast_cache_enabled(false);
+    return (*F)(cached_cast(get_autocast_dtype(torch_vk::kVk), arguments, torch_vk::kVk)...);
+  }
+};
 
 namespace torch_vk {
 namespace {

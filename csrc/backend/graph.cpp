@@ -4,7 +4,10 @@
 #include <fstream>
 #include <list>
 
+#include "backend/bindings.h"
 #include "backend/device.h"
+#include "backend/host_inputs.h"
+#include "backend/pointer.h"
 #include "backend/stream.h"
 #include "runtime/graph.h"
 #include "runtime/transfer.h"
@@ -21,6 +24,8 @@ struct Draws {
   uint64_t count;
 };
 
+std::atomic<int64_t> last_capture_number{0};
+
 }  // namespace
 
 struct Graph::Recording final : runtime::Graph {
@@ -35,6 +40,7 @@ struct Graph::Recording final : runtime::Graph {
     }
   }
 
+  const int64_t number = ++last_capture_number;
   std::mutex draws_mutex;
   std::vector<Draws> draws;
 };
@@ -60,6 +66,22 @@ std::shared_ptr<Graph::Recording> make_recording(runtime::Device& device, c10::M
   return std::make_shared<Graph::Recording>(named.pool);
 }
 
+std::shared_ptr<Graph::Recording> current_recording(c10::DeviceIndex device) {
+  return std::static_pointer_cast<Graph::Recording>(current_runtime_stream(device).capture());
+}
+
+// Zero if the current stream is not capturing.
+int64_t capture_number() {
+  return is_current_stream_capturing(current_device()) ? current_recording(current_device())->number : 0;
+}
+
+// The current capture will not keep these tensors' memory alive. Its owner checks their addresses before each replay.
+void release_from_capture(at::TensorList tensors) {
+  const auto recording = current_recording(current_device());
+  TORCH_CHECK(recording, "release_from_capture: the current stream is not capturing");
+  for (const at::Tensor& tensor : tensors) recording->release(address_of(tensor.storage().data()));
+}
+
 }  // namespace
 
 c10::MempoolId_t new_pool_id() {
@@ -72,7 +94,7 @@ bool is_current_stream_capturing(c10::DeviceIndex device) {
 }
 
 std::optional<StoredDraw> capture_draw(const std::optional<at::Generator>& generator, c10::Device device) {
-  const auto recording = std::static_pointer_cast<Graph::Recording>(current_runtime_stream(device.index()).capture());
+  const auto recording = current_recording(device.index());
   if (!recording) return std::nullopt;
   const at::Generator& source = generator && generator->defined() ? *generator : default_generator(device.index());
   const PhiloxState now = advance_generator(source, device, 1);
@@ -99,6 +121,7 @@ void Graph::capture_begin(c10::MempoolId_t pool) {
   auto recording = make_recording(stream.device(), pool_);
   recording->capture_from(stream);
   recording_ = std::move(recording);
+  host_inputs_ = std::make_unique<HostInputs>();
   capturing_ = true;
 }
 
@@ -106,9 +129,12 @@ void Graph::capture_end() {
   TORCH_CHECK(capturing_, "capture_end: this graph is not capturing. Call capture_begin first.");
   capturing_ = false;
   auto recording = std::move(recording_);
+  auto host_inputs = std::move(host_inputs_);
   recording->stop();
+  host_inputs->finish();
   recording->instantiate();
   recording_ = std::move(recording);
+  host_inputs_ = std::move(host_inputs);
 }
 
 void Graph::check_captured(const char* method) const {
@@ -120,6 +146,7 @@ void Graph::replay() {
   const c10::Device device(kVk, index_of(recording_->device()));
   runtime::Stream& stream = current_runtime_stream(device.index());
   stream.check_not_capturing("replay a graph");
+  host_inputs_->check_unchanged();
   if (last_stream_ != nullptr) stream.wait_for(*last_stream_, last_ticket_);
   for (const Draws& draws : recording_->draws) {
     const PhiloxState state = advance_generator(draws.generator, device, draws.count);
@@ -133,8 +160,12 @@ void Graph::replay() {
 void Graph::reset() {
   // A forked child must not call the driver.
   if (in_bad_fork()) static_cast<void>(new auto(std::move(recording_)));
-  if (std::exchange(capturing_, false) && recording_) recording_->stop();
+  if (std::exchange(capturing_, false) && recording_) {
+    recording_->stop();
+    host_inputs_->abandon();
+  }
   recording_.reset();
+  host_inputs_.reset();
   last_stream_ = nullptr;
 }
 
@@ -148,6 +179,15 @@ void Graph::dump(const std::string& path) const {
   std::ofstream file(path);
   recording_->describe(file);
   TORCH_CHECK(file.flush(), "debug_dump: could not write ", path);
+}
+
+TORCH_LIBRARY_FRAGMENT(torch_vk, m) {
+  define_binding(m, "capture_number", capture_number);
+  define_binding(m, "capture_has_read_an_array", HostInputs::has_read_an_array);
+  // Does nothing but show a capture the CPU tensors that generated C++ may use, which calls no operator.
+  m.def("compiled_graph(Tensor(a!)[] inputs) -> ()", [](at::TensorList /*inputs*/) {});
+  hide_from_modes(m, "compiled_graph");
+  define_binding(m, "release_from_capture", release_from_capture);
 }
 
 }  // namespace torch_vk

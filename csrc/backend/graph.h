@@ -12,6 +12,8 @@
 
 namespace torch_vk {
 
+class HostInputs;
+
 // Behind both `torch.vk.Graph` and `torch.accelerator.Graph`. One thread may use it at a time.
 class Graph {
  public:
@@ -24,8 +26,9 @@ class Graph {
 
   // Captures the current stream, and every stream that comes to wait for it. A zero `pool` asks for a new one.
   void capture_begin(c10::MempoolId_t pool);
+  // Throws, and leaves the graph empty, if the capture did something on the host that no replay would.
   void capture_end();
-  // On the current stream of the graph's device.
+  // On the current stream of the graph's device. Throws if a CPU tensor that the capture read has changed.
   void replay();
   // Also abandons a capture.
   void reset();
@@ -37,6 +40,7 @@ class Graph {
   void check_captured(const char* method) const;
 
   std::shared_ptr<Recording> recording_;
+  std::unique_ptr<HostInputs> host_inputs_;
   bool capturing_ = false;
   c10::MempoolId_t pool_;
   // Replays of one graph never overlap, whatever their streams.

@@ -16,10 +16,37 @@ namespace {
 constexpr size_t kLargestRecentBlock = size_t{64} << 10;
 constexpr size_t kRecentBlocks = 256;
 
+bool contains(const Block& block, Address address) { return address - block.address() < block.size(); }
+
 bool contains(const std::map<Address, Allocation>& blocks, Address address) {
   const auto after = blocks.upper_bound(address);
-  return after != blocks.begin() && address - std::prev(after)->first < std::prev(after)->second->size();
+  return after != blocks.begin() && contains(*std::prev(after)->second, address);
 }
+
+// The blocks that graphs keep alive, once for each graph.
+class HeldBlocks {
+ public:
+  void add(const Device& device, Address address) {
+    const std::scoped_lock lock(mutex_);
+    blocks_.emplace(&device, address);
+  }
+
+  void remove(const Device& device, Address address) {
+    const std::scoped_lock lock(mutex_);
+    blocks_.erase(blocks_.find({&device, address}));
+  }
+
+  bool contains(const Device& device, Address address) {
+    const std::scoped_lock lock(mutex_);
+    return blocks_.contains({&device, address});
+  }
+
+ private:
+  std::mutex mutex_;
+  std::multiset<std::pair<const Device*, Address>> blocks_;
+};
+
+HeldBlocks& held_blocks = *new HeldBlocks;  // Graphs may outlive static objects.
 
 }  // namespace
 
@@ -35,7 +62,10 @@ struct Graph::Node {
 
 Graph::Graph(GraphPool& pool) : pool_(pool) { pool_.add_graph(); }
 
-Graph::~Graph() { pool_.remove_graph(); }
+Graph::~Graph() {
+  for (const auto& [address, block] : held_) held_blocks.remove(device(), address);
+  pool_.remove_graph();
+}
 
 void Graph::capture_from(Stream& stream) {
   const std::scoped_lock lock(mutex_);
@@ -99,11 +129,28 @@ void Graph::hold(std::span<const Access> accesses) {
     const Address address = block->address();
     if (block->stream() != &pool_) {
       held_.emplace(address, std::move(block));
+      held_blocks.add(device(), address);
     } else if (block->size() <= kLargestRecentBlock) {
       recent_.emplace(address, std::move(block));
     }
   }
 }
+
+void Graph::release(Address address) {
+  const std::scoped_lock lock(mutex_);
+  if (!contains(held_, address)) return;
+  const auto held = std::prev(held_.upper_bound(address));
+  // A copy command names the driver's buffer, not an address, and would not survive it.
+  const auto copies_it = [&](const Node& node) {
+    return node.pipeline == nullptr &&
+           std::ranges::any_of(node.accesses, [&](const Access& a) { return contains(*held->second, a.begin); });
+  };
+  if (std::ranges::any_of(nodes_, copies_it)) return;
+  held_blocks.remove(device(), held->first);
+  held_.erase(held);
+}
+
+bool Graph::any_holds(const Device& device, Address address) { return held_blocks.contains(device, address); }
 
 void Graph::end_capture() {
   const std::scoped_lock lock(mutex_);

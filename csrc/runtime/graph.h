@@ -36,7 +36,12 @@ class Graph : public std::enable_shared_from_this<Graph> {
   Address add_parameter(size_t bytes);
   // The parameter in which its kernels find the ErrorRecord of whoever replays it.
   Address error_slot();
+  // Stops keeping the block at `address` alive, for a caller who makes sure before each replay that it is in use.
+  void release(Address address);
   void end_capture();
+
+  // Whether a graph keeps the block that begins at `address` alive, and so may use it at any time.
+  static bool any_holds(const Device& device, Address address);
 
   // Records the command buffers, once the capture has ended.
   void instantiate();

@@ -1,6 +1,8 @@
 """Capturing work into a graph, and replaying it."""
 
 import copy
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -98,7 +100,6 @@ def test_graphs_share_a_pool_which_is_freed_with_the_last(by_handle):
 def test_host_data_is_copied_at_the_capture_unless_it_is_pinned_and_non_blocking():
     plain, source, target = torch.ones(3), torch.ones(3).pin_memory(), torch.zeros(3).pin_memory()
     graph, _ = capture(lambda: target.copy_(plain.vk() + source.vk(non_blocking=True), non_blocking=True))
-    plain.fill_(100)
     for value in (5, 6):
         source.fill_(value)
         torch.zeros(3, device="vk").add_(torch.full((3,), 9.0).vk())  # Would reuse the staging memory.
@@ -192,6 +193,56 @@ def test_a_stream_that_waits_for_the_capture_joins_it():
         assert not torch.vk.is_current_stream_capturing()
     graph.replay()
     assert y.tolist() == [2] * 4
+
+
+@pytest.mark.parametrize(
+    "stream", [lambda: None, torch.vk.default_stream, torch.vk.Stream], ids=["own", "default", "pooled"]
+)
+def test_a_capture_takes_no_work_of_another_thread(stream):
+    streams = [torch.vk.default_stream(), *(torch.vk.Stream() for _ in range(32))]
+    ours, theirs = torch.zeros(1, device="vk"), torch.zeros(1, device="vk", requires_grad=True)
+    torch.vk.synchronize()
+
+    def work(capturing):
+        for each in [*streams, capturing]:
+            with torch.vk.stream(each):
+                assert not torch.vk.is_current_stream_capturing()
+                theirs.detach().add_(torch.autograd.grad(theirs.sum(), theirs)[0])
+                each.synchronize()
+        return theirs.item()
+
+    with ThreadPoolExecutor(1) as other:
+        graph, (_, seen) = capture(
+            lambda: (ours.add_(1), other.submit(work, torch.vk.current_stream()).result()), stream=stream()
+        )
+    graph.replay()
+    graph.replay()
+    assert (ours.item(), seen, theirs.item()) == (2, 34, 34)
+
+
+def test_two_threads_capture_one_stream_at_once():
+    in_step = threading.Barrier(2, timeout=60)
+
+    def train(rate):
+        weight = torch.ones(2, device="vk", requires_grad=True)
+        optimizer = torch.optim.SGD([weight], lr=rate)
+
+        def step():
+            in_step.wait()
+            weight.sum().backward()
+            in_step.wait()
+            optimizer.step()
+            in_step.wait()
+
+        return capture(step)[0], optimizer, weight
+
+    with ThreadPoolExecutor(2) as threads:
+        (first, optimizer, a), (second, _, b) = threads.map(train, [0.25, 2.0])
+    first.replay()
+    assert (a.tolist(), b.tolist()) == ([0.75] * 2, [1] * 2)
+    optimizer.param_groups[0]["lr"] = 0
+    second.replay()
+    assert (a.tolist(), b.tolist()) == ([0.75] * 2, [-1] * 2)
 
 
 def test_each_replay_raises_its_index_error():

@@ -1,6 +1,7 @@
 """`mode="reduce-overhead"` replays graphs, and never changes what a program computes."""
 
 import copy
+import gc
 from unittest import mock
 
 import pytest
@@ -8,6 +9,7 @@ import torch
 import torch.nn.functional as F
 
 from tests.compile.compare import assert_same
+from tests.support import counting
 
 
 @pytest.fixture
@@ -101,3 +103,186 @@ def test_a_users_capture_can_hold_a_replaying_function(replays):
     x += 1
     graph.replay()
     assert_same(y, x.exp())
+
+
+def full(value, size=64):
+    return torch.full((size,), float(value), device="vk")
+
+
+def in_place_function():
+    """Its results have never been held, so the next one lies in the graph's own memory."""
+    compiled = replayed(lambda x: x + 1)
+    for _ in range(3):
+        compiled(full(0))
+    return compiled
+
+
+def read_on_a_side_stream(y):
+    side = torch.vk.Stream()
+    side.wait_stream(torch.vk.current_stream())
+    with torch.vk.stream(side):
+        z = y * 1
+    y.record_stream(side)
+    return lambda: (side.synchronize(), z)[1]
+
+
+def read_in_a_graph(y):
+    with torch.vk.graph(graph := torch.vk.Graph()):
+        z = y * 1
+    return lambda: (graph.replay(), z)[1]
+
+
+def read_in_a_backward_pass(y):
+    weight = torch.ones_like(y, requires_grad=True)
+    loss = (weight * y).sum()
+    return lambda: torch.autograd.grad(loss, weight)[0]
+
+
+def read_by_a_pending_copy(y):
+    host = y.to("cpu", non_blocking=True)
+    return lambda: (torch.vk.synchronize(), host)[1]
+
+
+def read_through_a_view(y):
+    view, address = y[1:], y[1:].data_ptr()
+    return lambda: view if view.data_ptr() == address else None
+
+
+def read_through_the_storage(y):
+    storage = y.untyped_storage()
+    return lambda: full(0).set_(storage)
+
+
+def test_a_result_is_not_overwritten_while_anything_can_read_it(replays):
+    for start_reading in [value for name, value in globals().items() if name.startswith("read_")]:
+        torch.compiler.reset()
+        compiled = in_place_function()
+        finish_reading = start_reading(compiled(full(10)))
+        replays.reset_mock()
+        later = [compiled(full(value)) for value in (100, 200)]
+        assert replays.call_count == 2
+        assert [each.unique().tolist() for each in (finish_reading(), *later)] == [[11], [101], [201]], start_reading
+
+
+def test_the_usual_loop_captures_once_and_copies_only_what_is_held():
+    compiled, x = replayed(lambda x: (x + 1, x * 2)), full(1)
+    with mock.patch.object(torch.vk.Graph, "capture_end", autospec=True, side_effect=torch.vk.Graph.capture_end) as end:
+        for _ in range(4):
+            with counting() as counts:
+                y = compiled(x)[0]
+    assert (end.call_count, counts["dispatches"], y[0].item()) == (1, 2, 2)
+
+
+@pytest.mark.parametrize("length", [4, 16])
+def test_an_input_may_be_read_beyond_its_own_elements(replays, length):
+    def function(x):
+        return x.as_strided((4,), (3,)) + 0.5
+
+    compiled, bases = replayed(function), [torch.arange(16.0, device="vk") + 100 * step for step in range(4)]
+    assert_same([compiled(base[:length]) for base in bases], [function(base[:length]) for base in bases])
+    assert replays.call_count == (3 if length == 16 else 0)
+
+
+def test_a_view_of_an_input_that_moves_is_a_view_of_that_input(replays):
+    compiled, table = replayed(lambda x: (x.t()[1:], x + 1)), torch.randn(5, 3, 4, device="vk")
+    for x in table:
+        view, total = compiled(x)
+        assert_same([view, total, view.data_ptr()], [x.t()[1:], x + 1, x.t()[1:].data_ptr()])
+    assert replays.call_count == 4
+
+
+def test_inputs_may_come_to_share_memory_with_one_that_is_changed():
+    def function(target, source):
+        return target.mul_(2) + source
+
+    def run(function):
+        target, sources = full(1), [full(step) for step in range(4)]
+        return [function(target, source) for source in [*sources, target, target, sources[0]]], target
+
+    assert_same(run(replayed(function)), run(function))
+
+
+@pytest.mark.parametrize("autocast", [False, True])
+def test_a_deleted_model_frees_its_memory(replays, autocast):
+    def in_use():
+        gc.collect()
+        torch.vk.synchronize()
+        torch.vk.empty_cache()
+        return torch.vk.memory_allocated(), torch.vk.memory_reserved()
+
+    before = in_use()
+    for _ in range(2):
+        model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.Tanh(), torch.nn.Linear(8, 8)).to("vk")
+        compiled = replayed(model)
+        replays.reset_mock()
+        for _ in range(4):
+            with torch.autocast("vk", torch.bfloat16, enabled=autocast):
+                compiled(torch.ones(2, 8, device="vk")).sum().backward()
+        assert replays.call_count == 3 + 2
+        replays.reset_mock()
+        del model, compiled
+        assert in_use() == before
+
+
+def test_a_capture_keeps_no_input_alive():
+    compiled, x = replayed(lambda x: x.sum()), full(1, 1 << 16)
+    assert [compiled(x).item() for _ in range(3)] == [1 << 16] * 3
+    before = torch.vk.memory_allocated()
+    del x
+    assert before - torch.vk.memory_allocated() == 4 << 16
+
+
+def test_a_capture_passes_on_the_error_of_an_earlier_kernel(replays):
+    compiled, x = replayed(lambda x: x + 1), full(1)
+    compiled(x)
+    torch.tensor([7], device="vk") // torch.tensor([0], device="vk")
+    with pytest.raises(RuntimeError, match="ZeroDivision"):
+        compiled(x)
+    assert (compiled(x)[0].item(), replays.call_count) == (2, 1)
+
+
+HOST_SCALE = torch.ones(())
+
+
+@torch.library.custom_op("replay_test::from_the_host", mutates_args=())
+def from_the_host(x: torch.Tensor, draws: bool) -> torch.Tensor:
+    return x * (torch.rand([]) if draws else HOST_SCALE)
+
+
+from_the_host.register_fake(lambda x, draws: torch.empty_like(x))
+
+
+@pytest.mark.parametrize("draws", [False, True])
+def test_a_custom_operator_may_draw_or_read_on_the_host(draws):
+    def run(function):
+        torch.manual_seed(1)
+        return [(HOST_SCALE.fill_(step // 3), function(full(1), draws))[1] for step in range(5)]
+
+    assert_same(run(replayed(lambda x, draws: from_the_host(x, draws) + 1)), run(lambda *a: from_the_host(*a) + 1))
+
+
+def test_a_users_capture_sees_the_cpu_scalar_of_a_compiled_function():
+    compiled, x, scale = torch.compile(lambda x, scale: x * scale + 1), full(1), torch.tensor(2.0)
+    compiled(x, scale)
+    with torch.vk.graph(graph := torch.vk.Graph()):
+        y = compiled(x, scale)
+    graph.replay()
+    assert y[0].item() == 3
+    scale += 1
+    with pytest.raises(RuntimeError, match="CPU scalar"):
+        graph.replay()
+
+
+def test_a_users_capture_sees_the_rate_of_a_compiled_optimizer():
+    weight = full(1).requires_grad_()
+    weight.grad = full(1)
+    optimizer = torch.optim.SGD([weight], lr=0.25)
+    step = torch.compile(lambda: optimizer.step())
+    step()
+    with torch.vk.graph(graph := torch.vk.Graph()):
+        step()
+    graph.replay()
+    assert weight[0].item() == 0.5
+    optimizer.param_groups[0]["lr"] = 0.5
+    with pytest.raises(RuntimeError, match="'lr' has changed"):
+        graph.replay()

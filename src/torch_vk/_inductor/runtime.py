@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
-from torch_vk._inductor.replay import Replayer
+from torch_vk._inductor import replay
 from torch_vk.vk._kernel import Definition, Kernel, define, float32_bits, float64_bits
 
-__all__ = ["Definition", "Kernels", "Replayer", "conform", "float32_bits", "float64_bits"]
+__all__ = ["Definition", "Kernels", "conform", "float32_bits", "float64_bits", "replay"]
 
 _assert_size_stride = torch._C._dynamo.guards.assert_size_stride
 

@@ -3,13 +3,13 @@
 from typing import Any
 
 import torch
-from torch._inductor import config
 from torch._inductor.codegen.common import DeviceOpOverrides
 from torch._inductor.codegen.wrapper import PythonWrapperCodegen, SubgraphPythonWrapperCodegen
 from torch._inductor.utils import IndentedBuffer
 from torch._inductor.virtualized import V
 
 from torch_vk._inductor.codegen.glsl import Code
+from torch_vk._inductor.replay_signature import wrap_call
 
 
 class DeviceOperations(DeviceOpOverrides):
@@ -69,11 +69,7 @@ class Wrapper(PythonWrapperCodegen):
         if self.root is not self:
             return
         result.writeline("vk_kernels.compile()")
-        graph = V.graph
-        if config.triton.cudagraphs and set(graph.device_types) == {"vk"} and len(graph.device_idxs) == 1:
-            inputs = list(graph.graph_input_names)
-            mutated = sorted(inputs.index(name) for name in graph.mutated_inputs)
-            result.writeline(f"call = vk.Replayer(call, {min(graph.device_idxs)}, {mutated}, {graph.is_backward})")
+        result.writelines(wrap_call(V.graph))
 
 
 class SubgraphWrapper(SubgraphPythonWrapperCodegen, Wrapper):

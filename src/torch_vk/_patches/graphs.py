@@ -1,0 +1,75 @@
+"""Graphs: what lets a capture know of the Python state that it would freeze. See vk/_host_state.py."""
+
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from torch_vk._patches.registry import patch
+from torch_vk._patches.wrapping import wrap
+from torch_vk.vk import _host_state
+from torch_vk.vk._host_state import HostState, open_captures
+
+
+@patch("torch.optim.optimizer", "Optimizer._patch_step_function")
+def list_optimizers_for_captures(module: ModuleType) -> None:
+    """A capture may change an optimizer's rate before its step, and PyTorch has no list of optimizers to compare."""
+
+    def enlist(prepare: Callable[..., None], optimizer: torch.optim.Optimizer) -> None:
+        prepare(optimizer)
+        if not torch.compiler.is_compiling():
+            _host_state.live_optimizers[id(optimizer)] = optimizer
+
+    wrap(module.Optimizer, "_patch_step_function", enlist)  # Construction and unpickling both call it.
+
+
+@torch._disable_dynamo
+def _refuse_if_capturing(scheduler: object) -> None:
+    if state := _host_state.current():
+        state.refuse(
+            f"{type(scheduler).__name__} counts its steps on the host, which a graph cannot replay. Call its step() "
+            "between replays, with a learning rate that is a tensor on the device."
+        )
+
+
+@patch("torch.optim.lr_scheduler", "LRScheduler.step", "ExponentialLR")
+def refuse_schedulers_in_captures(module: ModuleType) -> None:
+    """A scheduler that steps in a capture would set the same learning rate in every replay."""
+
+    def step_unless_capturing(step: Callable[..., Any], scheduler: object, *args: Any, **kwargs: Any) -> Any:
+        # That one multiplies the rate by a constant, which a graph can do.
+        if open_captures and type(scheduler) is not module.ExponentialLR:
+            _refuse_if_capturing(scheduler)
+        return step(scheduler, *args, **kwargs)
+
+    for kind in vars(module).values():
+        if isinstance(kind, type) and issubclass(kind, module.LRScheduler) and "step" in vars(kind):
+            wrap(kind, "step", step_unless_capturing)
+
+
+@patch("torch.accelerator.graphs", "Graph.capture_begin", "Graph.capture_end", "Graph.replay", since="2.12")
+def check_accelerator_graphs(module: ModuleType) -> None:
+    """`torch.accelerator.Graph` calls the library directly, which cannot see an optimizer's settings."""
+
+    def state_of(graph: Any) -> HostState:
+        return vars(graph).get("_vk_host_state") or vars(graph).setdefault("_vk_host_state", HostState())
+
+    def capture_begin(begin: Callable[..., None], graph: Any) -> None:
+        begin(graph)
+        if torch.vk.is_current_stream_capturing():  # type: ignore[attr-defined]
+            state_of(graph).begin()
+
+    def capture_end(end: Callable[..., None], graph: Any) -> None:
+        state_of(graph).end(lambda: end(graph), graph.reset)
+
+    def replay(run: Callable[..., None], graph: Any) -> None:
+        state_of(graph).check_unchanged()
+        run(graph)
+
+    def reset(drop: Callable[..., None], graph: Any) -> None:
+        drop(graph)
+        state_of(graph).reset()
+
+    for method in (capture_begin, capture_end, replay, reset):
+        wrap(module.Graph, method.__name__, method)
