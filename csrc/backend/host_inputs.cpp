@@ -102,6 +102,17 @@ bool only_delegates(const c10::FunctionSchema& schema, c10::ArrayRef<const c10::
          is_one_of(name, {"aten::_to_copy", "aten::is_pinned"});
 }
 
+// Pinned memory would be read by the device, unseen.
+bool is_coin(const c10::FunctionSchema& schema, const c10::IValue& result) {
+  return schema.name() == "aten::rand" && !schema.is_mutable() && result.toTensor().dim() == 0 &&
+         !is_pinned(result.toTensor().const_data_ptr());
+}
+
+// `coin < probability`, where the outcome is certain.
+bool is_foregone_toss(std::string_view name, c10::ArrayRef<const c10::IValue> arguments) {
+  return name == "aten::lt" && arguments[1].isScalar() && arguments[1].toScalar().equal(0);
+}
+
 std::optional<at::Generator> host_generator(c10::ArrayRef<const c10::IValue> arguments) {
   const auto* given = std::ranges::find_if(arguments, &c10::IValue::isGenerator);
   const at::Generator generator =
@@ -119,7 +130,7 @@ at::Tensor state_of(at::Generator generator) {
 // Of one call to an operator.
 struct HostInputs::Observer : at::ObserverContext {
   // What one of ATen's operators does inside follows from its arguments, and its temporaries cannot be told apart.
-  static inline thread_local int aten_depth = 0;
+  static inline thread_local const Observer* outermost_aten = nullptr;
 
   static void for_each_watcher(const auto& visit) {
     const std::scoped_lock lock(watchers_mutex);
@@ -139,24 +150,31 @@ struct HostInputs::Observer : at::ObserverContext {
   }
 
   Observer(const c10::OperatorHandle& handle, c10::ArrayRef<const c10::IValue> arguments) : schema(handle.schema()) {
-    if (handle.hasTag(at::Tag::nondeterministic_seeded)) {
+    const bool is_part_of_a_draw = outermost_aten != nullptr && outermost_aten->draw;
+    if (handle.hasTag(at::Tag::nondeterministic_seeded) && !is_part_of_a_draw) {
       if (const auto generator = host_generator(arguments)) draw = {*generator, state_of(*generator), schema.name()};
     }
-    if (aten_depth > 0 || only_delegates(schema, arguments)) return;
+    if (outermost_aten != nullptr || only_delegates(schema, arguments)) return;
     for (size_t index = 0; index < std::min(arguments.size(), schema.arguments().size()); ++index) {
       const c10::AliasInfo* alias = schema.arguments()[index].alias_info();
       for_each_host_tensor(arguments[index], [&](const at::Tensor& tensor) {
         for_each_watcher([&](HostInputs& watcher) {
+          const auto coin = watcher.coins_.find(tensor.storage().unsafeGetStorageImpl());
+          if (coin != watcher.coins_.end() && !is_foregone_toss(schema.name(), arguments)) {
+            watcher.note_draw(coin->second);
+          }
           watcher.note_use(tensor, schema.name(), alias != nullptr && alias->isWrite());
         });
       });
     }
-    is_outermost_aten = schema.name().starts_with("aten::");
-    aten_depth += is_outermost_aten;
+    if (schema.name().starts_with("aten::")) outermost_aten = this;
+  }
+
+  ~Observer() override {
+    if (outermost_aten == this) outermost_aten = nullptr;
   }
 
   void note_results(const std::vector<c10::IValue>& results) {
-    aten_depth -= is_outermost_aten;
     bool on_host = false;
     for (size_t index = 0; index < std::min(results.size(), schema.returns().size()); ++index) {
       for_each_host_tensor(results[index], [&](const at::Tensor& tensor) {
@@ -166,14 +184,15 @@ struct HostInputs::Observer : at::ObserverContext {
       });
     }
     // An operator that may draw need not: dropout in evaluation does not.
-    if (on_host && draw && !has_values(state_of(draw->generator), values_of(draw->state))) {
-      for_each_watcher([&](HostInputs& watcher) { watcher.note_draw(*draw); });
-    }
+    if (!on_host || !draw || has_values(state_of(draw->generator), values_of(draw->state))) return;
+    for_each_watcher([&](HostInputs& watcher) {
+      if (!is_coin(schema, results[0])) return watcher.note_draw(*draw);
+      watcher.coins_.insert_or_assign(results[0].toTensor().storage().unsafeGetStorageImpl(), *draw);
+    });
   }
 
   const c10::FunctionSchema& schema;
   std::optional<Draw> draw;
-  bool is_outermost_aten = false;
 };
 
 HostInputs::HostInputs() {
@@ -193,6 +212,7 @@ void HostInputs::stop() {
   if (thread_ == std::this_thread::get_id()) at::removeCallback(callback);  // No other thread can.
   const std::scoped_lock lock(watchers_mutex);
   std::erase(watchers, this);
+  coins_.clear();
   temporaries_.clear();
   inputs_by_storage_.clear();
 }

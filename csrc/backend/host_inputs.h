@@ -60,6 +60,9 @@ class HostInputs {
 
   std::vector<Input> inputs_;
   std::vector<Draw> draws_;
+  // Results of `torch.rand([])`, which count as draws only once they are read. LayerDrop tosses one for each layer even
+  // when it is turned off.
+  std::map<const c10::StorageImpl*, Draw> coins_;
   std::map<const c10::StorageImpl*, std::vector<size_t>> inputs_by_storage_;
   std::set<c10::weak_intrusive_ptr<c10::StorageImpl>> temporaries_;  // Eager code would make these anew each time.
 };

@@ -127,6 +127,10 @@ DRAWS = {
     "in place": lambda own: torch.empty(4).normal_().to("vk"),
     "nested": lambda own: nn.functional.dropout(torch.ones(4)).to("vk"),
     "branch": lambda own: ones() if torch.rand([]) < 0.5 else -ones(),
+    "scalar": lambda own: ones() * torch.rand([]),
+    "number": lambda own: ones() * torch.rand([]).item(),
+    "pinned": lambda own: torch.rand([], pin_memory=True).vk(non_blocking=True),
+    "like": lambda own: torch.randn_like(torch.ones(4)).vk(),
     "backward": lambda own: gradient_scaled_by(lambda: torch.rand([])),
 }
 
@@ -138,6 +142,18 @@ def test_a_capture_may_not_draw_on_the_cpu(capture, name):
     with pytest.raises(RuntimeError, match=r'random numbers on the CPU.*device="vk"'):
         capture(lambda: DRAWS[name](own))
     assert all(map(torch.equal, before, (torch.get_rng_state(), own.get_state())))
+
+
+def test_a_capture_may_toss_a_coin_that_decides_nothing(capture):
+    """As transformers' LayerDrop does when it is turned off."""
+
+    def step():
+        torch.rand([])
+        return -ones() if torch.rand([]) < 0.0 else ones()
+
+    graph, result = capture(step)
+    graph.replay()
+    assert result.tolist() == [1] * 4
 
 
 def test_a_capture_may_not_upload_what_numpy_draws(capture):
@@ -190,6 +206,20 @@ def test_each_optimizer_replays_as_it_steps_or_is_refused_and_unharmed(kind, opt
         eager.step()
         again()
     torch.testing.assert_close(ours.weight, eager.weight, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("foreach", [False, True])
+def test_replays_count_the_steps_of_adagrad_without_a_decay(capture, foreach):
+    eager, ours = (Training(lambda parameters: optim.Adagrad(parameters, 0.1, foreach=foreach)) for _ in range(2))
+    with pytest.raises(RuntimeError, match="drew random"):
+        capture(lambda: (ours.step(), torch.randn(2)))
+    graph, _ = capture(lambda: (ours.step(), ours.step()))
+    for _ in range(2):
+        graph.replay()
+        ours.step()
+        for _ in range(3):
+            eager.step()
+    torch.testing.assert_close(*[(each.weight, each.optimizer.state[each.weight]) for each in (ours, eager)])
 
 
 def fused_adam(lr):
@@ -248,6 +278,19 @@ def test_a_capture_may_not_change_a_rate_on_the_host(capture):
     scheduler = optim.lr_scheduler.StepLR(training.optimizer, 2)
     with pytest.raises(RuntimeError, match=r"StepLR counts.*between replays"):
         capture(lambda: (training.step(), scheduler.step()))
+
+
+@pytest.mark.filterwarnings("ignore:Detected call of")
+def test_an_exponential_schedule_can_be_captured_if_the_rate_is_on_the_device(capture):
+    def scheduler(rate):
+        return optim.lr_scheduler.ExponentialLR(optim.SGD([ones()], rate), 0.5)
+
+    with pytest.raises(RuntimeError, match="between replays"):
+        capture(scheduler(1.0).step)
+    graph, _ = capture(scheduler(rate := torch.ones((), device="vk")).step)
+    graph.replay()
+    graph.replay()
+    assert rate.item() == 0.25
 
 
 class Homemade(optim.Optimizer):

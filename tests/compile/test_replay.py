@@ -202,14 +202,27 @@ def test_inputs_may_come_to_share_memory_with_one_that_is_changed():
     assert_same(run(replayed(function)), run(function))
 
 
+def in_use():
+    gc.collect()
+    torch.vk.synchronize()
+    torch.vk.empty_cache()
+    return torch.vk.memory_allocated(), torch.vk.memory_reserved()
+
+
+def test_resetting_the_compiler_frees_captures_but_not_their_results():
+    before = in_use()
+    compiled = in_place_function()
+    y = compiled(full(10))
+    torch.compiler.reset()
+    assert [compiled(full(value))[0].item() for value in range(3)] == [1, 2, 3]
+    assert y[0].item() == 11
+    del y
+    torch.compiler.reset()
+    assert in_use() == before
+
+
 @pytest.mark.parametrize("autocast", [False, True])
 def test_a_deleted_model_frees_its_memory(replays, autocast):
-    def in_use():
-        gc.collect()
-        torch.vk.synchronize()
-        torch.vk.empty_cache()
-        return torch.vk.memory_allocated(), torch.vk.memory_reserved()
-
     before = in_use()
     for _ in range(2):
         model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.Tanh(), torch.nn.Linear(8, 8)).to("vk")

@@ -140,16 +140,25 @@ class Shape:
 _replayers: weakref.WeakValueDictionary[int, "Replayer"] = weakref.WeakValueDictionary()
 
 
+def _all_replayers() -> list["Replayer"]:
+    return [replayer for reference in _replayers.valuerefs() if (replayer := reference())]
+
+
+def reset() -> None:
+    """Frees every capture, and forgets every call. Results that are still in use stay."""
+    for replayer in _all_replayers():
+        replayer.can_capture, replayer.shapes = True, {}
+
+
 def _drop_captures(weight: weakref.ref[Any]) -> None:
     """Frees those of a deleted model. One without weights may be its backward pass or its loss, so those go too.
 
     It may run on any thread, in the middle of anything, and so takes no lock.
     """
-    for reference in _replayers.valuerefs():
-        if (replayer := reference()) is not None:
-            for key, shape in replayer.shapes.copy().items():
-                if shape.capture and (not shape.weights or any(each is weight for each in shape.weights)):
-                    replayer.shapes.pop(key, None)
+    for replayer in _all_replayers():
+        for key, shape in replayer.shapes.copy().items():
+            if shape.capture and (not shape.weights or any(each is weight for each in shape.weights)):
+                replayer.shapes.pop(key, None)
 
 
 class Replayer:

@@ -1,5 +1,6 @@
-"""Graphs: what lets a capture know of the Python state that it would freeze. See vk/_host_state.py."""
+"""Graphs: what shows a capture the Python state that it would freeze (vk/_host_state.py), and what frees captures."""
 
+import sys
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -25,21 +26,24 @@ def list_optimizers_for_captures(module: ModuleType) -> None:
 
 
 @torch._disable_dynamo
-def _refuse_if_capturing(scheduler: object) -> None:
-    if state := _host_state.current():
+def _refuse_if_capturing(scheduler: Any) -> None:
+    rates = [group["lr"] for group in scheduler.optimizer.param_groups]
+    on_device = all(isinstance(rate, torch.Tensor) and not rate.is_cpu for rate in rates)
+    # That one multiplies the rate by a constant, which a graph can do.
+    can_replay = on_device and type(scheduler) is torch.optim.lr_scheduler.ExponentialLR
+    if not can_replay and (state := _host_state.current()):
         state.refuse(
             f"{type(scheduler).__name__} counts its steps on the host, which a graph cannot replay. Call its step() "
             "between replays, with a learning rate that is a tensor on the device."
         )
 
 
-@patch("torch.optim.lr_scheduler", "LRScheduler.step", "ExponentialLR")
+@patch("torch.optim.lr_scheduler", "LRScheduler.step")
 def refuse_schedulers_in_captures(module: ModuleType) -> None:
     """A scheduler that steps in a capture would set the same learning rate in every replay."""
 
     def step_unless_capturing(step: Callable[..., Any], scheduler: object, *args: Any, **kwargs: Any) -> Any:
-        # That one multiplies the rate by a constant, which a graph can do.
-        if open_captures and type(scheduler) is not module.ExponentialLR:
+        if open_captures:
             _refuse_if_capturing(scheduler)
         return step(scheduler, *args, **kwargs)
 
@@ -64,8 +68,7 @@ def check_accelerator_graphs(module: ModuleType) -> None:
         state_of(graph).end(lambda: end(graph), graph.reset)
 
     def replay(run: Callable[..., None], graph: Any) -> None:
-        state_of(graph).check_unchanged()
-        run(graph)
+        state_of(graph).replay(lambda: run(graph))
 
     def reset(drop: Callable[..., None], graph: Any) -> None:
         drop(graph)
@@ -73,3 +76,15 @@ def check_accelerator_graphs(module: ModuleType) -> None:
 
     for method in (capture_begin, capture_end, replay, reset):
         wrap(module.Graph, method.__name__, method)
+
+
+@patch("torch._dynamo", "reset")
+def free_captures_on_compiler_reset(module: ModuleType) -> None:
+    """Compiled code outlives `torch.compiler.reset()` in Inductor's cache, and only CUDA's graphs are told to go."""
+
+    def reset(reset_compiler: Callable[[], None]) -> None:
+        reset_compiler()
+        if replay := sys.modules.get("torch_vk._inductor.replay"):
+            replay.reset()
+
+    wrap(module, "reset", reset)

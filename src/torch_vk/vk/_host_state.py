@@ -63,6 +63,13 @@ class Settings:
         return None
 
 
+def _parameters_with_idle_counts(optimizer: Optimizer) -> set[torch.Tensor]:
+    """Adagrad counts steps on the host. Without a decay no kernel depends on that, so a replay can do the counting."""
+    groups = optimizer.param_groups if type(optimizer) is torch.optim.Adagrad else []
+    parameters = [parameter for group in groups if group["lr_decay"] == 0 for parameter in group["params"]]
+    return {parameter for parameter in parameters if (entry := optimizer.state.get(parameter)) and entry["step"].is_cpu}
+
+
 class State:
     """An optimizer's state at one moment, with the numbers among its attributes."""
 
@@ -70,13 +77,25 @@ class State:
         self.optimizer, self.table = optimizer, optimizer.state
         self.entries = {parameter: copy.copy(entry) for parameter, entry in optimizer.state.items() if entry}
         self.numbers = {name: value for name, value in vars(optimizer).items() if type(value) in (int, float)}
+        self.counting = _parameters_with_idle_counts(optimizer)
+        for parameter in self.counting:
+            self.table[parameter]["step"] = torch.zeros((), device="cpu")  # Until `take_counts`.
         self.host_tensors = [
             (key, value, value.clone())
-            for entry in self.entries.values()
+            for parameter, entry in self.entries.items()
             if isinstance(entry, dict)
             for key, value in entry.items()
-            if isinstance(value, torch.Tensor) and value.is_cpu and value.dim() == 0
+            if isinstance(value, torch.Tensor) and value.is_cpu and value.dim() == 0 and parameter not in self.counting
         ]
+
+    def take_counts(self) -> list[torch.Tensor]:
+        """Puts the idle counts back, and lists each as often as the capture has advanced it."""
+        counts = []
+        for parameter in self.counting:
+            entry, count = self.table[parameter], self.entries[parameter]["step"]
+            counts += [count] * int(entry["step"])
+            entry["step"] = count
+        return counts
 
     def problem(self) -> str | None:
         """What a captured step has done that no replay would."""
@@ -120,6 +139,7 @@ class HostState:
 
     def __init__(self) -> None:
         self._optimizers: list[tuple[Settings, Any, int]] = []  # With the table of their state, and its size.
+        self._counts: list[torch.Tensor] = []  # Each replay adds one to these.
         # The rest serves only during the capture.
         self._number = 0
         self._settings_at_start: dict[int, Settings] = {}
@@ -156,6 +176,7 @@ class HostState:
         if self._number == 0:
             return end_capture()  # Which says what is wrong.
         try:
+            self._counts = [count for _, state in self._stepped.values() for count in state.take_counts()]
             self._check_capture()
             end_capture()
         except BaseException:
@@ -186,7 +207,7 @@ class HostState:
 
     def reset(self) -> None:
         """Forgets the capture, and undoes its steps if it is unfinished."""
-        self._optimizers = []
+        self._optimizers, self._counts = [], []
         for _, state in self._stepped.values():
             state.restore()
         self._close()
@@ -195,8 +216,14 @@ class HostState:
         open_captures.pop(self._number, None)
         self._number, self._settings_at_start, self._stepped, self._refusal = 0, {}, {}, None
 
-    def check_unchanged(self) -> None:
-        """Before each replay."""
+    def replay(self, replay_graph: Callable[[], None]) -> None:
+        """Raises instead, if eager code would now do something else."""
+        self._check_optimizers()
+        replay_graph()
+        if self._counts:
+            torch._foreach_add_(self._counts, torch.ones((), device="cpu"), alpha=1)
+
+    def _check_optimizers(self) -> None:
         for settings, table, size in self._optimizers:
             optimizer = settings.optimizer
             if optimizer.state is not table or len(table) < size:

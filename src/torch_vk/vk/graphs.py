@@ -45,8 +45,7 @@ class Graph:
 
     def replay(self) -> None:
         """Runs the captured work on the current stream, on the same memory and with new random numbers."""
-        self._host_state.check_unchanged()
-        self._replay()
+        self._host_state.replay(self._replay)
 
     def reset(self) -> None:
         """Drops the capture, finished or not, and the memory that it holds. The graph can then capture again."""

@@ -34,3 +34,12 @@ def check_accelerator_graphs():
     optimizer.param_groups[0]["lr"] /= 2
     with pytest.raises(RuntimeError, match="'lr' has changed"):
         graph.replay()
+
+
+def free_captures_on_compiler_reset():
+    compiled, x = torch.compile(lambda x: x + 1, mode="reduce-overhead"), torch.ones(2, device="vk")
+    before = torch.vk.memory_allocated()
+    for _ in range(2):
+        compiled(x)
+    torch.compiler.reset()
+    assert torch.vk.memory_allocated() == before
