@@ -58,7 +58,12 @@ def _span(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _storage(tensor: torch.Tensor) -> int:
-    return tensor.untyped_storage()._cdata
+    return int(tensor.untyped_storage()._cdata)
+
+
+def _offset(tensor: torch.Tensor) -> int:
+    """In bytes."""
+    return int(tensor.storage_offset()) * tensor.itemsize
 
 
 class Capture:
@@ -91,8 +96,7 @@ class Capture:
             if same := [owner for owner in owners.values() if output is tensors[owner]]:
                 self.views[place] = (same[0], None)
             elif (owner := owners.get(_storage(output))) is not None:
-                offset = output.storage_offset() * output.itemsize
-                offset -= tensors[owner].storage_offset() * tensors[owner].itemsize
+                offset = _offset(output) - _offset(tensors[owner])
                 self.views[place] = (owner, (output.dtype, output.shape, output.stride(), offset))
             else:
                 self.computed.append(place)
@@ -118,7 +122,7 @@ class Capture:
             outputs[place] = source = inputs[owner]
             if view is not None:
                 dtype, sizes, strides, offset = view
-                start = (source.storage_offset() * source.itemsize + offset) // dtype.itemsize
+                start = (_offset(source) + offset) // dtype.itemsize
                 outputs[place] = source.new_empty(0, dtype=dtype).set_(source.untyped_storage(), start, sizes, strides)
         inputs.clear()
         return outputs

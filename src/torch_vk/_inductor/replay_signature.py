@@ -17,7 +17,7 @@ STORAGE_OPERATORS = ("as_strided", "_reshape_alias", "resize", "set")
 HOST_OPERATORS = ("aten::set_", "aten::resize_", "inductor::resize_storage_bytes_", "inductor::accumulate_grad_")
 
 
-def _all_nodes(module: GraphModule) -> Iterator[Node]:
+def _all_nodes(module: torch.nn.Module) -> Iterator[Node]:
     for part in module.modules():
         if isinstance(part, GraphModule):
             yield from part.graph.nodes
@@ -36,7 +36,7 @@ def _stays_within_arguments(node: Node) -> bool:
 
 
 def _unbounded_inputs(graph: GraphLowering) -> set[str]:
-    nodes = graph.module.graph.nodes
+    nodes = graph.graph.nodes
     exposed = [argument for node in nodes if not _stays_within_arguments(node) for argument in node.all_input_nodes]
     storages = set().union(*map(_storages, exposed))
     return {node.target for node in nodes if node.op == "placeholder" and _storages(node) & storages}

@@ -3,9 +3,10 @@
 import sys
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
 import torch
+from torch._compile import _disable_dynamo
 
 from torch_vk._patches.registry import patch
 from torch_vk._patches.wrapping import wrap
@@ -25,7 +26,7 @@ def list_optimizers_for_captures(module: ModuleType) -> None:
     wrap(module.Optimizer, "_patch_step_function", enlist)  # Construction and unpickling both call it.
 
 
-@torch._disable_dynamo
+@_disable_dynamo
 def _refuse_if_capturing(scheduler: Any) -> None:
     rates = [group["lr"] for group in scheduler.optimizer.param_groups]
     on_device = all(isinstance(rate, torch.Tensor) and not rate.is_cpu for rate in rates)
@@ -57,7 +58,9 @@ def check_accelerator_graphs(module: ModuleType) -> None:
     """`torch.accelerator.Graph` calls the library directly, which cannot see an optimizer's settings."""
 
     def state_of(graph: Any) -> HostState:
-        return vars(graph).get("_vk_host_state") or vars(graph).setdefault("_vk_host_state", HostState())
+        if not hasattr(graph, "_vk_host_state"):
+            graph._vk_host_state = HostState()
+        return cast(HostState, graph._vk_host_state)
 
     def capture_begin(begin: Callable[..., None], graph: Any) -> None:
         begin(graph)

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
+from torch._compile import _disable_dynamo
 from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
 
 from torch_vk.vk._utils import native
@@ -131,7 +132,7 @@ class State:
 
 def _numpy_generator_state() -> bytes | None:
     random = sys.modules.get("numpy.random")
-    return random and pickle.dumps(random.get_state(legacy=False))
+    return pickle.dumps(random.get_state(legacy=False)) if random else None
 
 
 class HostState:
@@ -243,10 +244,10 @@ class HostState:
 def current() -> HostState | None:
     """That of the capture to which this thread's work now goes."""
     reference = open_captures.get(native.capture_number())
-    return reference and reference()
+    return reference() if reference else None
 
 
-@torch._disable_dynamo
+@_disable_dynamo
 def _note_step(optimizer: Optimizer) -> None:
     if state := current():
         state.note_step(optimizer)
