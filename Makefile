@@ -35,6 +35,7 @@ demo: build
 test: build test-runtime
 	$(PYTEST) -n $(WORKERS) $(ARGS)
 	TORCH_VK_DISABLE=all $(PYTEST) -n $(WORKERS) tests/kernels tests/ops $(ARGS)
+	TORCH_VK_DISABLE=short_unrolling $(PYTEST) tests/kernels/test_unrolling.py $(ARGS)
 
 # In parts, because a process keeps its kernels, and lavapipe takes 2 MB for each. Pytest's status 5 is an empty part.
 test-full: build test-runtime

@@ -25,14 +25,14 @@ bool compiler_at_least(int major, int minor) {
   return std::pair(version.major, version.minor) >= std::pair(major, minor);
 }
 
-// Asks that NaN, infinities and signed zeros survive, and that float16 round to nearest even. GLSL can
-// state an execution mode for one width only, so the instructions are added to the SPIR-V.
+// Asks that NaN, infinities, signed zeros and denormal numbers survive, and that float16 round to nearest even. GLSL
+// can state an execution mode for one width only, so the instructions are added to the SPIR-V.
 void add_float_modes(std::vector<uint32_t>& spirv, const Capabilities& capabilities) {
   struct Mode {
     uint32_t mode;
     uint32_t capability;
   };
-  constexpr Mode kSignedZeroInfNanPreserve{4461, 4466}, kRoundingModeRte{4462, 4467};
+  constexpr Mode kDenormPreserve{4459, 4464}, kSignedZeroInfNanPreserve{4461, 4466}, kRoundingModeRte{4462, 4467};
 
   std::vector<uint32_t> declarations, modes;
   uint32_t entry_point = 0;
@@ -55,6 +55,10 @@ void add_float_modes(std::vector<uint32_t>& spirv, const Capabilities& capabilit
       add(kSignedZeroInfNanPreserve, width);
     }
   }
+  // Whatever types the shader has: the device may tie the widths together, and `unpackHalf2x16` names no 16-bit type.
+  if (capabilities.keeps_float16_denormals) add(kDenormPreserve, 16);
+  if (capabilities.keeps_float32_denormals) add(kDenormPreserve, 32);
+  if (capabilities.keeps_float64_denormals) add(kDenormPreserve, 64);
   spirv.insert(spirv.begin() + static_cast<ptrdiff_t>(after_entry_point), modes.begin(), modes.end());
   spirv.insert(spirv.begin() + kHeaderWords, declarations.begin(), declarations.end());
 }
@@ -135,7 +139,8 @@ size_t shared_memory_bytes(const std::vector<uint32_t>& spirv) {
 
 std::string compiler_version() {
   const glslang::Version version = glslang::GetVersion();
-  return std::to_string(version.major) + "." + std::to_string(version.minor) + "." + std::to_string(version.patch);
+  return std::to_string(version.major) + "." + std::to_string(version.minor) + "." + std::to_string(version.patch) +
+         " revision 1";
 }
 
 bool compiler_has_cooperative_matrices() { return compiler_at_least(13, 0); }

@@ -123,6 +123,24 @@ void query_matrix_shapes([[maybe_unused]] const vk::raii::PhysicalDevice& device
 #endif
 }
 
+// A device may tie the widths' treatment of denormal numbers together. Such widths keep them all, or none does.
+void query_denormals(const vk::PhysicalDeviceVulkan12Properties& floats, Capabilities& capabilities) {
+  using Independence = vk::ShaderFloatControlsIndependence;
+  bool float16 = floats.shaderDenormPreserveFloat16 != 0;
+  bool float32 = floats.shaderDenormPreserveFloat32 != 0;
+  bool float64 = floats.shaderDenormPreserveFloat64 || !capabilities.float64;
+  if (floats.denormBehaviorIndependence != Independence::eAll) float16 = float64 = float16 && float64;
+  if (floats.denormBehaviorIndependence == Independence::eNone) float16 = float32 = float64 = float16 && float32;
+  capabilities.keeps_float16_denormals = float16;
+  capabilities.keeps_float32_denormals = float32;
+  capabilities.keeps_float64_denormals = float64 && capabilities.float64;
+}
+
+void hide_denormals(Capabilities& capabilities) {
+  capabilities.keeps_float16_denormals = false;
+  capabilities.keeps_float32_denormals = capabilities.keeps_float64_denormals = false;
+}
+
 void hide_matrices(Capabilities& capabilities) {
   capabilities.float16_matrix = capabilities.bfloat16_matrix = capabilities.int8_matrix = {};
 }
@@ -132,11 +150,13 @@ void hide_disabled(Capabilities& capabilities) {
   static const std::map<std::string, Hide> switches = {
       {"bfloat16", [](Capabilities& c) { c.bfloat16_matrix = {}; }},
       {"cooperative_matrix", hide_matrices},
+      {"denormals", hide_denormals},
       {"float16", [](Capabilities& c) { c.float16 = false; }},
       {"float64", [](Capabilities& c) { c.float64 = false; }},
       {"float_atomics", [](Capabilities& c) { c.float_atomics = c.float64_atomics = false; }},
       {"int64_atomics", [](Capabilities& c) { c.int64_atomics = false; }},
       {"long_submissions", [](Capabilities& c) { c.max_submitted_work = size_t{128} << 20; }},
+      {"short_unrolling", [](Capabilities& c) { c.short_unrolling = false; }},
       {"subgroups", [](Capabilities& c) { c.subgroup_size = 0; }},
       {"unified_memory", [](Capabilities& c) { c.unified_memory = false; }},
       {"large_limits",
@@ -153,7 +173,8 @@ void hide_disabled(Capabilities& capabilities) {
     std::string choices = "all";
     for (const auto& [choice, hide] : switches) {
       choices += ", " + choice;
-      if (name != choice && name != "all") continue;
+      // `all` asks for the least capable device, and long unrolling only makes a software driver slow to compile.
+      if (name != choice && (name != "all" || choice == "short_unrolling")) continue;
       hide(capabilities);
       known = true;
     }
@@ -212,6 +233,7 @@ Capabilities query_capabilities(const vk::raii::PhysicalDevice& device) {
       .largest_allocation = largest_allocation(device),
       .max_submitted_work = max_submitted_work(device),
   };
+  query_denormals(floats, capabilities);
   query_matrix_shapes(device, capabilities);
   if (is_wide_lavapipe(device)) {
     // It crashes on matrices and on some of float64, where its `trunc` is wrong too.

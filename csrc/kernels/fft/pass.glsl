@@ -92,7 +92,7 @@ Pair interpret(Pair z, uint n) {
 }
 
 void load_lines() {
-  const uint IN_FLIGHT = SOFTWARE_DRIVER != 0 ? 2 : 8;
+  const uint IN_FLIGHT = SHORT_UNROLLING != 0 ? 2 : 8;
   const uint count = args.lines_per_group * args.radix;
   const Circle turn = circle(args.radix * (PAIRED != 0 ? 2 : args.done.value));
   for (uint first = thread_id(); first < count; first += IN_FLIGHT * THREADS) {

@@ -59,6 +59,11 @@ void define_capabilities(SourceWriter& source, const runtime::Capabilities& capa
   source.define("HAS_FLOAT16", capabilities.float16);
   source.define("HAS_FLOAT_ATOMICS", capabilities.float_atomics);
   source.define("HAS_INT64_ATOMICS", capabilities.int64_atomics);
+  source.define("SHORT_UNROLLING", capabilities.short_unrolling);
+  // These also bring the SPIR-V's execution modes into the disk cache's key, which is the source.
+  source.define("KEEPS_FLOAT16_DENORMALS", capabilities.keeps_float16_denormals);
+  source.define("KEEPS_FLOAT32_DENORMALS", capabilities.keeps_float32_denormals);
+  source.define("KEEPS_FLOAT64_DENORMALS", capabilities.keeps_float64_denormals);
 }
 
 void define_dtype(SourceWriter& source, const std::string& name, c10::ScalarType dtype) {
@@ -104,7 +109,6 @@ std::string shader_source(const ShaderTemplate& shader, const Variant& variant, 
 
   SourceWriter source;
   define_capabilities(source, adapter.capabilities, variant.threads);
-  source.define("SOFTWARE_DRIVER", adapter.capabilities.short_unrolling);
   source.define("USES_FLOAT64", float64);
   source.define("USES_FLOAT16", dtypes.contains(c10::kHalf) || dtypes.contains(c10::kComplexHalf));
   source.define("USES_COMPLEX", std::ranges::any_of(dtypes, c10::isComplexType));

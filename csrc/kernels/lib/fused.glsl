@@ -22,7 +22,7 @@ int64_t quotient(int64_t a, int64_t b) { return int64_t(uint64_t(a) / uint64_t(b
 int64_t modulo(int64_t a, int64_t b) { return int64_t(uint64_t(a) % uint64_t(b)); }
 
 bool is_below(int a, int b) { return a < b; }
-#if SOFTWARE_DRIVER
+#if SHORT_UNROLLING
 // Lavapipe 22.3 gives a wrong order for a constant and an int that was widened to 64 bits.
 bool is_below(int64_t a, int64_t b) { return (uint64_t(a) ^ 1ul << 63) < (uint64_t(b) ^ 1ul << 63); }
 #else

@@ -4,7 +4,7 @@
 // `pow`, `sin`, `tanh` and the like are redefined here, good to a few ULP. Three things stay the hardware's, as inner
 // loops need their speed: `exp` and `exp2` of a float, whose error of 3 + 2|x| ULP is harmless for x <= 0 but
 // otherwise calls for `accurate_exp`; and `/`, which may be 2.5 ULP off where `div` rounds correctly.
-// A device may treat denormal numbers as zero.
+// A device may treat denormal floats as zero unless KEEPS_FLOAT32_DENORMALS, and doubles likewise.
 #ifndef MATH_GLSL
 #define MATH_GLSL
 

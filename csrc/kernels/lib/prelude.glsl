@@ -19,7 +19,7 @@
 
 #define UNROLL [[unroll]]
 // For a long loop that indexes no array: unrolled, it takes a software driver seconds to compile and runs no faster.
-#if SOFTWARE_DRIVER
+#if SHORT_UNROLLING
 #define UNROLL_ON_GPU [[dont_unroll]]
 #else
 #define UNROLL_ON_GPU [[unroll]]

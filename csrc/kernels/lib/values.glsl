@@ -99,14 +99,14 @@ FOR_EACH_FLOAT_VALUE(FLOAT_TO_INTEGER)
 #define to_Complex64(x) Complex64(float(real(x)), float(imag(x)))
 #define to_Complex128(x) Complex128(double(real(x)), double(imag(x)))
 
-// Both round to nearest even. packHalf2x16 may truncate.
+// Both round to nearest even.
 uint bfloat16_bits(float x) {
   const uint bits = floatBitsToUint(x);
   return (bits & 0x7fffffffu) > 0x7f800000u ? 0x7fc0u : (bits + 0x7fffu + (bits >> 16 & 1u)) >> 16;
 }
 
 uint float16_bits(float x) {
-#if USES_FLOAT16 && HAS_FLOAT16
+#if USES_FLOAT16 && HAS_FLOAT16 && KEEPS_FLOAT16_DENORMALS
   return packFloat2x16(f16vec2(x, 0.0));
 #else
   const uint bits = floatBitsToUint(x);
@@ -118,3 +118,17 @@ uint float16_bits(float x) {
   return sign_bit | min((magnitude - 0x38000000u + 0xfffu + (magnitude >> 13 & 1u)) >> 13, 0x7c00u);
 #endif
 }
+
+// GLSL's own may truncate.
+uint pack_float16(vec2 x) { return float16_bits(x.x) | float16_bits(x.y) << 16; }
+#define packHalf2x16 pack_float16
+
+// GLSL's own may flush denormal numbers. Those count steps of 2^-24, and are normal in float32.
+#if !KEEPS_FLOAT16_DENORMALS
+vec2 unpack_float16(uint bits) {
+  const uvec2 halves = uvec2(bits, bits >> 16);
+  const uvec2 denormals = floatBitsToUint(vec2(halves & 0x3ffu) * (1.0 / 16777216.0)) | (halves & 0x8000u) << 16;
+  return mix(unpackHalf2x16(bits), uintBitsToFloat(denormals), equal(halves & 0x7c00u, uvec2(0)));
+}
+#define unpackHalf2x16 unpack_float16
+#endif

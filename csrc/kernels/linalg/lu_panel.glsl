@@ -14,7 +14,7 @@ struct Arguments {
 KERNEL_ARGUMENTS(Arguments);
 
 // Columns whose loads are in flight together.
-const uint RUN = SOFTWARE_DRIVER != 0 ? 2 : 8;
+const uint RUN = SHORT_UNROLLING != 0 ? 2 : 8;
 
 struct Candidate {
   RealValue magnitude;

@@ -2,7 +2,7 @@
 // row, which it reads a run ahead of its use. An upper triangle is a lower one with its rows and columns reversed.
 #include "linalg/triangular_system.glsl"
 
-const uint RUN = SOFTWARE_DRIVER != 0 ? 2 : 8;
+const uint RUN = SHORT_UNROLLING != 0 ? 2 : 8;
 
 shared DataValue solved[THREADS];
 

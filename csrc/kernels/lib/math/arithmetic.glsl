@@ -60,8 +60,9 @@ Float residual(Float product, Float a, Float b) {
 bool has_residual(Float smallest) { return abs(smallest) > BY_PRECISION(1e-30, 1e-290LF); }
 
 Float div(Float a, Float b) {
-  // Division is specified only while the divisor's reciprocal is a normal number.
-  const Float scale = abs(b) > BY_PRECISION(8e37, 4e307LF) ? 0.25 : 1.0;
+  // Division is specified only while the divisor and its reciprocal are normal numbers.
+  const bool tiny = abs(b) < BY_PRECISION(2e-38, 3e-308LF);
+  const Float scale = abs(b) > BY_PRECISION(8e37, 4e307LF) ? 0.25 : tiny ? Float(FloatBits(2) << FRACTION_BITS) : 1.0;
   precise Float dividend = a * scale;
   precise Float divisor = b * scale;
   precise Float estimate = dividend / divisor;
