@@ -61,11 +61,20 @@ void division(torch::Library& m, const char* name, const char* code, bool exact_
   });
 }
 
-void div_with_mode(at::TensorIteratorBase& iter, const Tensor& /*a*/, const Tensor& b,
+// Integers that divide a half type are counts, as in the gradient of `amax`, and are not rounded to it first.
+void true_divide(at::TensorIteratorBase& iter, const Tensor& a, const Tensor& b) {
+  static const Elementwise& plain = find_pointwise("div.Tensor");
+  static const Elementwise by_count("div_by_count", "div(a, T(b))", {.inputs = {"a", "b"}, .keep_dtypes = true});
+  const bool counts = c10::isIntegralType(b.scalar_type(), /*includeBool=*/false) && !a.is_cpu() && !b.is_cpu() &&
+                      c10::isReducedFloatingType(a.scalar_type()) && iter.dtype() == a.scalar_type();
+  (counts ? by_count : plain)(iter);
+}
+
+void div_with_mode(at::TensorIteratorBase& iter, const Tensor& a, const Tensor& b,
                    std::optional<std::string_view> mode) {
   static const Elementwise truncating("div_trunc", checking_divisor("trunc_div(a, b)"),
                                       division_options(/*exact_numbers=*/true));
-  if (!mode) return find_pointwise("div.Tensor")(iter);
+  if (!mode) return true_divide(iter, a, b);
   divide(mode == "trunc" ? truncating : find_pointwise("floor_divide"), iter, b);
 }
 
@@ -103,7 +112,8 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   pointwise<structured_sub_Tensor>(m, "sub.Tensor", "sub(a, mul(alpha, b))", arithmetic(kNumbers, {"alpha"}));
   m.impl("rsub.Tensor", static_cast<Tensor (*)(const Tensor&, const Tensor&, const Scalar&)>(at::native::rsub));
   pointwise<structured_mul_Tensor>(m, "mul.Tensor", "mul(a, b)", arithmetic(kAllDtypes));
-  pointwise<structured_div_Tensor>(m, "div.Tensor", "div(a, b)", arithmetic(kInexacts));
+  define_pointwise("div.Tensor", "div(a, b)", arithmetic(kInexacts));
+  pointwise<structured_div_Tensor>(m, "div.Tensor", true_divide);
 
   structured<structured_div_Tensor_mode>(m, "div.Tensor_mode", "div.out_mode", div_with_mode);
   division<BinaryMeta>(m, "floor_divide", "floor_div(a, b)", /*exact_numbers=*/true);

@@ -79,11 +79,14 @@ Tensor dense_backward(const Tensor& grad, const Tensor& indices, const Tensor& b
   if (indices.numel() == 0) return grad_weight;
   const Tensor counts = sizes.slice(0, 0, grad.size(0)).unsqueeze(1);
   if (mode == Mode::max) return grad_weight.scatter_add_(0, winners.to(at::kLong), grad.masked_fill(counts.eq(0), 0));
-  const Tensor terms = spread(mode == Mode::mean ? grad.div(counts.clamp_min(1)) : grad, bags);
+  // A large bag's shares would underflow in float16.
+  const bool widens = mode == Mode::mean && grad.scalar_type() == at::kHalf;
+  if (widens) grad_weight = grad_weight.to(at::kFloat);
+  const Tensor terms = spread(mode == Mode::mean ? grad.to(grad_weight.dtype()).div(counts.clamp_min(1)) : grad, bags);
   if (per_sample_weights && per_sample_weights->defined()) terms.mul_(per_sample_weights->unsqueeze(1));
   kernels::scatter(Selection::slices(kName, grad_weight, 0, indices), terms,
                    scale_grad_by_freq ? Combine::mean : Combine::sum, /*include_self=*/false);
-  return grad_weight;
+  return grad_weight.to(grad.dtype());
 }
 
 Tensor per_sample_weights_backward(const Tensor& grad, const Tensor& weight, const Tensor& indices,

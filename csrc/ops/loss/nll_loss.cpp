@@ -1,6 +1,7 @@
 // The negative log-likelihood loss, of vectors and of images.
 #include "kernels/loss/nll_loss.h"
 
+#include <ATen/OpMathType.h>
 #include <ATen/core/Reduction.h>
 #include <ATen/native/Resize.h>
 #include <ATen/ops/nll_loss_backward_meta.h>
@@ -13,6 +14,20 @@ namespace torch_vk::ops {
 namespace {
 
 using at::Tensor;
+
+// Float32 beside half types, in which a count of labels would round or overflow.
+at::TensorOptions total_options(const Tensor& self) {
+  return self.options().dtype(at::toOpMathType(self.scalar_type()));
+}
+
+struct Forward : at::meta::structured_nll_loss_forward {
+  void meta(const Tensor& self, const Tensor& target, at::OptionalTensorRef weight, int64_t reduction,
+            int64_t ignore_index) {
+    const bool widens = !maybe_get_output(1).defined() && self.itemsize() == 2;
+    structured_nll_loss_forward::meta(self, target, std::move(weight), reduction, ignore_index);
+    if (widens) set_output_raw_strided(1, {}, {}, total_options(self));
+  }
+};
 
 void forward(const Tensor& self, const Tensor& target, const at::OptionalTensorRef& weight, int64_t reduction,
              int64_t ignore_index, const Tensor& out, const Tensor& total_weight) {
@@ -51,7 +66,7 @@ std::tuple<Tensor&, Tensor&> forward_2d_out(const Tensor& self, const Tensor& ta
 std::tuple<Tensor, Tensor> forward_2d(const Tensor& self, const Tensor& target, const std::optional<Tensor>& weight,
                                       int64_t reduction, int64_t ignore_index) {
   Tensor out = empty({0}, self.options());
-  Tensor total_weight = empty({}, self.options());
+  Tensor total_weight = empty({}, total_options(self));
   return forward_2d_out(self, target, weight, reduction, ignore_index, out, total_weight);
 }
 
@@ -79,7 +94,7 @@ Tensor backward_2d(const Tensor& grad, const Tensor& self, const Tensor& target,
 }  // namespace
 
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
-  structured<at::meta::structured_nll_loss_forward, 2>(m, "nll_loss_forward", "nll_loss_forward.output", forward);
+  structured<Forward, 2>(m, "nll_loss_forward", "nll_loss_forward.output", forward);
   structured<at::meta::structured_nll_loss_backward>(m, "nll_loss_backward", "nll_loss_backward.grad_input", backward);
   m.impl("nll_loss2d_forward", forward_2d);
   m.impl("nll_loss2d_forward.output", forward_2d_out);

@@ -53,8 +53,10 @@ void log_normal(TensorIteratorBase& iter, double mean, double std, Generator gen
 }
 
 void exponential(TensorIteratorBase& iter, double rate, Generator generator) {
-  static const Distribution kernel("exponential_", "-log1p(-draw) * mean", {.scalars = {"mean"}});
-  kernel({iter.output()}, generator, {1 / rate});
+  // Programs divide by these variates and take their logarithms, so none rounds to zero.
+  static const Distribution kernel("exponential_", "max(-log1p(-draw) * mean, least)", {.scalars = {"mean", "least"}});
+  const double least = iter.dtype() == at::kHalf ? 0x1p-24 : iter.dtype() == at::kDouble ? 0x1p-1022 : 0x1p-126;
+  kernel({iter.output()}, generator, {1 / rate, std::isinf(rate) ? 0 : least});
 }
 
 void cauchy(TensorIteratorBase& iter, double median, double sigma, Generator generator) {
