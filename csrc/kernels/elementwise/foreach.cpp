@@ -105,7 +105,7 @@ std::vector<at::Tensor> measure_each(at::TensorList tensors, Measure measure, c1
   Launch launch(tensors[0].device());
   const TensorTable table(launch, "_foreach_norm", {{"Data", tensors, Use::read}});
   const at::TensorOptions options = tensors[0].options();
-  const at::Tensor partials = empty({table.grid().x}, options.dtype(at::toOpMathType(dtype)));
+  const at::Tensor partials = empty({table.grid().x, 2}, options.dtype(at::toOpMathType(dtype)));
   const auto variant = [&](bool merges) {
     Variant both = table.variant();
     both.defines.append(

@@ -68,8 +68,9 @@ void combine_segments(const Selection& selection, const Segments& segments, cons
   int levels = 0;
   while (combine != Combine::replace && chunks(levels) > kMostChunksInTurn) ++levels;
   const c10::ScalarType total_dtype = at::toOpMathType(values.scalar_type());
+  const int64_t parts = combine == Combine::product ? 3 : 1;  // A product's exponents go along; see segments.glsl.
   const at::Tensor totals =
-      levels > 0 ? empty({chunks(1), columns.numel()}, values.options().dtype(total_dtype)) : at::Tensor();
+      levels > 0 ? empty({chunks(1), columns.numel(), parts}, values.options().dtype(total_dtype)) : at::Tensor();
 
   Launch launch(values.device());
   for (int level = 0; level <= levels; ++level) {

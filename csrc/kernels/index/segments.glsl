@@ -34,6 +34,36 @@ struct Arguments {
 };
 KERNEL_ARGUMENTS(Arguments);
 
+#if COMBINE == PRODUCT && DataKind >= KIND_FLOAT
+
+#include "lib/running_product.glsl"
+#define State Product
+#define combine multiply
+#define state_of factor
+#define result(s) value_of(s, DataType == FLOAT64 || DataType == COMPLEX128 ? DOUBLE_UNDERFLOW : FLOAT_UNDERFLOW)
+
+// A state takes the room of three totals.
+const uint ALIGNMENT = TotalSize < 8 ? 4 : 8;
+layout(buffer_reference, std430, buffer_reference_align = ALIGNMENT) buffer StoredState { State state; };
+#define stored_state(slot) StoredState(advance(args.totals, 3 * (slot)).address).state
+
+void load_states(uint64_t slot, out State states[WIDTH]) {
+  UNROLL for (uint j = 0; j < WIDTH; ++j)
+    states[j] = stored_state(slot + j);
+}
+void store_states(uint64_t slot, State states[WIDTH]) {
+  UNROLL for (uint j = 0; j < WIDTH; ++j)
+    stored_state(slot + j) = states[j];
+}
+
+#else
+
+#define State T
+#define state_of(x) x
+#define result(s) s
+#define load_states(slot, states) load(args.totals, slot, states)
+#define store_states(slot, states) store(args.totals, slot, states)
+
 T combine(T a, T b) {
 #if COMBINE == PRODUCT
   return mul(a, b);
@@ -47,6 +77,15 @@ T combine(T a, T b) {
 #else
   return add(a, b);
 #endif
+}
+
+#endif
+
+void load_elements(Data elements, uint64_t offset, out State states[WIDTH]) {
+  T xs[WIDTH];
+  load(elements, offset, xs);
+  UNROLL for (uint j = 0; j < WIDTH; ++j)
+    states[j] = state_of(xs[j]);
 }
 
 T mean(T sum, Offset count) {
@@ -75,13 +114,13 @@ Offset column, column_offsets[2];
 uint64_t slot(Offset entry) { return (uint64_t(entry >> CHUNK_BITS) * args.columns.value + column) * WIDTH; }
 
 // Reads the chunk of a level that starts at `entry`, and moves past it. A chunk of level zero is one entry.
-void take(inout Offset entry, uint level, out T xs[WIDTH]) {
+void take(inout Offset entry, uint level, out State xs[WIDTH]) {
   if (level == 0) {
     Offset offsets[1];
     locate(args.entry_strides, Offset(load(args.order, entry)), offsets);
-    load(args.values, offsets[0] + column_offsets[VALUES], xs);
+    load_elements(args.values, offsets[0] + column_offsets[VALUES], xs);
   } else {
-    load(args.totals, slot(entry), xs);
+    load_states(slot(entry), xs);
   }
   entry += Offset(1) << level * CHUNK_BITS;
 }
@@ -100,11 +139,11 @@ void main() {
   const Offset end =
       segment_end(start, CARRY != 0 ? min(start + (Offset(1) << shift), args.entries) : args.entries, place);
   Offset entry = COMBINE == REPLACE ? end - 1 : start;
-  T totals[WIDTH], xs[WIDTH];
+  State totals[WIDTH], xs[WIDTH];
   take(entry, CARRY != 0 ? args.levels : 0, totals);
   const Data target = advance(args.table, uint64_t(place) + column_offsets[TABLE]);
   if (CARRY == 0 && args.include_self != 0) {
-    load(target, 0, xs);
+    load_elements(target, 0, xs);
     UNROLL for (uint j = 0; j < WIDTH; ++j)
       totals[j] = combine(xs[j], totals[j]);
   }
@@ -115,12 +154,13 @@ void main() {
   }
 
 #if CARRY
-  store(args.totals, slot(start), totals);
+  store_states(slot(start), totals);
 #else
-#if COMBINE == MEAN
-  UNROLL for (uint j = 0; j < WIDTH; ++j)
-    totals[j] = mean(totals[j], end - start + args.include_self);
-#endif
-  store(target, 0, totals);
+  T results[WIDTH];
+  UNROLL for (uint j = 0; j < WIDTH; ++j) {
+    results[j] = result(totals[j]);
+    if (COMBINE == MEAN) results[j] = mean(results[j], end - start + args.include_self);
+  }
+  store(target, 0, results);
 #endif
 }

@@ -16,6 +16,9 @@ void add_sample(inout State s, T x) {
   s.count += 1;
   s.mean = add(s.mean, times(deviation, 1 / s.count));
   s.squares += real_product(deviation, sub(x, s.mean));
+#ifdef MAGNIFIED_MOMENTS
+  s.magnified += magnified_product(deviation, sub(x, s.mean));
+#endif
 }
 
 State pool(State s, State t) {
@@ -24,6 +27,9 @@ State pool(State s, State t) {
   const T shift = times(gap, t.count / (s.count + t.count));
   s.mean = add(s.mean, shift);
   s.squares += t.squares + real_product(shift, gap) * s.count;
+#ifdef MAGNIFIED_MOMENTS
+  s.magnified += t.magnified + (t.count > 0 ? magnified_product(shift, gap) * s.count : 0);
+#endif
   s.count += t.count;
   return s;
 }

@@ -170,6 +170,17 @@ ReduceOptions fold(const std::string& identity, const std::string& element, cons
   return options;
 }
 
+ReduceOptions root_of_squares(const std::string& element, ReduceOptions options) {
+  options.state = {"R sum", "R magnified"};
+  options.identity = "0, 0";
+  options.step = "const T term = " + element + ";\ns.sum += real(mul(term, conj(term)));\n" +
+                 "if (CommonType != FLOAT16) s.magnified += magnified_square(term);";
+  options.combine = "s.sum += t.sum;\ns.magnified += t.magnified;";
+  options.finish = "put(result, root_of_squares(s.sum, s.magnified, R(1)));";
+  options.library = "lib/squares.glsl";
+  return options;
+}
+
 void sum(const at::Tensor& out, const at::Tensor& input, c10::IntArrayRef dims, std::optional<c10::ScalarType> dtype) {
   static const Reduce kernel("sum", fold("0", "x", "add(a, b)", "value"));
   const DimMask mask = dims.empty() ? DimMask().flip() : at::dim_list_to_bitset(dims, input.dim());

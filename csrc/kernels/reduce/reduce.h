@@ -87,6 +87,9 @@ class Reduce {
 ReduceOptions fold(const std::string& identity, const std::string& element, const std::string& combine,
                    const std::string& result, ReduceOptions options = {});
 
+// The options of a Euclidean norm of `element`, an expression of the inputs. Its squares do not underflow.
+ReduceOptions root_of_squares(const std::string& element, ReduceOptions options = {});
+
 // Sums `input` over `dims`, or over all if there are none. `out` has one element for each sum, and any shape and dtype.
 // Elements are first rounded to `dtype` if there is one, and otherwise lose no precision.
 void sum(const at::Tensor& out, const at::Tensor& input, c10::IntArrayRef dims,

@@ -58,14 +58,16 @@ Plan make_plan(Rows rows, int64_t width, const Launch& launch) {
 
 std::string declare_operator(const ScanOptions& options) {
   return c10::str("#include \"lib/math.glsl\"\n", options.library.empty() ? "" : "#include \"" + options.library + '"',
-                  "\n#define CHOOSES ", options.chooses, "\n#define IDENTITY ", options.identity, "\n#define COMBINE ",
-                  options.combine, '\n');
+                  "\n#define CHOOSES ", options.chooses, "\n#define MULTIPLIES ", options.multiplies,
+                  "\n#define IDENTITY ", options.identity, "\n#define COMBINE ", options.combine, '\n');
 }
 
 }  // namespace
 
 Scan::Scan(const std::string& name, const ScanOptions& options)
-    : dtypes_(options.dtypes), kernel_(name, "reduce/scan.glsl", declare_operator(options)) {}
+    : dtypes_(options.dtypes),
+      carries_indices_(options.chooses || options.multiplies),
+      kernel_(name, "reduce/scan.glsl", declare_operator(options)) {}
 
 void Scan::operator()(const Tensor& out, const Tensor& input, int64_t dim, const Tensor& indices) const {
   check_dtype(kernel_.name(), out.scalar_type(), dtypes_);
@@ -124,7 +126,7 @@ void Scan::scan(const Values& out, const Values& input, Rows rows, Offsets offse
   Values carries;
   if (plan.chunks > 1) {
     carries.values = empty(pieces, out.values.options().dtype(carried));
-    if (out.indices.defined()) carries.indices = empty(pieces, out.indices.options());
+    if (carries_indices_) carries.indices = empty(pieces, out.values.options().dtype(at::kLong));
     pass(/*totals=*/true, carries);
     scan(carries, carries, {rows.outer, plan.chunks, rows.inner}, offsets);
   }

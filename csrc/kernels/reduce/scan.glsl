@@ -4,6 +4,7 @@
 //   TOTALS   leaves only each piece's total in `carries`. Scanned in turn, those are where the next pieces start.
 //   STRIDED  a row's elements are `inner` apart, and neighbouring threads have neighbouring rows.
 //   CHOOSES  COMBINE chooses one of two values, whose index goes along with it.
+//   MULTIPLIES  the total is a product, whose exponents go from pass to pass in the place of indices.
 #include "lib/group.glsl"
 #include "lib/offset.glsl"
 
@@ -25,29 +26,14 @@ KERNEL_ARGUMENTS(Arguments);
 // Accesses that a thread has in flight.
 const uint BATCH = WIDTH == 1 ? 8 : WIDTH == 8 ? 2 : 4;
 
-struct State {
-  T value;
-  Offset index;
-};
-
-State identity() { return State(convert(Common, IDENTITY), 0); }
-
-State combine(State earlier, State later) {
-  const T a = earlier.value;
-  const T b = later.value;
-#if CHOOSES
-  return (COMBINE) ? earlier : later;
-#else
-  return State(COMBINE, 0);
-#endif
-}
+#include "reduce/scan_state.glsl"
 
 shared State exchanged[THREADS];
 
 // The state of the thread whose id differs by the bit `mask`.
 State exchange(State s, uint mask) {
 #if SUBGROUP_SIZE
-  if (mask < SUBGROUP_SIZE) return State(shuffle_xor(s.value, mask), CHOOSES != 0 ? shuffle_xor(s.index, mask) : 0);
+  if (mask < SUBGROUP_SIZE) return shuffle_xor(s, mask);
 #endif
   barrier();
   exchanged[thread_id()] = s;
@@ -85,8 +71,9 @@ void fetch(Offset vector, out State states[WIDTH]) {
   UNROLL for (uint j = 0; j < WIDTH; ++j) {
     const Offset column = vector * WIDTH + j - shift;
     const T value = InputType == CommonType ? convert(Common, values[j]) : narrow(Common, values[j]);
-    const Offset index = CHOOSES != 0 && args.indices.address != 0 ? Offset(load(args.indices, offset + j)) : column;
-    const State s = column < args.columns && vector < end ? State(value, index) : identity();
+    State s =
+        INDEXED && args.indices.address != 0 ? restored(value, load(args.indices, offset + j)) : element(value, column);
+    if (column >= args.columns || vector >= end) s = identity();
     states[j] = j == 0 ? s : combine(states[max(j, 1) - 1], s);
   }
 }
@@ -94,20 +81,21 @@ void fetch(Offset vector, out State states[WIDTH]) {
 void emit(Offset vector, State before, State states[WIDTH]) {
   T values[WIDTH];
   int64_t indices[WIDTH];
+  const bool indexed = CHOOSES != 0 || (INDEXED && args.result_indices.address != 0);
   UNROLL for (uint j = 0; j < WIDTH; ++j) {
     const State s = combine(before, states[j]);
-    values[j] = s.value;
-    indices[j] = int64_t(s.index);
+    values[j] = indexed ? kept_value(s) : result(s);
+    indices[j] = kept_index(s);
   }
   const Offset first = vector * WIDTH - shift;
   if (first < args.columns && first + WIDTH <= args.columns) {
     store(args.results, offset_of(vector), values);
-    if (CHOOSES != 0) store(args.result_indices, offset_of(vector), indices);
+    if (indexed) store(args.result_indices, offset_of(vector), indices);
   } else if (WIDTH > 1) {
     UNROLL for (uint j = 0; j < WIDTH; ++j) {
       if (first + j >= args.columns) continue;
       store(args.results, offset_of(vector) + j, values[j]);
-      if (CHOOSES != 0) store(args.result_indices, offset_of(vector) + j, indices[j]);
+      if (indexed) store(args.result_indices, offset_of(vector) + j, indices[j]);
     }
   }
 }
@@ -129,7 +117,7 @@ void main() {
   State carry = identity();
   if (TOTALS == 0 && chunk > 0) {
     const Offset previous = piece - args.inner.value;
-    carry = State(load(args.carries, previous), CHOOSES != 0 ? Offset(load(args.carry_indices, previous)) : 0);
+    carry = restored(load(args.carries, previous), INDEXED ? load(args.carry_indices, previous) : 0);
   }
   for (uint done = 0; done < args.chunk_vectors; done += BATCH * lanes) {
     const Offset first = begin + done + lane;
@@ -146,7 +134,7 @@ void main() {
     }
   }
   if (TOTALS != 0 && own_piece == piece && lane == 0) {
-    store(args.carries, piece, carry.value);
-    if (CHOOSES != 0) store(args.carry_indices, piece, int64_t(carry.index));
+    store(args.carries, piece, kept_value(carry));
+    if (INDEXED) store(args.carry_indices, piece, kept_index(carry));
   }
 }

@@ -19,6 +19,8 @@ struct ScanOptions {
   std::string combine;
   // `combine` is instead the condition on which `a` is chosen over `b`, and the choice's position is a second output.
   bool chooses = false;
+  // A product of real or complex numbers, in place of `identity` and `combine`; see lib/running_product.glsl.
+  bool multiplies = false;
   Dtypes dtypes = kAllDtypes;
   // One more file to include, for functions that most kernels do not need.
   std::string library;
@@ -32,7 +34,7 @@ class Scan {
   void operator()(const at::Tensor& out, const at::Tensor& input, int64_t dim, const at::Tensor& indices = {}) const;
 
  private:
-  // Contiguous tensors. Where an input has no indices, they are the positions.
+  // Contiguous tensors. Where an input has no indices, they are the positions. A product's are its exponents.
   struct Values {
     at::Tensor values;
     at::Tensor indices;
@@ -41,6 +43,7 @@ class Scan {
   void scan(const Values& out, const Values& input, Rows rows, Offsets offsets) const;
 
   Dtypes dtypes_;
+  bool carries_indices_;
   Kernel kernel_;
 };
 

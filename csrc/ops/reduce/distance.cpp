@@ -1,11 +1,15 @@
 // Distances between all pairs of rows. Each direction is one reduction over views that repeat the rows.
 #include <ATen/ExpandUtils.h>
+#include <ATen/OpMathType.h>
+#include <ATen/ops/cat.h>
+#include <ATen/ops/ones_like.h>
 #include <ATen/ops/triu_indices.h>
 #include <ATen/ops/zeros.h>
 
 #include <cmath>
 
 #include "backend/tensor.h"
+#include "kernels/elementwise/elementwise.h"
 #include "kernels/reduce/reduce.h"
 #include "ops/support/shapes.h"
 #include "ops/support/structured.h"
@@ -24,12 +28,16 @@ using kernels::ReduceOptions;
 struct Metric {
   Metric(const std::string& name, const std::string& term, const std::string& combine, const std::string& result,
          const std::string& slope)
-      : distance(name, with_difference(fold("0", term, combine, result, {.inputs = {"x", "y"}, .scalars = {"p"}}))),
-        gradient(name + "_backward", with_difference(fold("0", "d == 0 ? 0 : grad * (" + slope + ")", "a + b", "value",
-                                                          {.inputs = {"x", "y", "grad", "total"}, .scalars = {"p"}}))) {
-  }
+      : Metric(name, fold("0", term, combine, result), slope) {}
 
-  static ReduceOptions with_difference(ReduceOptions options) {
+  Metric(const std::string& name, ReduceOptions total, const std::string& slope)
+      : distance(name, with_difference(std::move(total), {"x", "y"})),
+        gradient(name + "_backward", with_difference(fold("0", "d == 0 ? 0 : grad * (" + slope + ")", "a + b", "value"),
+                                                     {"x", "y", "grad", "total"})) {}
+
+  static ReduceOptions with_difference(ReduceOptions options, std::vector<std::string> inputs) {
+    options.inputs = std::move(inputs);
+    options.scalars = {"p"};
     options.step = "const T d = x - y;\n" + options.step;
     options.dtypes = kFloats;
     return options;
@@ -42,7 +50,7 @@ struct Metric {
 const Metric& metric(double p) {
   static const Metric zero("distance_0", "minimum(ceil(abs(d)), T(1))", "a + b", "value", "0");
   static const Metric one("distance_1", "abs(d)", "a + b", "value", "isnan(d) ? d : sgn(d)");
-  static const Metric two("distance_2", "d * d", "a + b", "sqrt(value)", "total == 0 ? 0 : d / total");
+  static const Metric two("distance_2", kernels::root_of_squares("d"), "total == 0 ? 0 : d / total");
   static const Metric largest("distance_inf", "abs(d)", "maximum(a, b)", "value",
                               "narrow(Common, abs(d)) == total ? sgn(d) : 0");
   static const Metric any("distance_p", "pow(abs(d), p)", "a + b", "pow(value, reciprocal(p))",
@@ -96,6 +104,51 @@ Tensor cdist_backward(const Tensor& grad, const Tensor& x, const Tensor& y, doub
       sizes.size() - 2, p);
 }
 
+// A power of two that brings the largest magnitude of both to about 2^48, if it is less. The squares of far smaller
+// elements then do not underflow, and no rounding changes.
+Tensor magnification(const Tensor& x, const Tensor& y) {
+  static const Reduce kernel("distance_scale", {.parameters = {"limit"},
+                                                .state = {"T largest"},
+                                                .identity = "0",
+                                                .step = "s.largest = maximum(s.largest, abs(x));",
+                                                .combine = "s.largest = maximum(s.largest, t.largest);",
+                                                .finish = R"(int exponent;
+                                           frexp(s.largest, exponent);
+                                           const int shift = s.largest == 0 ? 126 : isfinite(s.largest) ? 48 - exponent : 0;
+                                           put(result, min(times_power_of_two(T(1), clamp(shift, 0, 126)), get(limit, INFINITY)));)",
+                                                .dtypes = kFloats});
+  Tensor scale;
+  for (const Tensor& rows : {x, y}) {
+    const Tensor limit = std::exchange(scale, empty({}, x.options().dtype(at::toOpMathType(x.scalar_type()))));
+    kernel(
+        {.inputs = rows, .dims = DimMask().flip(), .dtype = rows.scalar_type(), .parameters = limit, .outputs = scale});
+  }
+  return scale;
+}
+
+// |x|^2 + |y|^2 - 2 x.y as one product, which `cdist` asks for when there are many rows. Half types are widened.
+Tensor euclidean_distances(const Tensor& x, const Tensor& y) {
+  static const kernels::Elementwise root("distance_root", "sqrt(maximum(square, T(0))) / scale",
+                                         {.inputs = {"square", "scale"}, .keep_dtypes = true});
+  pair_sizes(x, y, 2);
+  const Tensor scale = magnification(x, y);
+  const auto extended = [&](const Tensor& rows, bool left) {
+    const Tensor scaled = rows.mul(scale.view({1, 1}));
+    const Tensor squares = scaled.square().sum(-1, /*keepdim=*/true), ones = at::ones_like(squares);
+    return left ? at::cat({scaled.mul_(-2), squares, ones}, -1) : at::cat({scaled, ones, squares}, -1);
+  };
+  const Tensor squares = extended(x, /*left=*/true).matmul(extended(y, /*left=*/false).mT());
+  Tensor out = squares.dtype() == x.dtype() ? squares : empty(squares.sizes(), x.options());
+  at::TensorIterator iter = at::TensorIteratorConfig()
+                                .check_all_same_dtype(false)
+                                .add_output(out)
+                                .add_const_input(squares)
+                                .add_const_input(scale)
+                                .build();
+  root(iter);
+  return out;
+}
+
 // The row and column of each pair that `pdist` lists.
 c10::List<std::optional<Tensor>> upper_triangle(const Tensor& self) {
   TORCH_CHECK(self.dim() == 2, "pdist only supports 2D tensors, but got shape ", self.sizes());
@@ -122,6 +175,7 @@ Tensor pdist_backward(const Tensor& grad, const Tensor& self, double p, const Te
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   m.impl("_cdist_forward", cdist);
   m.impl("_cdist_backward", cdist_backward);
+  m.impl("_euclidean_dist", euclidean_distances);
   m.impl("_pdist_forward", pdist);
   m.impl("_pdist_backward", pdist_backward);
 }

@@ -45,7 +45,16 @@ void mean(const Tensor& self, OptionalIntArrayRef dims, bool /*keepdim*/, Option
 }
 
 void prod(const Tensor& self, DimMask dims, const Tensor& out) {
-  static const Reduce kernel("prod", fold("1", "x", "mul(a, b)", "value"));
+  static const Reduce whole("prod", fold("1", "x", "mul(a, b)", "value"));
+  static const std::string keep = "s = State(p.fraction, p.exponent);", own = "Product(s.fraction, s.exponent, 0)";
+  static const Reduce inexact(
+      "prod_inexact", {.state = {"T fraction", "int exponent"},
+                       .identity = "convert(Common, 0.5), 1",
+                       .step = "const Product p = multiply(" + own + ", factor(x));" + keep,
+                       .combine = "const Product p = multiply(" + own + ", Product(t.fraction, t.exponent, 0));" + keep,
+                       .finish = "put(result, shifted(s.fraction, s.exponent));",
+                       .library = "lib/running_product.glsl"});
+  const Reduce& kernel = c10::isIntegralType(out.scalar_type(), /*includeBool=*/true) ? whole : inexact;
   kernel({.inputs = self, .dims = dims, .dtype = out.scalar_type(), .outputs = out});
 }
 

@@ -20,8 +20,9 @@ void cumsum(const Tensor& self, int64_t dim, std::optional<at::ScalarType> /*dty
 }
 
 void cumprod(const Tensor& self, int64_t dim, std::optional<at::ScalarType> /*dtype*/, const Tensor& out) {
-  static const Scan kernel("cumprod", {.identity = "1", .combine = "mul(a, b)"});
-  kernel(out, self, dim);
+  static const Scan whole("cumprod", {.identity = "1", .combine = "mul(a, b)"});
+  static const Scan inexact("cumprod_inexact", {.multiplies = true});
+  (c10::isIntegralType(out.scalar_type(), /*includeBool=*/true) ? whole : inexact)(out, self, dim);
 }
 
 // Of equal values the last wins.

@@ -33,19 +33,29 @@ at::ScalarType reading_dtype(const Tensor& self, const Tensor& out) {
 
 enum class Spread : uint8_t { variance, deviation };
 
+kernels::ReduceOptions moments(const std::string& result, bool magnifies) {
+  kernels::ReduceOptions options{
+      .outputs = {"result", "means"},
+      .scalars = {"freedom"},
+      .state = {"R count", "T mean", "R squares"},
+      .identity = "0, convert(Common, 0), 0",
+      .step = "add_sample(s, x);",
+      .combine = "s = pool(s, t);",
+      .finish = "put(result, " + result + ");\nput(means, (s.count > 0 ? s.mean : times(s.mean, NAN)));",
+      .dtypes = kInexacts,
+      .library = magnifies ? "lib/magnified_moments.glsl" : "lib/moments.glsl"};
+  if (magnifies) {
+    options.state.emplace_back("R magnified");
+    options.identity += ", 0";
+  }
+  return options;
+}
+
 void measure(Spread spread, const Tensor& self, DimMask dims, Correction correction, const Tensor& out,
              const Tensor& mean = {}) {
-  static const Reduce kernel("var", {.outputs = {"result", "means"},
-                                     .scalars = {"freedom", "takes_root"},
-                                     .state = {"R count", "T mean", "R squares"},
-                                     .identity = "0, convert(Common, 0), 0",
-                                     .step = "add_sample(s, x);",
-                                     .combine = "s = pool(s, t);",
-                                     .finish = R"(const R variance = div(s.squares, freedom);
-                                                  put(result, (takes_root != 0 ? sqrt(variance) : variance));
-                                                  put(means, (s.count > 0 ? s.mean : times(s.mean, NAN)));)",
-                                     .dtypes = kInexacts,
-                                     .library = "lib/moments.glsl"});
+  static const Reduce variance("var", moments("div(s.squares, freedom)", /*magnifies=*/false));
+  static const Reduce deviation("std", moments("root_of_squares(s.squares, s.magnified, freedom)", /*magnifies=*/true));
+  const Reduce& kernel = spread == Spread::variance ? variance : deviation;
   const char* name = spread == Spread::variance ? "var" : "std";
   TORCH_CHECK(self.is_floating_point() || self.is_complex(), name, " only supports floating point and complex dtypes");
   const double count = static_cast<double>(reduced_count(self, dims));
@@ -58,7 +68,7 @@ void measure(Spread spread, const Tensor& self, DimMask dims, Correction correct
           .dims = dims,
           .dtype = reading_dtype(self, out),
           .outputs = {out, mean},
-          .scalars = {std::max(freedom, 0.0), spread == Spread::deviation ? 1.0 : 0.0}});
+          .scalars = std::max(freedom, 0.0)});
 }
 
 Tensor empty_result(const Tensor& self, DimMask dims, bool keepdim, at::ScalarType dtype) {
@@ -111,7 +121,7 @@ Reduce real_fold(const std::string& name, const std::string& identity, const std
 const Reduce& norm_kernel(double p) {
   static const Reduce zero = real_fold("norm_0", "0", "is_nonzero(x)", "add");
   static const Reduce one = real_fold("norm_1", "0", "abs(x)", "add");
-  static const Reduce two = real_fold("norm_2", "0", "real(mul(x, conj(x)))", "add", "sqrt(s.value)");
+  static const Reduce two("norm_2", kernels::root_of_squares("x", {.scalars = {"p"}, .dtypes = kInexacts}));
   static const Reduce largest = real_fold("norm_max", "0", "abs(x)", "maximum");
   static const Reduce smallest = real_fold("norm_min", "INFINITY", "abs(x)", "minimum");
   static const Reduce other = real_fold("norm_p", "0", "pow(abs(x), p)", "add", "pow(s.value, reciprocal(p))");

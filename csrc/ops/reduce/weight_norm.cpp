@@ -56,7 +56,7 @@ Tensor empty_statistic(const Tensor& g) {
 }
 
 std::tuple<Tensor, Tensor> weight_norm(const Tensor& v, const Tensor& g, int64_t dim) {
-  static const Reduce measure("weight_norm_lengths", fold("0", "x * x", "a + b", "sqrt(value)"));
+  static const Reduce measure("weight_norm_lengths", kernels::root_of_squares("x"));
   static const Elementwise scale(kName, "v * div(T(g), T(norm))", {.inputs = {"v", "g", "norm"}, .keep_dtypes = true});
   const Directions directions(v, g, dim);
   const Tensor norms = empty_statistic(g);
