@@ -24,6 +24,7 @@ UNDECOMPOSED = [
     "grid_sampler_2d",
     "col2im",
     "unfold_backward",
+    "_euclidean_dist",  # Its kernel keeps tiny squares from underflowing.
 ]
 
 

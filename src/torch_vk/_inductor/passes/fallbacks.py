@@ -16,7 +16,8 @@ _SPECIAL = [
     *("lgamma", "erfinv", "nextafter", "frexp", "ldexp"),
 ]
 _SUMMING = ["scatter_add", "scatter_reduce", "index_reduce", "_unsafe_masked_index_put_accumulate"]
-_EAGER = {*overloads(UNDECOMPOSED + _SPECIAL + _SUMMING), aten.scatter.reduce, aten.scatter.value_reduce}
+_MULTIPLYING = ["prod", "cumprod"]  # Generated code could overflow on the way, and a zero would then give NaN.
+_EAGER = {*overloads(UNDECOMPOSED + _SPECIAL + _SUMMING + _MULTIPLYING), aten.scatter.reduce, aten.scatter.value_reduce}
 _DIVISIONS = {*overloads(["div", "floor_divide", "remainder", "fmod"])}
 
 
