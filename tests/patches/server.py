@@ -8,15 +8,19 @@ import json
 import os
 import sys
 import traceback
+from unittest import mock
 
 import pytest
 
 from tests.patches import probes
+from torch_vk import vk
 from torch_vk._patches import registry
 from torch_vk._patches.registry import GROUPS
 
 
 def run(entry, probe, skipped):
+    if vk._is_in_bad_fork():
+        return "broken", "An import has started the drivers in the server"
     os.environ["TORCH_VK_SKIP_PATCHES"] = entry.name if skipped else ""
     os.environ.update(getattr(probe, "environment", {}))
     for group in GROUPS[: GROUPS.index(entry.group) + 1]:
@@ -53,7 +57,8 @@ def main():
     found = probes.find()
     for line in sys.stdin:
         name, skipped = json.loads(line)
-        importlib.import_module(entries[name].modules[0])
+        with mock.patch.object(vk, "is_available", return_value=True):  # diffusers would start the drivers by asking.
+            importlib.import_module(entries[name].modules[0])
         print(run_in_child(entries[name], found[name], skipped), file=answers, flush=True)
 
 

@@ -22,6 +22,7 @@ def in_fresh_process():
     path = [Path(torch_vk.__file__).parents[1], Path(__file__).parents[2], os.environ.get("PYTHONPATH")]
     environment = os.environ | {
         "PYTHONPATH": os.pathsep.join(map(str, filter(None, path))),
+        "CUDA_VISIBLE_DEVICES": "",  # With it, much that is wrong without a patch would run on CUDA.
         "HF_HUB_OFFLINE": "1",
         "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
         "TORCH_VK_SKIP_PATCHES": "all",

@@ -2,7 +2,10 @@ import torch
 from torch import nn
 from torch.nn.parallel import gather, scatter
 
+from tests.patches.probes import in_fresh_process
 
+
+@in_fresh_process()
 def keep_data_parallel_with_its_module():
     layer = nn.Linear(2, 2)
     nn.DataParallel(layer, [0])

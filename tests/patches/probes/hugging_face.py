@@ -69,7 +69,7 @@ def accelerate_empties_the_cache():
     assert torch.vk.memory_reserved() == 0
 
 
-@in_fresh_process(TORCH_VK_VISIBLE_DEVICES="0,0", CUDA_VISIBLE_DEVICES="")
+@in_fresh_process(TORCH_VK_VISIBLE_DEVICES="0,0")
 def accelerate_measures_memory():
     from accelerate.utils import get_max_memory
 
@@ -93,7 +93,6 @@ def trainer_takes_one_device():
     assert _training_arguments(per_device_train_batch_size=4).train_batch_size == 4
 
 
-@in_fresh_process(CUDA_VISIBLE_DEVICES="")
 def trainer_allows_bfloat16():
     assert _training_arguments(bf16=True).bf16
 

@@ -94,7 +94,7 @@ def raise_errors_before_distributed_save():
             state = _layer(number).state_dict()
             just_before()
             try:
-                method(state, checkpoint_id=folder, no_dist=True)
+                method(state, storage_writer=checkpoint.FileSystemWriter(folder, thread_count=2), no_dist=True)
             except checkpoint.CheckpointException as error:  # Which is no `Exception`.
                 raise IndexError from error
 
@@ -143,12 +143,14 @@ def raise_errors_before_diffusers_save():
 def raise_errors_before_accelerate_save():
     from accelerate import Accelerator
     from accelerate.state import AcceleratorState
-
-    model = torch.nn.Sequential(*(torch.nn.Linear(12, 12) for _ in range(3))).to("vk")
+    from accelerate.utils import ProjectConfiguration
 
     def save(folder, number, just_before=_nothing):
+        project = ProjectConfiguration(str(folder), automatic_checkpoint_naming=True, total_limit=1, iteration=number)
+        accelerator = Accelerator(project_config=project)
+        accelerator.register_for_checkpointing(_layer(number))
         just_before()
-        Accelerator().save_model(model, folder, max_shard_size=1000 if number == 1 else "1GB")
+        accelerator.save_state()
 
     try:
         _assert_keeps_its_files(save)

@@ -5,7 +5,6 @@ from unittest import TestCase
 import torch
 
 from tests.patches.groups import group_of_one
-from tests.patches.probes import in_fresh_process
 
 
 def _assert_builds_ddp(strategy, build):
@@ -30,14 +29,12 @@ def fabric_takes_vk():
     assert Fabric(devices=1).device.type == "vk"
 
 
-@in_fresh_process(CUDA_VISIBLE_DEVICES="")
 def lightning_builds_ddp_without_cuda():
     from lightning.pytorch.strategies import DDPStrategy
 
     _assert_builds_ddp(DDPStrategy, DDPStrategy._setup_model)
 
 
-@in_fresh_process(CUDA_VISIBLE_DEVICES="")
 def fabric_builds_ddp_without_cuda():
     from lightning.fabric.strategies import DDPStrategy
 
