@@ -209,6 +209,10 @@ class Arithmetic:
         if dtype == torch.bool:
             return self.value(dtype, "{0} != 0", x)
         truncates = dtype_of(x).is_floating_point and not dtype.is_floating_point
+        if truncates and x.text == f"{x.type}({{0}})" and not dtype_of(x.operands[0]).is_floating_point:
+            # A driver may drop an integer's round trip through a float, and with it the rounding. No integer is
+            # as large as this bound, which only stands in the way.
+            x = self.value(dtype_of(x), f"min({{0}}, {x.type}(2e19))", x)
         text = "uint(int64_t({0}))" if dtype == torch.uint32 else f"{self.type_of(dtype)}({{0}})"
         return self._wrapped(dtype, text, x, sensitive=truncates, index=x.index if dtype == torch.int64 else None)
 

@@ -18,7 +18,7 @@ from torch_vk._inductor.codegen.program import Program, Value
 class Function:
     """Declare its parameters in order, and then `write` it.
 
-    The shader that calls it sets LARGE, as kernels/launch/custom.h describes.
+    The shader that calls it sets LARGE as kernels/launch/custom.h describes, with `indexer.magnitudes` as positions.
     """
 
     def __init__(self, name: str, has_float64: bool) -> None:

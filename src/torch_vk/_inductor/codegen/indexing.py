@@ -14,6 +14,7 @@ from torch_vk._inductor.codegen.arithmetic import Arithmetic, Operations
 from torch_vk._inductor.codegen.program import Value
 
 _INT32 = ValueRanges(-(2**31), 2**31 - 1)
+_MOST_SMALL = 2**30  # As kernels/launch/custom.cpp has it. A launch that counts further gets a 64-bit `Index`.
 # Sympy's functions, by name, as Inductor's operations.
 _OPERATIONS = {
     **{"Add": "add", "Mul": "mul", "Min": "minimum", "Max": "maximum", "Abs": "abs", "ToFloat": "identity"},
@@ -85,6 +86,8 @@ class Indexer:
         self.arithmetic, self.program = arithmetic, arithmetic.program
         self.values: dict[sympy.Symbol, Value] = {}
         self.ranges: dict[sympy.Symbol, ValueRanges[sympy.Expr]] = {}
+        self.limits: dict[sympy.Symbol, sympy.Expr] = {}
+        self.magnitudes: dict[sympy.Expr, None] = {}  # What the host must find small before `Index` has 32 bits.
         self.vectors: dict[sympy.Symbol, int] = {}  # The symbols that count through a vector, with its length.
         self.multiples: dict[str, None] = {}  # What the host must find true before vectors count as aligned.
 
@@ -94,7 +97,7 @@ class Indexer:
         return {"index_expr": self.index_expr, "value_expr": self.index_expr, **comparisons}
 
     def bind(self, name: sympy.Symbol, value: Value, limit: sympy.Expr | int) -> sympy.Symbol:
-        self.values[name] = value
+        self.values[name], self.limits[name] = value, sympy.sympify(limit)
         if sympy.sympify(limit).is_Integer and limit > 0:
             self.ranges[name] = ValueRanges(0, limit - 1)
         return name
@@ -104,6 +107,42 @@ class Indexer:
 
     def bounds(self, expr: sympy.Expr) -> ValueRanges[sympy.Expr] | None:
         return bound_sympy(expr, self.ranges) if expr.free_symbols <= self.ranges.keys() else None
+
+    def _magnitude(self, expr: sympy.Expr) -> sympy.Expr | None:
+        """An expression of sizes that the absolute value of `expr` never exceeds, if there is a plain one."""
+        if self.on_host(expr):
+            return abs(expr)
+        if expr.is_Symbol:
+            return self.limits[expr]
+        if isinstance(expr, ModularIndexing):
+            return self._magnitude(expr.args[2])
+        parts = [self._magnitude(part) for part in expr.args if isinstance(part, sympy.Expr)]
+        if None in parts or not expr.is_integer:
+            return None
+        if isinstance(expr, FloorDiv):
+            divisor = expr.args[1]
+            return FloorDiv(parts[0], divisor) + 1 if self.on_host(divisor) and divisor.is_positive else parts[0]
+        if expr.is_Mul:
+            return sympy.Mul(*parts)
+        return sympy.Add(*parts) if type(expr).__name__ in ("Add", "Min", "Max", "Abs", "Where") else None
+
+    def type_for(self, *exprs: sympy.Expr | int) -> str:
+        """`Index` if that is proved to hold all these values, now or by the host at each launch, and else 64 bits.
+
+        Sums and products need no proof on their way to an offset, as their low 32 bits are right even if they wrap.
+        """
+        magnitudes = []
+        for expr in map(sympy.sympify, exprs):
+            if (bounds := self.bounds(expr)) is not None:
+                if not bounds.issubset(_INT32):
+                    return "int64_t"
+            elif expr not in self.values or self.values[expr].type != "Index":
+                magnitude = self._magnitude(expr)
+                if magnitude is None or hint(magnitude) > _MOST_SMALL:
+                    return "int64_t"
+                magnitudes.append(magnitude)
+        self.magnitudes |= dict.fromkeys(magnitudes)
+        return "Index"
 
     def simplify(self, expr: sympy.Expr) -> sympy.Expr:
         expr = V.graph.sizevars.simplify(sympy.sympify(expr).replace(Identity, lambda inner: inner))
@@ -132,7 +171,7 @@ class Indexer:
         return self.program.add(Value(type, text, operands, inline=inline))
 
     def offset(self, expr: sympy.Expr | int, type: str = "Index") -> Value:
-        """An integer expression, in 32 bits unless the launch is large or `type` says otherwise."""
+        """An integer expression, whose value must fit `type`. An offset into a tensor always fits `Index`."""
         expr = sympy.sympify(expr)
         if expr.is_Integer:
             small = type == "Index" and 0 <= expr < 2**31
@@ -161,8 +200,9 @@ class Indexer:
 
     def _division(self, dividend: sympy.Expr, divisor: sympy.Expr, modulus: sympy.Expr | None = None) -> Value:
         bounds = self.bounds(dividend)
-        type = "int64_t" if bounds is not None and not bounds.issubset(_INT32) else "Index"
+        type = self.type_for(dividend, divisor, 1 if modulus is None else modulus)
         natural = (bounds.lower >= 0 if bounds is not None else dividend.is_nonnegative) and divisor.is_nonnegative
+        natural = natural and (modulus is None or modulus.is_nonnegative)
         quotient, remainder = ("quotient", "modulo") if natural else ("floor_div", "remainder")
         value = self.offset(dividend, type)
         if divisor != 1:

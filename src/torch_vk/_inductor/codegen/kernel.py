@@ -44,6 +44,13 @@ class FusedKernel:
         unneeded = {store for name in self.removed for store in self._stores[name]}
         self.program.effects = [effect for effect in self.program.effects if effect not in unneeded]
 
+    @property
+    def extents(self) -> list[sympy.Expr]:
+        """How far the kernel counts. The largest of these decides at each launch how many bits `Index` has."""
+        positions = self.space.kept.numel * self.space.reduced.numel
+        others = [size for size in self.indexer.magnitudes if size not in self.positions.limits]
+        return [positions, *(size for size in others if not (positions / size).is_integer)]
+
     def _add_pass(self, nodes: list[SchedulerNode]) -> None:
         self.positions.enter()
         for node in nodes:

@@ -29,6 +29,7 @@ class Coverage:
 class Positions:
     def __init__(self, indexer: Indexer, tiling: Tiling, kept: Axis, reduced: Axis) -> None:
         self.indexer, self.program, self.tiling, self.reduced_axis = indexer, indexer.program, tiling, reduced
+        self.limits: set[sympy.Expr] = set()  # None exceeds the count of positions.
         self.e = self._counter(E, tiling.width)
         self.s = self._counter(S, tiling.steps)
         self.thread = self._given("thread", "int(thread_id())", tiling.threads)
@@ -59,6 +60,7 @@ class Positions:
 
     def _below(self, name: str, position: sympy.Expr, limit: sympy.Expr, safe: bool = False) -> sympy.Expr:
         indexer = self.indexer
+        self.limits.add(limit)
         value, bounds = indexer.offset(position), indexer.bounds(position)
         if not (safe or (limit.is_Integer and bounds is not None and bounds.upper < limit)):
             end = indexer.offset(limit)

@@ -49,7 +49,8 @@ class Predicates:
 
     def indirect_indexing(self, x: Value, size: sympy.Expr, check: bool = True, wrap_neg: bool = True) -> sympy.Symbol:
         """An index that is out of range is reported. Loads then take index zero, and stores nothing."""
-        limit, index = self.indexer.offset(size), x
+        type = self.indexer.type_for(size)  # An expanded or computed tensor may be larger than any memory.
+        limit, index = self.indexer.offset(size, type), x
         if wrap_neg:
             wrapped = "is_below({0}, 0) ? int64_t({0}) + {1} : int64_t({0})"
             index = self.arithmetic.value(torch.int64, wrapped, x, limit)
@@ -58,12 +59,13 @@ class Predicates:
             self._check_index(inside, x, limit)
         if not V.graph.sizevars.statically_known_gt(size, 0):
             self.masks = [*self.masks, inside]
-        safe = self.indexer.make("{0} ? Index({1}) : 0", inside, index)
+        safe = self.indexer.make(f"{{0}} ? {type}({{1}}) : 0", inside, index, type=type)
         return self.indexer.bind(symbol(f"indirect_{next(self._names)}"), safe, size)
 
     def check_bounds(self, expr: sympy.Expr, size: sympy.Expr, lower: bool, upper: bool) -> None:
         if lower or upper:
-            index, limit = self.indexer.index_expr(expr, torch.int64), self.indexer.offset(size)
+            index = self.indexer.index_expr(expr, torch.int64)
+            limit = self.indexer.offset(size, self.indexer.type_for(size))
             inside = self._in_range(index, limit)
             self._check_index(inside, index, limit)
             self.masks = [*self.masks, inside]

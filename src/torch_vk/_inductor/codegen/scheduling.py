@@ -10,7 +10,7 @@ from torch._inductor import metrics
 from torch._inductor.codegen.common import BackendFeature
 from torch._inductor.codegen.simd import SIMDScheduling
 from torch._inductor.codegen.simd_kernel_features import DisableReduction, EnableReduction
-from torch._inductor.scheduler import SchedulerNode
+from torch._inductor.scheduler import BaseSchedulerNode, SchedulerNode
 from torch._inductor.utils import get_fused_kernel_name
 from torch._inductor.virtualized import V
 from torch.utils._ordered_set import OrderedSet
@@ -18,6 +18,7 @@ from torch.utils._ordered_set import OrderedSet
 from torch_vk._inductor.codegen.glsl import write_shader
 from torch_vk._inductor.codegen.indexing import python
 from torch_vk._inductor.codegen.kernel import FusedKernel
+from torch_vk._inductor.codegen.races import overwrites
 from torch_vk._inductor.codegen.reductions import Parts
 from torch_vk._inductor.codegen.space import Segment, Space
 from torch_vk._inductor.codegen.tiling import Tiler, Tiling
@@ -45,6 +46,11 @@ class Scheduling(SIMDScheduling):
     @classmethod
     def get_backend_features(cls, device: torch.device) -> OrderedSet[BackendFeature]:
         return OrderedSet([BackendFeature.REDUCE_TO_SINGLE_ELEMENT])
+
+    def can_fuse(self, node1: BaseSchedulerNode, node2: BaseSchedulerNode) -> bool:
+        return not (overwrites(node1, node2) or overwrites(node2, node1)) and bool(super().can_fuse(node1, node2))
+
+    can_fuse_vertical = can_fuse_horizontal = can_fuse
 
     def codegen_node(self, node: Any) -> None:
         nodes = [part for part in node.get_nodes() if part.get_name() not in V.graph.scheduler.removed_ops]
@@ -98,8 +104,9 @@ class Scheduling(SIMDScheduling):
 
         name = get_fused_kernel_name(space.nodes, "original_aten")[:LONGEST_NAME] + "_merge" * kernel.merging
         variable = wrapper.define_shader(name, shader, tiling.threads, self.device)
-        positions = space.kept.numel * space.reduced.numel
-        numbers = [self.device.index, python(kernel.positions.groups), python(tiling.splits), 1, python(positions)]
+        extents = list(map(python, kernel.extents))
+        extent = f"max({', '.join(extents)})" if extents[1:] else extents[0]
+        numbers = [self.device.index, python(kernel.positions.groups), python(tiling.splits), 1, extent]
         numbers += [f"int({' and '.join(kernel.indexer.multiples)})" if kernel.indexer.multiples else 1]
         numbers += [number.text for number in shader.numbers]
         tensors = ", ".join(tensor.text for tensor in shader.tensors)
