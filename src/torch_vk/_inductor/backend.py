@@ -15,7 +15,7 @@ from torch.fx import GraphModule
 from torch_vk import vk
 from torch_vk._inductor.codegen.scheduling import Scheduling, properties_of
 from torch_vk._inductor.codegen.wrapper import DeviceOperations, Wrapper
-from torch_vk._inductor.passes import attention, fallbacks, host, layouts, precision, reductions
+from torch_vk._inductor.passes import attention, fallbacks, host, layouts, mutations, precision, reductions
 from torch_vk._patches.registry import patches
 
 
@@ -30,9 +30,10 @@ class GraphPass(CustomGraphModulePass):
     def __call__(self, gm: GraphModule) -> None:
         """A node keeps the lowering of the first pass that chooses one."""
         attention.share_repeated_heads(gm.graph)
-        host.compute_small_results_eagerly(gm.graph)
         layouts.keep_images_channels_last(gm.graph)
         fallbacks.leave_to_eager_kernels(gm.graph)
+        host.place_small_tensors(gm.graph)
+        mutations.read_before_writing(gm.graph)
         precision.round_before_comparing(gm.graph)
         reductions.flatten_before_finding_positions(gm.graph)
 

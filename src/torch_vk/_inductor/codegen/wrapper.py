@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+from torch._inductor import ir
 from torch._inductor.codegen.common import DeviceOpOverrides
 from torch._inductor.codegen.wrapper import PythonWrapperCodegen, SubgraphPythonWrapperCodegen
 from torch._inductor.utils import IndentedBuffer
@@ -24,6 +25,17 @@ class DeviceOperations(DeviceOpOverrides):
 
     def device_guard(self, device_idx: int) -> str:
         return f"torch.vk.device({device_idx})"
+
+
+def _refuse_host_kernels_on_device_memory() -> None:
+    """The graph's passes leave none. But one that a new lowering brought would crash the process."""
+    for node in V.graph.operations:
+        if isinstance(node, ir.ComputedBuffer) and ir.get_device_type(node) == "cpu":
+            read = filter(None, map(V.graph.try_get_buffer, node.get_read_names()))
+            if any(ir.get_device_type(buffer) == "vk" for buffer in read):
+                raise NotImplementedError(
+                    f'torch.compile cannot mix the CPU and "vk" in {node.origins}. Use one device.'
+                )
 
 
 class Wrapper(PythonWrapperCodegen):
@@ -68,6 +80,7 @@ class Wrapper(PythonWrapperCodegen):
         super().generate_after_suffix(result)
         if self.root is not self:
             return
+        _refuse_host_kernels_on_device_memory()
         result.writeline("vk_kernels.compile()")
         result.writelines(wrap_call(V.graph))
 

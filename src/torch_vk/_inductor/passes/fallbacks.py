@@ -37,7 +37,7 @@ def _may_divide_by_zero(node: Node, op: OpOverload) -> bool:
     return isinstance(divisor.meta["val"], torch.Tensor) if isinstance(divisor, Node) else bool(divisor == 0)
 
 
-def _is_left_to_eager(node: Node, op: OpOverload) -> bool:
+def is_left_to_eager(node: Node, op: OpOverload) -> bool:
     if _may_divide_by_zero(node, op):
         return True
     if op in (aten.index_put.default, aten._unsafe_index_put.default):
@@ -51,5 +51,5 @@ def _is_left_to_eager(node: Node, op: OpOverload) -> bool:
 
 def leave_to_eager_kernels(graph: Graph) -> None:
     for node, op in operators_on_vk(graph):
-        if _is_left_to_eager(node, op):
+        if is_left_to_eager(node, op):
             lower_with(node, eagerly)
