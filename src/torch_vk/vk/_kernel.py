@@ -2,6 +2,7 @@
 
 import functools
 import struct
+import weakref
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -31,6 +32,8 @@ class Kernel:
         written, alignments = [int(written) for written, _ in tensors], [alignment for _, alignment in tensors]
         type_names = [pointer_type(dtype) for dtype in dtypes]
         self._handle = native.define_kernel(name, source, threads, type_names, dtypes, written, alignments, checks)
+        # Streams and captured graphs keep the library's kernel for as long as they need it.
+        weakref.finalize(self, native.release_kernel, self._handle).atexit = False
         self.launch: Callable[[Sequence[torch.Tensor], Sequence[int]], None] = functools.partial(
             native.launch_kernel.default, self._handle
         )
@@ -40,8 +43,12 @@ class Kernel:
         native.compile_kernel(self._handle, device, self._numbers)
 
 
-# The library keeps every kernel until the process ends, so none is defined twice.
-define = functools.cache(Kernel)
+_living: weakref.WeakValueDictionary[Definition, Kernel] = weakref.WeakValueDictionary()
+
+
+def define(definition: Definition) -> Kernel:
+    """Equal definitions share a kernel, which is freed with the last graph or library that holds it."""
+    return _living.get(definition) or _living.setdefault(definition, Kernel(definition))
 
 
 def pointer_type(dtype: torch.dtype) -> str:
