@@ -26,7 +26,8 @@ class Memory:
         return self.program.argument(pointer_type(dtype), source, dtype)
 
     def buffer(self, name: str) -> Argument:
-        return self.pointer(V.graph.scheduler.mutation_real_name.get(name, name), V.graph.get_dtype(name))
+        renamed = V.graph.scheduler.mutation_real_name if V.graph.scheduler else {}
+        return self.pointer(renamed.get(name, name), V.graph.get_dtype(name))
 
     def load(self, name: str, index: sympy.Expr) -> Value:
         """One of the graph's buffers. A tensor on the CPU stands for one number, which the host passes."""
