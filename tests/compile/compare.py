@@ -47,7 +47,7 @@ def check(function, *inputs, compiled=None, tolerance=1e-5):
     ours = on_vk(inputs)
     with counting() as counts:
         actual = with_gradients(compiled or torch.compile(function, fullgraph=True), *ours)
-    assert counts["fallbacks"] == 0
+    assert counts["fallbacks"] == counts["layout_copies"] == 0
     assert_same([actual, ours], [with_gradients(function, *inputs), inputs], tolerance)
     return counts
 

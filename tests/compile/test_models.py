@@ -27,7 +27,7 @@ def test_a_workload_compiled_and_then_captured(name, request, monkeypatch):
     for capture in (False, True):
         with counting() as counts:
             actual = workload.form(capture).results()
-        assert counts["fallbacks"] == 0
+        assert counts["fallbacks"] == counts["layout_copies"] == 0
         # One input of a ReLU that rounds to the other side of zero moves ResNet's gradients by 3%.
         tolerance = 5e-2 if name == "resnet" else 1e-4
         assert all(relative_error(*pair, floor=1e-2) <= tolerance for pair in zip(actual, expected, strict=True))

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import torch
 
 from torch_vk._inductor import replay
+from torch_vk.vk._device import _compiler_counters
 from torch_vk.vk._kernel import Definition, Kernel, define, float32_bits, float64_bits
 
 __all__ = ["Definition", "Kernels", "conform", "float32_bits", "float64_bits", "replay"]
@@ -31,10 +32,11 @@ class Kernels:
 
 
 def conform(tensor: torch.Tensor, sizes: tuple[int, ...], strides: tuple[int, ...], *operator: str) -> None:
-    """Gives an ATen operator's result the strides that tracing predicted, which are only those of the CPU or CUDA."""
+    """Copies an ATen operator's result into the layout that tracing predicted, if it has another, and counts that."""
     try:
         _assert_size_stride(tensor, sizes, strides, *operator)
     except AssertionError:
         if not (operator and operator[0].startswith("torch.ops.aten.")) or tensor.shape != sizes:
             raise
+        _compiler_counters["layout_copies"] += 1
         tensor.data = tensor.new_empty_strided(sizes, strides).copy_(tensor)

@@ -5,6 +5,8 @@ from torch.types import Device
 
 from torch_vk.vk._utils import _get_device_index, native
 
+_compiler_counters = {"layout_copies": 0}
+
 
 def device_count() -> int:
     """The number of usable devices. Starts the Vulkan drivers, but opens no device."""
@@ -46,7 +48,7 @@ def synchronize(device: Device = None) -> None:
 
 def stats() -> dict[str, int]:
     """Counts of the work that this process has done, on all devices."""
-    return dict(native.stats())
+    return dict(native.stats()) | _compiler_counters
 
 
 def get_amp_supported_dtype() -> list[torch.dtype]:

@@ -1,5 +1,8 @@
 """These only trace or lower where they can, as compiling in a fresh process takes seconds."""
 
+import weakref
+from unittest import mock
+
 import torch
 import torch.nn.functional as F
 from torch._subclasses import FakeTensorMode
@@ -79,3 +82,105 @@ def recompute_what_reads_little():
         return y.sum(0), y.amax(0)
 
     assert len(_lowered(function, _empty(64, 32), *(_empty(32) for _ in range(4))).operations) == 2
+
+
+def _assert_predicted(function, x):
+    mode = FakeTensorMode()
+    with mode:
+        predicted = function(mode.from_tensor(x))
+    assert predicted.stride() == function(x).stride()
+
+
+def predict_channels_last_results():
+    x = _empty(2, 5, 5, 3).permute(0, 3, 1, 2)
+    _assert_predicted(lambda x: aten.reflection_pad2d_backward(x, x, [0] * 4), x)
+
+
+def predict_layouts_of_attention():
+    x = torch.zeros(1, 2, 8, 5, device="vk").mT
+    _assert_predicted(lambda x: aten._scaled_dot_product_fused_attention_overrideable(x, x, x)[0], x)
+
+
+def predict_contiguous_poisson_variates():
+    _assert_predicted(torch.poisson, torch.ones(3, 4, device="vk").t())
+
+
+def _assert_reads_a_copy(function, *inputs):
+    mutation = _lowered(function, *inputs).operations[-1]
+    assert not set(mutation.get_mutation_names()) & set(mutation.get_read_names())
+
+
+def read_a_copys_source_first():
+    _assert_reads_a_copy(lambda x: x[1:].copy_(x[:-1]), _empty(9, 9))
+
+
+def read_a_scatters_operands_first():
+    _assert_reads_a_copy(lambda x, ids: x.index_put_((ids,), x[:3]), _empty(9, 9), _empty(3).view(torch.int32))
+
+
+def let_integers_from_positions_wrap():
+    import sympy
+    from torch._inductor.index_propagation import IndexPropagation
+    from torch._inductor.ops_handler import MockHandler
+    from torch._inductor.virtualized import V
+
+    position = sympy.Symbol("position", integer=True, nonnegative=True)
+    with V.set_graph_handler(_lowered(torch.neg, _empty(300))):
+        handler = IndexPropagation(MockHandler(), {position: sympy.Integer(300)}, {})
+        assert not handler.to_dtype(handler.index_expr(position, torch.int64), torch.uint8).is_symbolic
+
+
+def multiply_floats_by_zero():
+    from torch._inductor.fx_passes.joint_graph import UniformValueConstantFolder
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    assert not UniformValueConstantFolder(make_fx(lambda x: x * 0, tracing_mode="fake")(_empty(3))).node_replacements
+
+
+def _assert_follows(function, calls, **options):
+    torch.compiler.reset()
+    compiled = torch.compile(function, **options)
+    try:
+        for call in calls:
+            torch.testing.assert_close(compiled(*call()), function(*call()))
+    finally:
+        torch.compiler.reset()
+
+
+def _with_floats(*values):
+    return [lambda a=a: (torch.tensor([0.5, 2.0], device="vk"), a) for a in values]
+
+
+def cache_no_graph_that_depends_on_a_float():
+    from torch._inductor.utils import fresh_cache
+
+    with (
+        fresh_cache(),
+        mock.patch.object(torch.compiler.config._config["force_disable_caches"], "env_value_force", False),
+    ):
+        _assert_follows(lambda x, a: x * a + x**a, _with_floats(0.7, 2.5), dynamic=True)
+
+
+def keep_alpha_beside_a_float():
+    _assert_follows(lambda x, a: x.add(a, alpha=2), _with_floats(0.7), dynamic=True, backend="aot_eager")
+
+
+def guard_how_inputs_overlap():
+    def function(target, source):
+        target.add_(1)
+        return source * 2
+
+    def overlapping():
+        whole = torch.zeros(5, device="vk")
+        return whole[1:], whole[:-1]
+
+    separate = lambda: (torch.zeros(4, device="vk"), torch.zeros(4, device="vk"))  # noqa: E731
+    _assert_follows(function, [separate, overlapping], backend="aot_eager")
+
+
+def let_compiled_modules_go():
+    from torch._inductor.codecache import PyCodeCache
+
+    key, path = PyCodeCache.write("vk_kernels = None")
+    module = weakref.ref(PyCodeCache.load_by_key_path(key, path, attrs={}))
+    assert module() is None

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch._C import DispatchKey
+from torch._ops import OpOverload
 from torch._prims_common import suggest_memory_format
 
 from torch_vk._inductor.operators import RESIZING
@@ -69,3 +70,55 @@ def predict_gradients_of_resizing(module: ModuleType) -> None:
         backward = getattr(aten, f"{name}_backward").default
         if DispatchKey.Meta not in backward.py_kernels:
             backward.py_impl(DispatchKey.Meta)(functools.partial(gradient_of, name))
+
+
+def _add_rule(module: ModuleType, op: OpOverload, predict: Callable[..., Any]) -> None:
+    """`predict` takes the operator and its fake arguments. It returns NotImplemented where PyTorch's rule is right."""
+    if op in module.op_implementations_dict:
+        raise ValueError(f"{op} has a rule of its own")
+
+    def rule(mode: Any, op: OpOverload, *args: Any, **kwargs: Any) -> Any:
+        if args[0].fake_device.type != "vk":
+            return NotImplemented
+        with mode:
+            return predict(op, *args, **kwargs)
+
+    module.op_implementations_dict[op] = rule
+
+
+def _in_format_of(place: int, op: OpOverload, *args: Any) -> Any:
+    if (layout := suggest_memory_format(args[place])) == torch.contiguous_format or args[place].is_contiguous():
+        return NotImplemented
+    result = op(*args[:place], args[place].contiguous(), *args[place + 1 :])
+    return torch.empty_like(result, memory_format=layout)
+
+
+@patch("torch._subclasses.fake_impls", "op_implementations_dict")
+def predict_channels_last_results(module: ModuleType) -> None:
+    """PyTorch predicts contiguous results for some pooling and padding. Ours keep an image channels-last."""
+    _add_rule(module, aten._adaptive_avg_pool3d.default, functools.partial(_in_format_of, 0))
+    paddings = [f"{mode}_pad{rank}d_backward" for mode in ("reflection", "replication") for rank in (2, 3)]
+    for name in ("_adaptive_avg_pool3d_backward", *paddings):
+        _add_rule(module, getattr(aten, name).default, functools.partial(_in_format_of, 1))
+
+
+def _of_dense_rows(places: range, op: OpOverload, *args: Any, **kwargs: Any) -> Any:
+    strided = [place for place in places if args[place].stride(-1) != 1 and not args[place].is_contiguous()]
+    if not strided:
+        return NotImplemented
+    return op(*(arg.contiguous() if place in strided else arg for place, arg in enumerate(args)), **kwargs)
+
+
+@patch("torch._subclasses.fake_impls", "op_implementations_dict")
+def predict_layouts_of_attention(module: ModuleType) -> None:
+    """PyTorch predicts that attention's results are laid out as its operands. Ours have dense rows in any case."""
+    forward = aten._scaled_dot_product_fused_attention_overrideable.default
+    backward = aten._scaled_dot_product_fused_attention_overrideable_backward.default
+    _add_rule(module, forward, functools.partial(_of_dense_rows, range(1)))
+    _add_rule(module, backward, functools.partial(_of_dense_rows, range(1, 4)))
+
+
+@patch("torch._subclasses.fake_impls", "op_implementations_dict")
+def predict_contiguous_poisson_variates(module: ModuleType) -> None:
+    """PyTorch predicts the layout of the rates, but its own kernels and ours return a contiguous tensor."""
+    _add_rule(module, aten.poisson.default, lambda op, rates, *args, **kwargs: rates.new_empty(rates.shape))
