@@ -72,10 +72,10 @@ void correlate(const Correlation& correlation) {
   depthwise ? correlate_depthwise(correlation) : correlate_as_product(correlation);
 }
 
-// A copy with `dim` innermost, and each line of it padded to a whole number of runs.
+// A copy with `dim` innermost, and each line of it padded to a whole number of vectors.
 Tensor with_innermost(const Tensor& tensor, int64_t dim) {
   at::DimVector strides(tensor.dim(), 1);
-  int64_t stride = round_up(tensor.size(dim), run_length(tensor.scalar_type()));
+  int64_t stride = round_up(tensor.size(dim), vector_width(tensor.scalar_type()));
   for (int64_t other = tensor.dim() - 1; other >= 0; --other) {
     if (other != dim) strides[other] = std::exchange(stride, stride * tensor.size(other));
   }
@@ -84,7 +84,7 @@ Tensor with_innermost(const Tensor& tensor, int64_t dim) {
   return arranged;
 }
 
-// The depthwise kernel reads a run of groups at once, where the images have theirs innermost.
+// The depthwise kernel reads a vector of groups at once, where the images have theirs innermost.
 Tensor arrange_weight(const Tensor& weight, const Tensor& source, int64_t groups) {
   if (!is_depthwise(weight, groups)) return arrange_channels(weight, 1);
   return source.stride(1) == 1 && weight.stride(0) != 1 ? with_innermost(weight, 0) : weight;
@@ -130,20 +130,21 @@ bool is_large(const Correlation& correlation) {
                              });
 }
 
-bool has_aligned_runs(const CorrelationOperand& operand, const int64_t& stride, int64_t run) {
+bool has_aligned_vectors(const CorrelationOperand& operand, const int64_t& stride, int64_t width) {
   const std::array strides{&operand.group_stride, &operand.outer_stride, &operand.channel_stride,
                            &operand.strides[0],   &operand.strides[1],   &operand.strides[2]};
-  return is_aligned(operand.data(), run * operand.tensor->itemsize()) &&
-         std::ranges::all_of(strides,
-                             [&](const int64_t* other) { return other == &stride ? *other == 1 : *other % run == 0; });
+  return is_aligned(operand.data(), width * operand.tensor->itemsize()) &&
+         std::ranges::all_of(
+             strides, [&](const int64_t* other) { return other == &stride ? *other == 1 : *other % width == 0; });
 }
 
 Tensor arrange_channels(const Tensor& tensor, int64_t groups) {
-  const int64_t run = run_length(tensor.scalar_type());
+  const int64_t width = vector_width(tensor.scalar_type());
   const int64_t channels = tensor.size(1) / groups;
   const CorrelationOperand operand = image_operand(tensor, groups);
-  const bool would_align = channels > 1 && (groups == 1 || channels % run == 0);
-  return would_align && !has_aligned_runs(operand, operand.channel_stride, run) ? with_innermost(tensor, 1) : tensor;
+  const bool would_align = channels > 1 && (groups == 1 || channels % width == 0);
+  return would_align && !has_aligned_vectors(operand, operand.channel_stride, width) ? with_innermost(tensor, 1)
+                                                                                     : tensor;
 }
 
 void convolve(const Tensor& narrow, const Tensor& wide, const Tensor& weight, const Tensor& bias,

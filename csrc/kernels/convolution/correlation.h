@@ -99,7 +99,7 @@ void with_dims(int dims, auto body) {
 bool is_large(const Correlation& correlation);
 
 // Whether the operand is contiguous along `stride`, one of its members, and all its other strides and its start
-// are multiples of `run` elements.
-bool has_aligned_runs(const CorrelationOperand& operand, const int64_t& stride, int64_t run);
+// are multiples of `width` elements.
+bool has_aligned_vectors(const CorrelationOperand& operand, const int64_t& stride, int64_t width);
 
 }  // namespace torch_vk::kernels

@@ -3,6 +3,7 @@
 #include "backend/tensor.h"
 #include "kernels/convolution/correlation.h"
 #include "kernels/copy/copy.h"
+#include "kernels/product/product.h"
 
 namespace torch_vk::kernels {
 namespace {
@@ -28,13 +29,13 @@ void correlate_depthwise(const Correlation& correlation) {
   const CorrelationOperand &source = correlation.source, &filter = correlation.filter, &image = correlation.image;
   const at::Tensor& weight = *filter.tensor;
   const bool to_image = correlation.result == Correlation::Result::image;
-  const auto run = static_cast<int64_t>(16 / weight.itemsize());
-  const auto in_runs = [&](const CorrelationOperand& operand) {
-    return has_aligned_runs(operand, operand.group_stride, run);
+  const int64_t widest = vector_width(weight.scalar_type());
+  const auto in_vectors = [&](const CorrelationOperand& operand) {
+    return has_aligned_vectors(operand, operand.group_stride, widest);
   };
   const bool vectorized =
-      correlation.groups % run == 0 && in_runs(source) && in_runs(image) && (!to_image || in_runs(filter));
-  const int64_t width = vectorized ? run : 1;
+      correlation.groups % widest == 0 && in_vectors(source) && in_vectors(image) && (!to_image || in_vectors(filter));
+  const int64_t width = vectorized ? widest : 1;
   const bool groups_innermost = source.group_stride == 1;
 
   Launch launch(weight.device());

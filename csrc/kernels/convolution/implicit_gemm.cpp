@@ -27,13 +27,13 @@ int64_t evenly_spaced_pixels(const CorrelationOperand& image, int64_t batches) {
   return count;
 }
 
-// Whether runs of pixels, in the order of their flat index, are contiguous and aligned.
-bool has_pixel_runs(const CorrelationOperand& image, int64_t run) {
+// Whether vectors of pixels, in the order of their flat index, are contiguous and aligned.
+bool has_pixel_vectors(const CorrelationOperand& image, int64_t width) {
   const bool planes_are_dense = evenly_spaced_pixels(image, 1) == image.positions();
   CorrelationOperand flat = image;
   if (planes_are_dense) flat.strides[1] = flat.strides[2] = 0;
-  return (planes_are_dense ? image.positions() : image.sizes[0]) % run == 0 &&
-         has_aligned_runs(flat, flat.strides[0], run);
+  return (planes_are_dense ? image.positions() : image.sizes[0]) % width == 0 &&
+         has_aligned_vectors(flat, flat.strides[0], width);
 }
 
 }  // namespace
@@ -42,41 +42,43 @@ void correlate_as_product(const Correlation& correlation) {
   static const Kernel kernel("convolution", "convolution/implicit_gemm.glsl");
   const CorrelationOperand &source = correlation.source, &filter = correlation.filter, &image = correlation.image;
   const c10::ScalarType dtype = source.tensor->scalar_type();
-  const int64_t run = run_length(dtype);
+  const int64_t width = vector_width(dtype);
   const int64_t pixels = correlation.batches * image.positions();
-  const int64_t padded_channels = round_up(correlation.channels, run);
+  const int64_t padded_channels = round_up(correlation.channels, width);
   const int64_t columns = filter.positions() * padded_channels;
 
-  const auto runs = [&](const CorrelationOperand& operand, const int64_t& stride, int64_t length) {
-    return !has_aligned_runs(operand, stride, run) ? Runs::scattered : length % run == 0 ? Runs::whole : Runs::ragged;
+  const auto access = [&](const CorrelationOperand& operand, const int64_t& stride, int64_t length) {
+    return !has_aligned_vectors(operand, stride, width) ? VectorAccess::scattered
+           : length % width == 0                        ? VectorAccess::whole
+                                                        : VectorAccess::ragged;
   };
-  const Runs source_runs = runs(source, source.channel_stride, correlation.channels);
-  const Runs image_runs = runs(image, image.channel_stride, correlation.features);
-  const Runs filter_runs = runs(filter, filter.channel_stride, correlation.channels);
+  const VectorAccess source_access = access(source, source.channel_stride, correlation.channels);
+  const VectorAccess image_access = access(image, image.channel_stride, correlation.features);
+  const VectorAccess filter_access = access(filter, filter.channel_stride, correlation.channels);
   const ProductOperand filter_operand =
       filter.outer_stride == 1
-          ? ProductOperand{.along_k = false, .runs = runs(filter, filter.outer_stride, correlation.features)}
-          : ProductOperand{.along_k = true, .runs = filter_runs};
+          ? ProductOperand{.along_k = false, .access = access(filter, filter.outer_stride, correlation.features)}
+          : ProductOperand{.along_k = true, .access = filter_access};
 
   Form form = Form::filter;
   Product product{.dtype = dtype, .batches = correlation.groups, .large = is_large(correlation)};
   if (correlation.result == Correlation::Result::filter) {
     product.m = correlation.features, product.n = columns, product.k = pixels;
-    product.a = {.along_k = false, .runs = image_runs};
-    product.b = {.along_k = false, .runs = source_runs};
-    product.output_in_runs = filter_runs == Runs::whole;
+    product.a = {.along_k = false, .access = image_access};
+    product.b = {.along_k = false, .access = source_access};
+    product.output_in_vectors = filter_access == VectorAccess::whole;
   } else if (image.channel_stride == 1) {
     form = Form::image_by_pixel;
     product.m = pixels, product.n = correlation.features, product.k = columns;
-    product.a = {.along_k = true, .runs = source_runs};
+    product.a = {.along_k = true, .access = source_access};
     product.b = filter_operand;
-    product.output_in_runs = image_runs == Runs::whole;
+    product.output_in_vectors = image_access == VectorAccess::whole;
   } else {
     form = Form::image_by_feature;
     product.m = correlation.features, product.n = pixels, product.k = columns;
     product.a = filter_operand;
-    product.b = {.along_k = true, .runs = source_runs};
-    product.output_in_runs = has_pixel_runs(image, run);
+    product.b = {.along_k = true, .access = source_access};
+    product.output_in_vectors = has_pixel_vectors(image, width);
   }
 
   const c10::Device device = source.tensor->device();

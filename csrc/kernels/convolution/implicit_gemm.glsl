@@ -1,6 +1,6 @@
 // A correlation as a tiled product, one batch of it for each group. Three matrices take part:
 //   patches(pixel, tap and channel), read from the source    image(pixel, feature)    filter(feature, tap and channel)
-// The channels of each tap are padded to whole runs. FORM says which matrix is which operand.
+// The channels of each tap are padded to whole vectors. FORM says which matrix is which operand.
 // With POINTWISE the patches are the source itself, a plain matrix.
 #include "product/interface.glsl"
 // Needs `Offset`.
@@ -37,23 +37,23 @@ Data element(Operand operand, uint group, Offset offset) {
   return advance(advance(operand.data, Offset(group) * operand.group_stride), offset);
 }
 
-Run patch_run(uint group, uint pixel, uint column) {
+Vector patch_vector(uint group, uint pixel, uint column) {
   const uint step = geometry.source.channel_stride;
 #if POINTWISE
-  return Run(element(geometry.source, group, Offset(pixel) * geometry.source.strides[0] + Offset(column) * step), step,
-             pixel < pixel_count ? int(args.channels - column) : 0);
+  return Vector(element(geometry.source, group, Offset(pixel) * geometry.source.strides[0] + Offset(column) * step),
+                step, pixel < pixel_count ? int(args.channels - column) : 0);
 #else
   uint tap = column;
   const uint channel = split(tap, args.padded_channels);
   Offset offset;
   const bool inside = locate_source(geometry, pixel_position(geometry, pixel), tap_position(geometry, tap), offset);
   const bool exists = all(bvec3(inside, pixel < pixel_count, column < column_count));
-  return Run(element(geometry.source, group, offset + Offset(channel) * step), step,
-             exists ? int(args.channels - channel) : 0);
+  return Vector(element(geometry.source, group, offset + Offset(channel) * step), step,
+                exists ? int(args.channels - channel) : 0);
 #endif
 }
 
-Run filter_run(uint group, uint feature, uint column, const int along_channels) {
+Vector filter_vector(uint group, uint feature, uint column, const int along_channels) {
   uint tap = column;
   const uint channel = split(tap, args.padded_channels);
   const Offset of_column =
@@ -61,36 +61,36 @@ Run filter_run(uint group, uint feature, uint column, const int along_channels) 
   const Data first = element(geometry.weights, group, of_column + Offset(feature) * geometry.weights.outer_stride);
   const bool exists = all(bvec3(feature < feature_count, column < column_count, channel < args.channels));
   if (along_channels != 0)
-    return Run(first, geometry.weights.channel_stride, exists ? int(args.channels - channel) : 0);
-  return Run(first, geometry.weights.outer_stride, exists ? int(feature_count - feature) : 0);
+    return Vector(first, geometry.weights.channel_stride, exists ? int(args.channels - channel) : 0);
+  return Vector(first, geometry.weights.outer_stride, exists ? int(feature_count - feature) : 0);
 }
 
-Run image_run(uint group, uint pixel, uint feature) {
+Vector image_vector(uint group, uint pixel, uint feature) {
   // Without gaps between its rows and batches, an image needs no coordinates.
   const Offset of_pixel = FLAT_IMAGE != 0 ? Offset(pixel) * geometry.image.strides[0]
                                           : offset_of(geometry.image, pixel_position(geometry, pixel));
   const uint step = geometry.image.channel_stride;
-  return Run(element(geometry.image, group, of_pixel + Offset(feature) * step), step,
-             pixel < pixel_count ? int(feature_count - feature) : 0);
+  return Vector(element(geometry.image, group, of_pixel + Offset(feature) * step), step,
+                pixel < pixel_count ? int(feature_count - feature) : 0);
 }
 
 #if ENGINE != SUM_SPLITS
 #if FORM == IMAGE_BY_PIXEL
-Run run_of_a(uint group, uint m, uint k) { return patch_run(group, m, k); }
-Run run_of_b(uint group, uint n, uint k) { return filter_run(group, n, k, B_ALONG_K); }
+Vector vector_of_a(uint group, uint m, uint k) { return patch_vector(group, m, k); }
+Vector vector_of_b(uint group, uint n, uint k) { return filter_vector(group, n, k, B_ALONG_K); }
 #elif FORM == IMAGE_BY_FEATURE
-Run run_of_a(uint group, uint m, uint k) { return filter_run(group, m, k, A_ALONG_K); }
-Run run_of_b(uint group, uint n, uint k) { return patch_run(group, n, k); }
+Vector vector_of_a(uint group, uint m, uint k) { return filter_vector(group, m, k, A_ALONG_K); }
+Vector vector_of_b(uint group, uint n, uint k) { return patch_vector(group, n, k); }
 #else
-Run run_of_a(uint group, uint m, uint k) { return image_run(group, k, m); }
-Run run_of_b(uint group, uint n, uint k) { return patch_run(group, k, n); }
+Vector vector_of_a(uint group, uint m, uint k) { return image_vector(group, k, m); }
+Vector vector_of_b(uint group, uint n, uint k) { return patch_vector(group, k, n); }
 #endif
 #endif
 
 void write_output(uint group, uint m, uint n, SumValue sums[OUTPUT_WIDTH]) {
 #if FORM == FILTER
-  const Run run = filter_run(group, m, n, 1);
-  if (run.count > 0) store(run.first, 0, sums);
+  const Vector vector = filter_vector(group, m, n, 1);
+  if (vector.count > 0) store(vector.first, 0, sums);
 #else
   const uint pixel = FORM == IMAGE_BY_PIXEL ? m : n, feature = FORM == IMAGE_BY_PIXEL ? n : m;
   if (geometry.bias.address != 0) {
@@ -98,7 +98,7 @@ void write_output(uint group, uint m, uint n, SumValue sums[OUTPUT_WIDTH]) {
       sums[j] += load(geometry.bias, group * feature_count + feature + (FORM == IMAGE_BY_PIXEL ? j : 0));
     }
   }
-  store(image_run(group, pixel, feature).first, 0, sums);
+  store(image_vector(group, pixel, feature).first, 0, sums);
 #endif
 }
 

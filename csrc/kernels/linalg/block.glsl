@@ -19,14 +19,15 @@ void store(Block block, uint row, uint column, DataValue x) {
   store(block.first, row * block.row_stride + column * block.column_stride, x);
 }
 
-// The `lanes` consecutive threads that share a problem.
+// A team is the `team_size` consecutive threads that share one small problem. It may be smaller than a subgroup, or as
+// large as the group.
 struct Team {
-  uint index;  // In the group.
-  uint lane;
+  uint index;   // In the group.
+  uint thread;  // In the team.
   uint problem;
 };
 
-Team find_team(uint group, uint lanes) {
-  const uint index = thread_id() / lanes;
-  return Team(index, thread_id() % lanes, group * (THREADS / lanes) + index);
+Team find_team(uint group, uint team_size) {
+  const uint index = thread_id() / team_size;
+  return Team(index, thread_id() % team_size, group * (THREADS / team_size) + index);
 }

@@ -52,7 +52,7 @@ inline int64_t tile_order(const at::Tensor& a) {
 
 // How many threads share one of `problems` problems. Small ones share a group, up to `most_teams` of them, once there
 // are enough to fill the device.
-inline uint32_t team_size(const Launch& launch, int64_t problems, int64_t most_teams) {
+inline uint32_t choose_team_size(const Launch& launch, int64_t problems, int64_t most_teams) {
   return launch.threads() / power_below(std::min(most_teams, problems / launch.capabilities().compute_units));
 }
 

@@ -9,25 +9,25 @@ void factor_diagonal_block(const at::Tensor& a, const at::Tensor& info, Span spa
   struct Arguments {
     BlockArguments a;
     Address info;
-    uint32_t batches, order, lanes, first;
+    uint32_t batches, order, team_size, first;
   };
   const at::Tensor diagonal = block(a, span, span);
   const int64_t order = span.size(), capacity = 2 * tile_elements(tile_order(a), tile_order(a));
   Launch launch(a.device());
-  const uint32_t lanes =
-      team_size(launch, a.size(0), std::min(capacity / tile_elements(order, order), launch.threads() / order));
+  const uint32_t team_size =
+      choose_team_size(launch, a.size(0), std::min(capacity / tile_elements(order, order), launch.threads() / order));
   launch(kernel,
          {.threads = launch.threads(),
           .defines = {{"Data", a.scalar_type()},
                       {"Real", c10::toRealValueType(a.scalar_type())},
                       {"Info", at::kInt},
                       {"CAPACITY", capacity}}},
-         {ceil_div(a.size(0), launch.threads() / lanes)},
+         {ceil_div(a.size(0), launch.threads() / team_size)},
          Arguments{.a = {launch.write(diagonal), diagonal},
                    .info = launch.write(info),
                    .batches = to_uint(a.size(0)),
                    .order = to_uint(order),
-                   .lanes = lanes,
+                   .team_size = team_size,
                    .first = to_uint(span.begin)});
 }
 

@@ -5,7 +5,7 @@
 struct Arguments {
   Block a;
   Info info;
-  uint batches, order, lanes;
+  uint batches, order, team_size;
   uint first;  // The block's position on the whole matrix's diagonal.
 };
 KERNEL_ARGUMENTS(Arguments);
@@ -22,9 +22,9 @@ DataValue over(DataValue x, RealValue divisor) {
 }
 
 void main() {
-  const Team team = find_team(group_id().x, args.lanes);
+  const Team team = find_team(group_id().x, args.team_size);
   const Block a = select_matrix(args.a, min(team.problem, args.batches - 1));
-  const uint row = team.lane % args.order, way = team.lane / args.order, ways = args.lanes / args.order;
+  const uint row = team.thread % args.order, way = team.thread / args.order, ways = args.team_size / args.order;
   const uint end = team.problem < args.batches && way < ways ? row + 1 : 0;
   for (uint column = way; column < end; column += ways) tile(row, column) = load(a, row, column);
 
@@ -43,7 +43,7 @@ void main() {
     const RealValue root = sqrt(real(tile(column, column)));
     store(a, row, column, column == row ? convert(Data, root) : over(tile(row, column), root));
   }
-  if (team.lane == 0 && end != 0 && (args.first == 0 || load(args.info, team.problem) == 0)) {
+  if (team.thread == 0 && end != 0 && (args.first == 0 || load(args.info, team.problem) == 0)) {
     store(args.info, team.problem, int(failure));
   }
 }

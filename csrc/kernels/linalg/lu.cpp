@@ -36,7 +36,7 @@ void factor_panel(const Factorization& lu, Span columns) {
   struct Arguments {
     BlockArguments a;
     Address pivots, info;
-    uint32_t batches, rows, columns, lanes, first, pivots_per_matrix, pivoting;
+    uint32_t batches, rows, columns, team_size, first, pivots_per_matrix, pivoting;
   };
   const at::Tensor panel = block(lu.a, {columns.begin, lu.a.size(1)}, columns);
   const int64_t batches = panel.size(0), rows = panel.size(1);
@@ -44,21 +44,21 @@ void factor_panel(const Factorization& lu, Span columns) {
   const uint32_t most_staged = staged_rows(launch, panel.element_size());
   const bool staged = rows <= most_staged;
   const uint32_t threads = staged ? most_staged : panel_threads(launch, rows, panel.element_size());
-  const int64_t lanes = std::min<int64_t>(power_above(rows), threads);
+  const int64_t team_size = std::min<int64_t>(power_above(rows), threads);
   launch(kernel,
          {.threads = threads,
           .defines = {{"Data", panel.scalar_type()},
                       {"Real", c10::toRealValueType(panel.scalar_type())},
                       {"Index", at::kInt},
                       {"STAGED", staged ? kWidestPanel : 0}}},
-         {ceil_div(batches, threads / lanes)},
+         {ceil_div(batches, threads / team_size)},
          Arguments{.a = {launch.write(panel), panel},
                    .pivots = launch.write(lu.pivots),
                    .info = launch.write(lu.info),
                    .batches = to_uint(batches),
                    .rows = to_uint(rows),
                    .columns = to_uint(columns.size()),
-                   .lanes = to_uint(lanes),
+                   .team_size = to_uint(team_size),
                    .first = to_uint(columns.begin),
                    .pivots_per_matrix = to_uint(lu.pivots.size(-1)),
                    .pivoting = lu.pivoting});

@@ -1,5 +1,5 @@
 // Gaussian elimination with partial pivoting, on a panel of a few columns. A team owns a matrix, and a thread every
-// `lanes`-th row. No thread touches another's rows in memory: the two that are swapped pass through shared memory.
+// `team_size`-th row. No thread touches another's rows in memory: the two that are swapped pass through shared memory.
 // Where a thread has only one row, STAGED columns of it stay in shared memory from the first step to the last.
 #include "lib/group.glsl"
 #include "linalg/block.glsl"
@@ -7,14 +7,14 @@
 struct Arguments {
   Block a;
   Index pivots, info;
-  uint batches, rows, columns, lanes;
+  uint batches, rows, columns, team_size;
   uint first;  // The panel's position on the whole matrix's diagonal.
   uint pivots_per_matrix, pivoting;
 };
 KERNEL_ARGUMENTS(Arguments);
 
 // Columns whose loads are in flight together.
-const uint RUN = SHORT_UNROLLING != 0 ? 2 : 8;
+const uint IN_FLIGHT = SHORT_UNROLLING != 0 ? 2 : 8;
 
 struct Candidate {
   RealValue magnitude;
@@ -39,8 +39,8 @@ shared DataValue pivot_rows[THREADS], displaced_rows[THREADS];
 Team team;
 Block a;
 uint rows;
-#define pivot_row(column) pivot_rows[team.index * args.lanes + (column)]
-#define displaced_row(column) displaced_rows[team.index * args.lanes + (column)]
+#define pivot_row(column) pivot_rows[team.index * args.team_size + (column)]
+#define displaced_row(column) displaced_rows[team.index * args.team_size + (column)]
 
 #if STAGED
 shared DataValue staged[STAGED][THREADS];
@@ -51,8 +51,8 @@ DataValue entry(uint row, uint column) { return load(a, row, column); }
 void set_entry(uint row, uint column, DataValue x) { store(a, row, column, x); }
 #endif
 
-bool owns(uint row) { return row < rows && (row & args.lanes - 1) == team.lane; }
-uint first_row_from(uint row) { return row + (team.lane - row & args.lanes - 1); }
+bool owns(uint row) { return row < rows && (row & args.team_size - 1) == team.thread; }
+uint first_row_from(uint row) { return row + (team.thread - row & args.team_size - 1); }
 
 // Keeps the first of the largest, by LAPACK's measure.
 void consider(inout Candidate best, DataValue x, uint row) {
@@ -61,23 +61,23 @@ void consider(inout Candidate best, DataValue x, uint row) {
 }
 
 // Where there is no column left, the last one is repeated.
-void load_run(uint row, uint first, out DataValue xs[RUN]) {
-  UNROLL for (uint i = 0; i < RUN; ++i)
+void load_columns(uint row, uint first, out DataValue xs[IN_FLIGHT]) {
+  UNROLL for (uint i = 0; i < IN_FLIGHT; ++i)
     xs[i] = entry(row, min(first + i, args.columns - 1));
 }
 
 void swap_rows(uint j, uint pivot) {
   barrier();
-  for (uint first = 0; first < args.columns; first += RUN) {
-    DataValue xs[RUN];
+  for (uint first = 0; first < args.columns; first += IN_FLIGHT) {
+    DataValue xs[IN_FLIGHT];
     if (owns(pivot)) {
-      load_run(pivot, first, xs);
-      UNROLL for (uint i = 0; i < RUN; ++i)
+      load_columns(pivot, first, xs);
+      UNROLL for (uint i = 0; i < IN_FLIGHT; ++i)
         pivot_row(min(first + i, args.columns - 1)) = xs[i];
     }
     if (owns(j)) {
-      load_run(j, first, xs);
-      UNROLL for (uint i = 0; i < RUN; ++i)
+      load_columns(j, first, xs);
+      UNROLL for (uint i = 0; i < IN_FLIGHT; ++i)
         displaced_row(min(first + i, args.columns - 1)) = xs[i];
     }
   }
@@ -93,14 +93,14 @@ void swap_rows(uint j, uint pivot) {
 Candidate eliminate(uint j) {
   const DataValue pivot = pivot_row(j);
   Candidate best = Candidate(-1, j + 1);
-  for (uint row = first_row_from(j + 1); row < rows; row += args.lanes) {
+  for (uint row = first_row_from(j + 1); row < rows; row += args.team_size) {
     DataValue factor = pivot;
-    for (uint first = j; first < args.columns; first += RUN) {
-      DataValue xs[RUN];
-      load_run(row, first, xs);
+    for (uint first = j; first < args.columns; first += IN_FLIGHT) {
+      DataValue xs[IN_FLIGHT];
+      load_columns(row, first, xs);
       // Under a zero that was chosen as the pivot, all are zeros.
       if (first == j) factor = is_nonzero(pivot) || args.pivoting == 0 ? div(xs[0], pivot) : xs[0];
-      UNROLL for (uint i = 0; i < RUN; ++i) {
+      UNROLL for (uint i = 0; i < IN_FLIGHT; ++i) {
         if (first + i >= args.columns) break;
         const DataValue x = first + i == j ? factor : sub(xs[i], mul(factor, pivot_row(first + i)));
         set_entry(row, first + i, x);
@@ -112,23 +112,23 @@ Candidate eliminate(uint j) {
 }
 
 void main() {
-  team = find_team(group_id().x, args.lanes);
+  team = find_team(group_id().x, args.team_size);
   a = select_matrix(args.a, min(team.problem, args.batches - 1));
   rows = team.problem < args.batches ? args.rows : 0;
   const Index pivots = advance(args.pivots, uint64_t(team.problem) * args.pivots_per_matrix + args.first);
-  const uint staged_columns = STAGED != 0 && team.lane < rows ? args.columns : 0;
+  const uint staged_columns = STAGED != 0 && team.thread < rows ? args.columns : 0;
   for (uint j = 0; j < staged_columns; ++j)
-    set_entry(team.lane, j, load(a, min(team.lane, args.rows - 1), min(j, args.columns - 1)));
+    set_entry(team.thread, j, load(a, min(team.thread, args.rows - 1), min(j, args.columns - 1)));
   Candidate best = Candidate(-1, 0);
-  for (uint row = team.lane; row < rows; row += args.lanes) consider(best, entry(row, 0), row);
+  for (uint row = team.thread; row < rows; row += args.team_size) consider(best, entry(row, 0), row);
   uint failure = 0;
   for (uint j = 0; j < args.columns; ++j) {
-    const uint pivot = args.pivoting != 0 ? best_of_team(best, args.lanes).row : j;
+    const uint pivot = args.pivoting != 0 ? best_of_team(best, args.team_size).row : j;
     swap_rows(j, pivot);
     if (owns(0)) store(pivots, j, int(args.first + pivot + 1));
     if (failure == 0 && !is_nonzero(pivot_row(j))) failure = args.first + j + 1;
     best = eliminate(j);
   }
-  for (uint j = 0; j < staged_columns; ++j) store(a, team.lane, j, entry(team.lane, j));
+  for (uint j = 0; j < staged_columns; ++j) store(a, team.thread, j, entry(team.thread, j));
   if (owns(0) && (args.first == 0 || load(args.info, team.problem) == 0)) store(args.info, team.problem, int(failure));
 }

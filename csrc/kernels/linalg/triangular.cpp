@@ -10,7 +10,7 @@ constexpr int64_t kFewSidesPerUnit = 2;
 // Mirrors triangular_system.glsl.
 struct Arguments {
   BlockArguments a, b;
-  uint32_t problems, order, columns, width, lanes;
+  uint32_t problems, order, columns, width, team_size;
   uint32_t upper, unit, conjugate;
 };
 
@@ -22,7 +22,7 @@ Arguments describe(Launch& launch, const at::Tensor& a, const at::Tensor& b, Tri
           .order = to_uint(b.size(1)),
           .columns = to_uint(b.size(2)),
           .width = to_uint(width),
-          .lanes = launch.threads(),
+          .team_size = launch.threads(),
           .upper = triangle.upper,
           .unit = triangle.unit,
           .conjugate = a.is_conj()};
@@ -35,9 +35,10 @@ void substitute_tiles(const at::Tensor& a, const at::Tensor& b, Triangle triangl
   const int64_t elements = tile_elements(order, order) + tile_elements(order, width);
   Launch launch(a.device());
   Arguments arguments = describe(launch, a, b, triangle, width);
-  arguments.lanes = team_size(launch, arguments.problems, std::min(capacity / elements, launch.threads() / width));
+  arguments.team_size =
+      choose_team_size(launch, arguments.problems, std::min(capacity / elements, launch.threads() / width));
   launch(kernel, {.threads = launch.threads(), .defines = {{"Data", a.scalar_type()}, {"CAPACITY", capacity}}},
-         {ceil_div(arguments.problems, launch.threads() / arguments.lanes)}, arguments);
+         {ceil_div(arguments.problems, launch.threads() / arguments.team_size)}, arguments);
 }
 
 // Does nothing and returns false if the right-hand sides are too many or too long for a group each.

@@ -19,7 +19,7 @@ DataValue solution(uint row, uint column) {
 }
 
 void main() {
-  const Team team = find_team(group_id().x, args.lanes);
+  const Team team = find_team(group_id().x, args.team_size);
   triangle_start = team.index * args.order * ((args.order | 1) + (args.width | 1));
   sides_start = triangle_start + args.order * (args.order | 1);
   // A surplus team repeats the last problem, and stores nothing.
@@ -27,16 +27,16 @@ void main() {
   const Block a = select_matrix(args.a, problem / strips), b = select_matrix(args.b, problem / strips);
   const uint first = problem % strips * args.width, width = min(args.width, args.columns - first);
 
-  for (uint index = team.lane; index < args.order * args.order; index += args.lanes) {
+  for (uint index = team.thread; index < args.order * args.order; index += args.team_size) {
     const uvec2 at = walk(a, index, args.order);
     triangle(at.x, at.y) = coefficient(a, at.x, at.y);
   }
-  for (uint index = team.lane; index < args.order * width; index += args.lanes) {
+  for (uint index = team.thread; index < args.order * width; index += args.team_size) {
     const uvec2 at = walk(b, index, width);
     sides(at.x, at.y) = load(b, mirrored(at.x), first + at.y);
   }
 
-  const uint column = team.lane % width, way = team.lane / width, ways = args.lanes / width;
+  const uint column = team.thread % width, way = team.thread / width, ways = args.team_size / width;
   for (uint j = 0; j < args.order; ++j) {
     barrier();
     if (way >= ways || j + 1 + way >= args.order) continue;
@@ -47,7 +47,7 @@ void main() {
   }
 
   if (team.problem >= args.problems) return;
-  for (uint index = team.lane; index < args.order * width; index += args.lanes) {
+  for (uint index = team.thread; index < args.order * width; index += args.team_size) {
     const uvec2 at = walk(b, index, width);
     store(b, mirrored(at.x), first + at.y, solution(at.x, at.y));
   }

@@ -3,7 +3,7 @@
 
 struct Arguments {
   Block a, b;
-  uint problems, order, columns, width, lanes;
+  uint problems, order, columns, width, team_size;
   uint upper, unit, conjugate;
 };
 KERNEL_ARGUMENTS(Arguments);

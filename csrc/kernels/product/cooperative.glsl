@@ -1,10 +1,10 @@
 // The engine for half types and int8 on matrix units: a subgroup sums PART_M x PART_N outputs in cooperative matrices.
-// Runs go to shared memory as they are, and the matrix loads transpose where they must.
+// Vectors go to shared memory as they are, and the matrix loads transpose where they must.
 #include "lib/cooperative.glsl"
 
-// In runs. One run of padding a line keeps the lines of a matrix in different banks.
-const uint A_PITCH = (A_ALONG_K != 0 ? TILE_K : TILE_M) / RUN + 1;
-const uint B_PITCH = (B_ALONG_K != 0 ? TILE_K : TILE_N) / RUN + 1;
+// In vectors. One vector of padding a line keeps the lines of a matrix in different banks.
+const uint A_PITCH = (A_ALONG_K != 0 ? TILE_K : TILE_M) / VECTOR_WIDTH + 1;
+const uint B_PITCH = (B_ALONG_K != 0 ? TILE_K : TILE_N) / VECTOR_WIDTH + 1;
 const uint A_SIZE = (A_ALONG_K != 0 ? TILE_M : TILE_K) * A_PITCH;
 const uint B_SIZE = (B_ALONG_K != 0 ? TILE_N : TILE_K) * B_PITCH;
 
@@ -16,16 +16,16 @@ shared uvec4 tiles[max(STAGES * (A_SIZE + B_SIZE), THREADS / SUBGROUP_SIZE * SUM
 
 uint a_index(uint stage, uvec2 position) {
   const uvec2 at = A_ALONG_K != 0 ? position : position.yx;
-  return stage * (A_SIZE + B_SIZE) + at.x * A_PITCH + at.y / RUN;
+  return stage * (A_SIZE + B_SIZE) + at.x * A_PITCH + at.y / VECTOR_WIDTH;
 }
 
 uint b_index(uint stage, uvec2 position) {
   const uvec2 at = B_ALONG_K != 0 ? position : position.yx;
-  return stage * (A_SIZE + B_SIZE) + A_SIZE + at.x * B_PITCH + at.y / RUN;
+  return stage * (A_SIZE + B_SIZE) + A_SIZE + at.x * B_PITCH + at.y / VECTOR_WIDTH;
 }
 
-void stage_a(uint stage, uvec2 position, uvec4 run) { tiles[a_index(stage, position)] = run; }
-void stage_b(uint stage, uvec2 position, uvec4 run) { tiles[b_index(stage, position)] = run; }
+void stage_a(uint stage, uvec2 position, uvec4 bits) { tiles[a_index(stage, position)] = bits; }
+void stage_b(uint stage, uvec2 position, uvec4 bits) { tiles[b_index(stage, position)] = bits; }
 
 const uint ROWS = PART_M / MATRIX_M;
 const uint COLUMNS = PART_N / MATRIX_N;
@@ -76,14 +76,14 @@ void emit_sums(uvec2 corner) {
       if (MATRIX_M * PART_N / OUTPUT_WIDTH % SUBGROUP_SIZE != 0 && row >= MATRIX_M) break;
       const uint at = first + row * SUMS_PITCH + column / 4;
 #if OUTPUT_WIDTH == 1
-      const SumValue run[1] = {unpack(Sum(0ul), uvec4(tiles[at][column % 4]), 0)};
+      const SumValue vector[1] = {unpack(Sum(0ul), uvec4(tiles[at][column % 4]), 0)};
 #else
       const uvec4 fours[2] = {tiles[at], tiles[at + 1]};
-      SumValue run[8];
+      SumValue vector[8];
       UNROLL for (uint j = 0; j < 8; ++j)
-        run[j] = unpack(Sum(0ul), fours[j / 4], j % 4);
+        vector[j] = unpack(Sum(0ul), fours[j / 4], j % 4);
 #endif
-      emit(corner.x + i * MATRIX_M + row, corner.y + column, run);
+      emit(corner.x + i * MATRIX_M + row, corner.y + column, vector);
     }
   }
 }

@@ -1,8 +1,8 @@
 // What a kernel built on the tiled product includes first. It then declares its arguments, with a
 // ProductArguments named `product` among them, defines the functions below, and includes product.glsl.
 //
-//   Run run_of_a(uint batch, uint m, uint k)   the elements from (m, k) on, along the axis that A_ALONG_K names
-//   Run run_of_b(uint batch, uint n, uint k)
+//   Vector vector_of_a(uint batch, uint m, uint k)   the elements from (m, k) on, along the axis that A_ALONG_K names
+//   Vector vector_of_b(uint batch, uint n, uint k)
 //   void write_output(uint batch, uint m, uint n, SumValue sums[OUTPUT_WIDTH])   always called within bounds
 
 #define REGISTERS 0
@@ -20,12 +20,13 @@ struct ProductArguments {
   Sum partial_sums;
   uint batches, m, n, k;
   uint splits, k_per_split;
-  uint lanes;
+  uint threads_per_output;
   uint unused;
 };
 
-// Up to RUN elements of an operand. Those past `count`, which may be negative or larger than RUN, read as zero.
-struct Run {
+// Up to VECTOR_WIDTH elements of an operand. Those past `count`, which may be negative or larger than VECTOR_WIDTH,
+// read as zero.
+struct Vector {
   Data first;
   uint step;
   int count;

@@ -10,7 +10,7 @@ namespace torch_vk::kernels {
 namespace {
 
 // Mirrors matmul.glsl.
-enum class AddendAccess : uint8_t { none, in_runs, scattered };
+enum class AddendAccess : uint8_t { none, in_vectors, scattered };
 
 struct MatrixArguments {
   Address data;
@@ -35,23 +35,23 @@ bool is_large(const Matrices& matrices) {
   return matrices.rows * matrices.row_stride + matrices.columns * matrices.column_stride > INT32_MAX;
 }
 
-// Whether each row starts an aligned run and is contiguous.
+// Whether each row starts an aligned vector and is contiguous.
 bool has_aligned_rows(const Matrices& matrices) {
-  const int64_t run = run_length(matrices.tensor->scalar_type());
-  return matrices.column_stride == 1 && matrices.row_stride % run == 0 && matrices.batch_stride % run == 0 &&
-         is_aligned(matrices.tensor->const_data_ptr(), run * matrices.tensor->itemsize());
+  const int64_t width = vector_width(matrices.tensor->scalar_type());
+  return matrices.column_stride == 1 && matrices.row_stride % width == 0 && matrices.batch_stride % width == 0 &&
+         is_aligned(matrices.tensor->const_data_ptr(), width * matrices.tensor->itemsize());
 }
 
 // `operand` has the inner dimension as its columns.
 ProductOperand classify(const Matrices& operand) {
   const bool along_k = operand.rows == 1 || (operand.columns > 1 && operand.column_stride <= operand.row_stride);
   const Matrices lines = along_k ? operand : operand.transposed();
-  // Along m or n, what a run reads past the end only reaches outputs that are never written.
-  const bool whole = !along_k || operand.columns % run_length(operand.tensor->scalar_type()) == 0;
+  // Along m or n, what a vector reads past the end only reaches outputs that are never written.
+  const bool whole = !along_k || operand.columns % vector_width(operand.tensor->scalar_type()) == 0;
   return {.along_k = along_k,
-          .runs = !has_aligned_rows(lines) ? Runs::scattered
-                  : whole                  ? Runs::whole
-                                           : Runs::ragged,
+          .access = !has_aligned_rows(lines) ? VectorAccess::scattered
+                    : whole                  ? VectorAccess::whole
+                                             : VectorAccess::ragged,
           .conjugate = operand.conjugate};
 }
 
@@ -63,7 +63,7 @@ Matrices realign_if_worthwhile(const Matrices& operand, int64_t readers, at::Ten
   const at::Tensor& tensor = *operand.tensor;
   if (tensor.itemsize() != 2 || readers < kReaders || operand.rows * operand.columns < kElements) return operand;
   const ProductOperand kind = classify(operand);
-  if (kind.runs != Runs::scattered) return operand;
+  if (kind.access != VectorAccess::scattered) return operand;
 
   const Matrices from = kind.along_k ? operand : operand.transposed();
   const at::Tensor source = from.view();
@@ -87,11 +87,11 @@ void launch_product(const Matrices& out, const Matrices& a, const Matrices& b, c
       .k = multiplies ? a.columns : 0,
       .a = classify(a),
       .b = classify(b),
-      .output_in_runs = has_aligned_rows(out) && out.columns % run_length(dtype) == 0,
+      .output_in_vectors = has_aligned_rows(out) && out.columns % vector_width(dtype) == 0,
       .large = is_large(out) || is_large(a) || is_large(b) || (adds && is_large(addend->matrices)),
   };
   AddendAccess access = AddendAccess::none;
-  if (adds) access = has_aligned_rows(addend->matrices) ? AddendAccess::in_runs : AddendAccess::scattered;
+  if (adds) access = has_aligned_rows(addend->matrices) ? AddendAccess::in_vectors : AddendAccess::scattered;
 
   Launch launch(out.tensor->device());
   plan_product(launch, out.tensor->device(), product, [&](Variant& variant, Grid grid, const ProductArguments& shape) {

@@ -3,7 +3,7 @@
 #include "product/interface.glsl"
 
 #define NONE 0
-#define IN_RUNS 1
+#define IN_VECTORS 1
 
 struct Matrix {
   uint64_t address;
@@ -26,20 +26,20 @@ Result element(Matrix matrix, uint batch, uint row, uint column) {
   return advance(advance(Result(matrix.address), batch * matrix.batch_stride), offset_in(matrix, row, column));
 }
 
-Run run_of(Matrix matrix, uint rows, uint batch, uint row, uint k, const int along_k) {
+Vector vector_of(Matrix matrix, uint rows, uint batch, uint row, uint k, const int along_k) {
   const Data first = advance(advance(Data(matrix.address), batch * matrix.batch_stride), offset_in(matrix, row, k));
-  if (along_k != 0) return Run(first, matrix.column_stride, row < rows ? int(args.product.k - k) : 0);
-  return Run(first, matrix.row_stride, k < args.product.k ? int(rows - row) : 0);
+  if (along_k != 0) return Vector(first, matrix.column_stride, row < rows ? int(args.product.k - k) : 0);
+  return Vector(first, matrix.row_stride, k < args.product.k ? int(rows - row) : 0);
 }
 
 #if ENGINE != SUM_SPLITS
-Run run_of_a(uint batch, uint m, uint k) { return run_of(args.a, args.product.m, batch, m, k, A_ALONG_K); }
-Run run_of_b(uint batch, uint n, uint k) { return run_of(args.b, args.product.n, batch, n, k, B_ALONG_K); }
+Vector vector_of_a(uint batch, uint m, uint k) { return vector_of(args.a, args.product.m, batch, m, k, A_ALONG_K); }
+Vector vector_of_b(uint batch, uint n, uint k) { return vector_of(args.b, args.product.n, batch, n, k, B_ALONG_K); }
 #endif
 
 void write_output(uint batch, uint m, uint n, SumValue sums[OUTPUT_WIDTH]) {
   SumValue addends[OUTPUT_WIDTH];
-#if ADDEND == IN_RUNS
+#if ADDEND == IN_VECTORS
   load(element(args.addend, batch, m, n), 0, addends);
 #elif ADDEND != NONE
   UNROLL for (uint j = 0; j < OUTPUT_WIDTH; ++j)

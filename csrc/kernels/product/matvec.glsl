@@ -1,25 +1,25 @@
-// The engine for at most TILE_M rows, whose time goes into reading b once. `lanes` consecutive threads own
-// PART_N columns of the output, and stride along the inner dimension, along which both operands run.
+// The engine for at most TILE_M rows, whose time goes into reading b once. `threads_per_output` consecutive threads own
+// PART_N columns of the output, and stride along the inner dimension, along which both operands' vectors lie.
 #include "lib/group.glsl"
 
-DEFINE_GROUP_REDUCE(sum_lanes, SumValue, add)
+DEFINE_GROUP_REDUCE(sum_threads, SumValue, add)
 
 void main() {
-  const uint lanes = args.product.lanes;
-  const uint lane = thread_id() & (lanes - 1);
-  const uint first_n = (group_id().x * (THREADS >> findMSB(lanes)) + (thread_id() >> findMSB(lanes))) * PART_N;
+  const uint threads = args.product.threads_per_output;
+  const uint thread = thread_id() & (threads - 1);
+  const uint first_n = (group_id().x * (THREADS >> findMSB(threads)) + (thread_id() >> findMSB(threads))) * PART_N;
 
   SumValue sums[TILE_M][PART_N];
   UNROLL for (uint i = 0; i < TILE_M * PART_N; ++i)
     sums[i / PART_N][i % PART_N] = convert(Sum, 0);
   const uint end = end_k();
-  for (uint k = first_k() + lane * RUN; k < end; k += lanes * RUN) {
+  for (uint k = first_k() + thread * VECTOR_WIDTH; k < end; k += threads * VECTOR_WIDTH) {
     uvec4 b[PART_N];
     UNROLL for (uint n = 0; n < PART_N; ++n)
       b[n] = trim_b(load_b(first_n + n, k), first_n + n, k);
     UNROLL for (uint m = 0; m < TILE_M; ++m) {
       const uvec4 a = trim_a(load_a(m, k), m, k);
-      UNROLL for (uint j = 0; j < RUN; ++j) {
+      UNROLL for (uint j = 0; j < VECTOR_WIDTH; ++j) {
         UNROLL for (uint n = 0; n < PART_N; ++n) {
           sums[m][n] = multiply_add(element_of(a, j, A_CONJUGATE), element_of(b[n], j, B_CONJUGATE), sums[m][n]);
         }
@@ -28,7 +28,7 @@ void main() {
   }
 
   UNROLL for (uint i = 0; i < TILE_M * PART_N; ++i) {
-    const SumValue total = sum_lanes(sums[i / PART_N][i % PART_N], lanes);
-    if (lane == 0) emit(i / PART_N, first_n + i % PART_N, SumValue[1](total));
+    const SumValue total = sum_threads(sums[i / PART_N][i % PART_N], threads);
+    if (thread == 0) emit(i / PART_N, first_n + i % PART_N, SumValue[1](total));
   }
 }

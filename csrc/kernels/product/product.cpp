@@ -8,7 +8,7 @@
 namespace torch_vk::kernels {
 namespace {
 
-// Rows of partial sums are padded to this, so that they can always be written in runs.
+// Rows of partial sums are padded to this, so that they can always be written in vectors.
 constexpr int64_t kPartialSumPadding = 8;
 
 c10::ScalarType sum_dtype(c10::ScalarType dtype) {
@@ -20,7 +20,7 @@ Variant variant_for(const Product& product, Engine engine, uint32_t threads, int
           .defines = {{"Data", product.dtype},
                       {"Sum", sum_dtype(product.dtype)},
                       {"ENGINE", engine},
-                      {"RUN", run_length(product.dtype)},
+                      {"VECTOR_WIDTH", vector_width(product.dtype)},
                       {"OUTPUT_WIDTH", output_width},
                       {"LARGE", product.large}}};
 }
@@ -28,17 +28,17 @@ Variant variant_for(const Product& product, Engine engine, uint32_t threads, int
 Variant multiplying_variant(const Product& product, const Tiling& tiling, const Capabilities& capabilities) {
   const bool split = tiling.splits > 1;
   const Tile& tile = tiling.tile;
-  const int64_t run = run_length(product.dtype);
+  const int64_t width = vector_width(product.dtype);
   // Consecutive outputs that a thread has.
   int64_t owned = tiling.engine == Engine::cooperative ? 8 : 1;
-  if (tiling.engine == Engine::registers) owned = run == 8 ? tile.part_n : 4;
-  const int64_t width = split || product.output_in_runs ? std::min(owned, run) : 1;
+  if (tiling.engine == Engine::registers) owned = width == 8 ? tile.part_n : 4;
+  const int64_t width = split || product.output_in_vectors ? std::min(owned, width) : 1;
   Variant variant = variant_for(product, tiling.engine, tiling.threads, width);
   variant.defines.append({{"SPLIT", split},
                           {"A_ALONG_K", product.a.along_k},
                           {"B_ALONG_K", product.b.along_k},
-                          {"A_RUNS", product.a.runs},
-                          {"B_RUNS", product.b.runs},
+                          {"A_ACCESS", product.a.access},
+                          {"B_ACCESS", product.b.access},
                           {"A_CONJUGATE", product.a.conjugate},
                           {"B_CONJUGATE", product.b.conjugate},
                           {"TILE_M", tile.m},
@@ -74,7 +74,7 @@ void plan_product(Launch& launch, c10::Device device, const Product& product,
                                    .k = to_uint(product.k),
                                    .splits = to_uint(tiling.splits),
                                    .k_per_split = to_uint(k_per_split),
-                                   .lanes = tiling.lanes};
+                                   .threads_per_output = tiling.threads_per_output};
   Variant multiply = multiplying_variant(product, tiling, launch.capabilities());
   launch.multiplies(static_cast<double>(product.batches * product.m * product.n) * product.k);
   dispatch(multiply, {ceil_div(product.m, tile.m) * ceil_div(product.n, tile.n), tiling.splits, product.batches},

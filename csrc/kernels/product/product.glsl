@@ -33,17 +33,17 @@ void main() {
 
 #else
 
-// The run's bits as they lie in memory, so that nothing waits for the load until they are used.
-// A short ragged run is read whole, which cannot leave its aligned 16 bytes; `trim` then drops the surplus.
-uvec4 load_run(Run run, const int runs) {
+// The vector's bits as they lie in memory, so that nothing waits for the load until they are used.
+// A short ragged vector is read whole, which cannot leave its aligned 16 bytes; `trim` then drops the surplus.
+uvec4 load_vector(Vector vector, const int access) {
   uvec4 bits = uvec4(0);
-  if (runs != SCATTERED) {
-    if (run.count > 0) bits = load_bits(run.first.address, RUN * DataSize);
+  if (access != SCATTERED) {
+    if (vector.count > 0) bits = load_bits(vector.first.address, VECTOR_WIDTH * DataSize);
     return bits;
   }
-  UNROLL for (int j = 0; j < RUN; ++j) {
+  UNROLL for (int j = 0; j < VECTOR_WIDTH; ++j) {
     uvec4 element = uvec4(0);
-    if (j < run.count) element = load_bits(advance(run.first, Offset(j) * run.step).address, DataSize);
+    if (j < vector.count) element = load_bits(advance(vector.first, Offset(j) * vector.step).address, DataSize);
     UNROLL for (int word = 0; word < max(DataSize / 4, 1); ++word) {
       bits[j * DataSize / 4 + word] |= element[word] << j * DataSize % 4 * 8;
     }
@@ -51,21 +51,22 @@ uvec4 load_run(Run run, const int runs) {
   return bits;
 }
 
-uvec4 trim(uvec4 bits, Run run, const int runs) {
-  if (runs != RAGGED) return bits;
+uvec4 trim(uvec4 bits, Vector vector, const int access) {
+  if (access != RAGGED) return bits;
   UNROLL for (int word = 0; word < 4; ++word) {
-    bits[word] = bitfieldExtract(bits[word], 0, clamp((clamp(run.count, 0, RUN) * DataSize - 4 * word) * 8, 0, 32));
+    bits[word] =
+        bitfieldExtract(bits[word], 0, clamp((clamp(vector.count, 0, VECTOR_WIDTH) * DataSize - 4 * word) * 8, 0, 32));
   }
   return bits;
 }
 
-uvec4 load_a(uint m, uint k) { return load_run(run_of_a(group_id().z, m, k), A_RUNS); }
-uvec4 load_b(uint n, uint k) { return load_run(run_of_b(group_id().z, n, k), B_RUNS); }
-uvec4 trim_a(uvec4 bits, uint m, uint k) { return trim(bits, run_of_a(group_id().z, m, k), A_RUNS); }
-uvec4 trim_b(uvec4 bits, uint n, uint k) { return trim(bits, run_of_b(group_id().z, n, k), B_RUNS); }
+uvec4 load_a(uint m, uint k) { return load_vector(vector_of_a(group_id().z, m, k), A_ACCESS); }
+uvec4 load_b(uint n, uint k) { return load_vector(vector_of_b(group_id().z, n, k), B_ACCESS); }
+uvec4 trim_a(uvec4 bits, uint m, uint k) { return trim(bits, vector_of_a(group_id().z, m, k), A_ACCESS); }
+uvec4 trim_b(uvec4 bits, uint n, uint k) { return trim(bits, vector_of_b(group_id().z, n, k), B_ACCESS); }
 
-SumValue element_of(uvec4 run, uint j, const int conjugate) {
-  const SumValue x = unpack(Data(0ul), run, j);
+SumValue element_of(uvec4 bits, uint j, const int conjugate) {
+  const SumValue x = unpack(Data(0ul), bits, j);
   return conjugate != 0 ? conj(x) : x;
 }
 

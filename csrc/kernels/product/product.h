@@ -8,19 +8,19 @@
 
 namespace torch_vk::kernels {
 
-// Operands are fetched in runs of this many elements along one axis: 16 bytes.
-inline int64_t run_length(c10::ScalarType dtype) { return 16 / static_cast<int64_t>(c10::elementSize(dtype)); }
+// A thread fetches an operand one vector at a time: this many elements along one axis, which make 16 bytes.
+inline int64_t vector_width(c10::ScalarType dtype) { return 16 / static_cast<int64_t>(c10::elementSize(dtype)); }
 
-// How an operand's runs lie in memory.
-enum class Runs : uint8_t {
+// How an operand's vectors lie in memory.
+enum class VectorAccess : uint8_t {
   whole,      // Contiguous and aligned.
   ragged,     // The same, but the last one of a row is short.
   scattered,  // Anything else: each element is loaded by itself.
 };
 
 struct ProductOperand {
-  bool along_k;  // The axis of its runs.
-  Runs runs;
+  bool along_k;  // The axis of its vectors.
+  VectorAccess access;
   bool conjugate = false;
 };
 
@@ -28,8 +28,8 @@ struct Product {
   c10::ScalarType dtype;
   int64_t batches, m, n, k;
   ProductOperand a, b;
-  bool output_in_runs;  // Whether the output's rows consist of whole runs.
-  bool large;           // Whether an offset may pass 32 bits.
+  bool output_in_vectors;  // Whether the output's rows consist of whole vectors.
+  bool large;              // Whether an offset may pass 32 bits.
 };
 
 // The first member of the kernel's arguments.
@@ -37,7 +37,7 @@ struct ProductArguments {
   Address partial_sums;
   uint32_t batches, m, n, k;
   uint32_t splits, k_per_split;
-  uint32_t lanes;  // Of the matrix-vector engine: how many threads share an output.
+  uint32_t threads_per_output;  // Of the matrix-vector engine.
   uint32_t unused = 0;
 };
 

@@ -11,19 +11,20 @@
 #define Four SumValue[4]
 #endif
 
-// Shared memory has a row for each k. Each run along k starts SKEW later, which spreads transposing stores over banks.
-const uint SKEW = max(8 * RUN / TILE_K, 1);
+// Shared memory has a row for each k. Each vector along k starts SKEW later, which spreads transposing stores over
+// banks.
+const uint SKEW = max(8 * VECTOR_WIDTH / TILE_K, 1);
 
 // How the rows of one operand are laid out, in fours.
 struct Rows {
   uint width;   // Values in a row.
   uint part;    // Of them, a thread's.
-  bool paired;  // A run is two fours, and a thread owns the same two. They lie half a row apart.
+  bool paired;  // A vector is two fours, and a thread owns the same two. They lie half a row apart.
 };
-const Rows A_ROWS = Rows(TILE_M, PART_M, RUN == 8 && PART_M == 8);
-const Rows B_ROWS = Rows(TILE_N, PART_N, RUN == 8 && PART_N == 8);
+const Rows A_ROWS = Rows(TILE_M, PART_M, VECTOR_WIDTH == 8 && PART_M == 8);
+const Rows B_ROWS = Rows(TILE_N, PART_N, VECTOR_WIDTH == 8 && PART_N == 8);
 #define GAP(rows) (rows.paired ? SKEW / 2 : 0)
-#define ROW(rows, k) ((k) * (rows.width / 4 + GAP(rows)) + (k) / RUN * SKEW)
+#define ROW(rows, k) ((k) * (rows.width / 4 + GAP(rows)) + (k) / VECTOR_WIDTH * SKEW)
 
 shared Four a_tile[STAGES * ROW(A_ROWS, TILE_K)];
 shared Four b_tile[STAGES * ROW(B_ROWS, TILE_K)];
@@ -38,17 +39,17 @@ uint owned_value(const Rows rows, uint thread, uint i) {
 }
 
 #define DEFINE_STAGE(name, tile, rows, ALONG_K, CONJUGATE)                                            \
-  void name(uint stage, uvec2 position, uvec4 run) {                                                  \
+  void name(uint stage, uvec2 position, uvec4 bits) {                                                 \
     const uint first = stage * ROW(rows, TILE_K) + ROW(rows, position.y) + four_of(rows, position.x); \
-    if (ALONG_K != 0 || RUN < 4) {                                                                    \
-      UNROLL for (uint j = 0; j < RUN; ++j) {                                                         \
+    if (ALONG_K != 0 || VECTOR_WIDTH < 4) {                                                           \
+      UNROLL for (uint j = 0; j < VECTOR_WIDTH; ++j) {                                                \
         const uvec2 step = ALONG_K != 0 ? uvec2(ROW(rows, j), 0) : uvec2(0, j);                       \
-        tile[first + step.x][position.x % 4 + step.y] = element_of(run, j, CONJUGATE);                \
+        tile[first + step.x][position.x % 4 + step.y] = element_of(bits, j, CONJUGATE);               \
       }                                                                                               \
     } else {                                                                                          \
-      UNROLL for (uint i = 0; i < RUN / 4; ++i) {                                                     \
+      UNROLL for (uint i = 0; i < VECTOR_WIDTH / 4; ++i) {                                            \
         Four values;                                                                                  \
-        UNROLL for (uint j = 0; j < 4; ++j) values[j] = element_of(run, 4 * i + j, CONJUGATE);        \
+        UNROLL for (uint j = 0; j < 4; ++j) values[j] = element_of(bits, 4 * i + j, CONJUGATE);       \
         tile[first + four_of(rows, 4 * i)] = values;                                                  \
       }                                                                                               \
     }                                                                                                 \
@@ -93,10 +94,10 @@ void emit_sums(uvec2 corner) {
   const uvec2 thread = thread_position();
   UNROLL for (uint i = 0; i < PART_M; ++i) {
     UNROLL for (uint j = 0; j < PART_N; j += OUTPUT_WIDTH) {
-      SumValue run[OUTPUT_WIDTH];
+      SumValue vector[OUTPUT_WIDTH];
       UNROLL for (uint c = 0; c < OUTPUT_WIDTH; ++c)
-        run[c] = sums[i][j + c];
-      emit(corner.x + owned_value(A_ROWS, thread.x, i), corner.y + owned_value(B_ROWS, thread.y, j), run);
+        vector[c] = sums[i][j + c];
+      emit(corner.x + owned_value(A_ROWS, thread.x, i), corner.y + owned_value(B_ROWS, thread.y, j), vector);
     }
   }
 }

@@ -2,10 +2,10 @@
 // multiplies one step's operands from shared memory, the next step's are on their way into registers.
 // An engine defines stage_a, stage_b, clear_sums, multiply and emit_sums.
 
-// Where run `index` of an operand's tile starts, as (m or n, k). Consecutive runs are adjacent in memory.
-uvec2 run_position(uint index, const uint tile, const int along_k) {
-  const uint per_line = (along_k != 0 ? TILE_K : tile) / RUN;
-  const uvec2 position = uvec2(index / per_line, index % per_line * RUN);
+// Where vector `index` of an operand's tile starts, as (m or n, k). Consecutive vectors are adjacent in memory.
+uvec2 vector_position(uint index, const uint tile, const int along_k) {
+  const uint per_line = (along_k != 0 ? TILE_K : tile) / VECTOR_WIDTH;
+  const uvec2 position = uvec2(index / per_line, index % per_line * VECTOR_WIDTH);
   return along_k != 0 ? position : position.yx;
 }
 
@@ -15,32 +15,33 @@ uvec2 run_position(uint index, const uint tile, const int along_k) {
 #include "product/registers.glsl"
 #endif
 
-const uint A_TILE_RUNS = TILE_M * TILE_K / RUN;
-const uint B_TILE_RUNS = TILE_N * TILE_K / RUN;
-uvec4 next_a[(A_TILE_RUNS + THREADS - 1) / THREADS];
-uvec4 next_b[(B_TILE_RUNS + THREADS - 1) / THREADS];
+const uint A_TILE_VECTORS = TILE_M * TILE_K / VECTOR_WIDTH;
+const uint B_TILE_VECTORS = TILE_N * TILE_K / VECTOR_WIDTH;
+uvec4 next_a[(A_TILE_VECTORS + THREADS - 1) / THREADS];
+uvec4 next_b[(B_TILE_VECTORS + THREADS - 1) / THREADS];
 
-// Runs `statement` for each of this thread's runs, the i-th being at `position`. Adding a constant to the first
-// run's position, where that is right, lets the compiler share the index arithmetic.
-#define FOR_EACH_RUN(RUNS, TILE, ALONG_K, statement)                                                                 \
-  UNROLL for (uint i = 0; i * THREADS < RUNS; ++i) {                                                                 \
-    const uvec2 position = THREADS % ((ALONG_K != 0 ? TILE_K : TILE) / RUN) == 0                                     \
-                               ? run_position(thread_id(), TILE, ALONG_K) + run_position(i * THREADS, TILE, ALONG_K) \
-                               : run_position(thread_id() + i * THREADS, TILE, ALONG_K);                             \
-    if ((i + 1) * THREADS <= RUNS || thread_id() + i * THREADS < RUNS) statement;                                    \
+// Executes `statement` for each of this thread's vectors, the i-th being at `position`. Adding a constant to the first
+// vector's position, where that is right, lets the compiler share the index arithmetic.
+#define FOR_EACH_VECTOR(VECTORS, TILE, ALONG_K, statement)                                              \
+  UNROLL for (uint i = 0; i * THREADS < VECTORS; ++i) {                                                 \
+    const uvec2 position =                                                                              \
+        THREADS % ((ALONG_K != 0 ? TILE_K : TILE) / VECTOR_WIDTH) == 0                                  \
+            ? vector_position(thread_id(), TILE, ALONG_K) + vector_position(i * THREADS, TILE, ALONG_K) \
+            : vector_position(thread_id() + i * THREADS, TILE, ALONG_K);                                \
+    if ((i + 1) * THREADS <= VECTORS || thread_id() + i * THREADS < VECTORS) statement;                 \
   }
 
 void fetch(uvec2 corner, uint k) {
-  FOR_EACH_RUN(A_TILE_RUNS, TILE_M, A_ALONG_K, next_a[i] = load_a(corner.x + position.x, k + position.y));
-  FOR_EACH_RUN(B_TILE_RUNS, TILE_N, B_ALONG_K, next_b[i] = load_b(corner.y + position.x, k + position.y));
+  FOR_EACH_VECTOR(A_TILE_VECTORS, TILE_M, A_ALONG_K, next_a[i] = load_a(corner.x + position.x, k + position.y));
+  FOR_EACH_VECTOR(B_TILE_VECTORS, TILE_N, B_ALONG_K, next_b[i] = load_b(corner.y + position.x, k + position.y));
 }
 
 void stage_fetched(uint stage, uvec2 corner, uint k) {
   if (STAGES == 1) barrier();
-  FOR_EACH_RUN(A_TILE_RUNS, TILE_M, A_ALONG_K,
-               stage_a(stage, position, trim_a(next_a[i], corner.x + position.x, k + position.y)));
-  FOR_EACH_RUN(B_TILE_RUNS, TILE_N, B_ALONG_K,
-               stage_b(stage, position, trim_b(next_b[i], corner.y + position.x, k + position.y)));
+  FOR_EACH_VECTOR(A_TILE_VECTORS, TILE_M, A_ALONG_K,
+                  stage_a(stage, position, trim_a(next_a[i], corner.x + position.x, k + position.y)));
+  FOR_EACH_VECTOR(B_TILE_VECTORS, TILE_N, B_ALONG_K,
+                  stage_b(stage, position, trim_b(next_b[i], corner.y + position.x, k + position.y)));
   barrier();
 }
 

@@ -34,9 +34,9 @@ constexpr Tile kCooperativeTiles[] = {
     {.m = 16, .n = 64, .k = 128, .part_m = 16, .part_n = 16, .stages = 1, .speed = 0.28},
 };
 
-// An operand's runs may lie along any side of a tile.
-bool holds_whole_runs(const Tile& tile, int64_t run) {
-  return tile.m % run == 0 && tile.n % run == 0 && tile.k % run == 0;
+// An operand's vectors may lie along any side of a tile.
+bool holds_whole_vectors(const Tile& tile, int64_t width) {
+  return tile.m % width == 0 && tile.n % width == 0 && tile.k % width == 0;
 }
 
 constexpr int64_t kMatvecRows = 4;
@@ -91,20 +91,21 @@ double estimate_time(const Tiling& tiling, const Product& product, const Capabil
 
 Tiling choose_matvec(const Capabilities& capabilities, const Product& product) {
   const uint32_t threads = std::min(capabilities.max_threads, 256U);
-  const int64_t runs = ceil_div(product.k, run_length(product.dtype));
+  const int64_t vectors = ceil_div(product.k, vector_width(product.dtype));
   const int64_t outputs = product.batches * ceil_div(product.n, kMatvecColumns);
   // Sharing an output among more threads fills the device, and costs a longer reduction.
   const int64_t wanted_threads = int64_t{capabilities.compute_units} * 1024;
-  const int64_t lanes = std::min({std::max<int64_t>(32, ceil_div(wanted_threads, outputs)), runs, int64_t{threads}});
-  Tiling tiling{.engine = Engine::matvec, .threads = threads, .lanes = std::bit_ceil<uint32_t>(lanes)};
+  const int64_t sharing =
+      std::min({std::max<int64_t>(32, ceil_div(wanted_threads, outputs)), vectors, int64_t{threads}});
+  Tiling tiling{.engine = Engine::matvec, .threads = threads, .threads_per_output = std::bit_ceil<uint32_t>(sharing)};
   tiling.tile = {.m = product.m == 1 ? 1 : static_cast<int>(kMatvecRows),
-                 .n = static_cast<int>(threads / tiling.lanes) * kMatvecColumns,
-                 .k = static_cast<int>(tiling.lanes * run_length(product.dtype)),
+                 .n = static_cast<int>(threads / tiling.threads_per_output) * kMatvecColumns,
+                 .k = static_cast<int>(tiling.threads_per_output * vector_width(product.dtype)),
                  .part_n = kMatvecColumns};
   // The second dispatch pays only if it spares each thread this many steps.
   constexpr int64_t kStepsPerSplit = 16;
   const int64_t steps = ceil_div(product.k, tiling.tile.k);
-  const int64_t to_fill = std::min(wanted_threads / (outputs * tiling.lanes), steps / kStepsPerSplit);
+  const int64_t to_fill = std::min(wanted_threads / (outputs * tiling.threads_per_output), steps / kStepsPerSplit);
   tiling.splits = std::max({int64_t{1}, to_fill, steps / (kLongestSplit / 8)});
   return tiling;
 }
@@ -137,7 +138,7 @@ Tiling choose_tiling(const Capabilities& capabilities, const Product& product) {
   for (const Tile& tile : tiles) {
     Tiling tiling = tiling_for(engine, tile, capabilities, shape);
     const bool fits = tiling.threads <= capabilities.max_threads &&
-                      holds_whole_runs(tiling.tile, run_length(product.dtype)) &&
+                      holds_whole_vectors(tiling.tile, vector_width(product.dtype)) &&
                       shared_bytes(tiling, product.dtype) <= capabilities.shared_memory_bytes;
     if (!fits && &tile != tiles.data()) continue;
     // Tries no split, then those that give each compute unit one, two and four groups.

@@ -20,7 +20,7 @@ struct Tiling {
   Tile tile;
   uint32_t threads;
   int64_t splits = 1;  // Groups that share one output tile, each summing a part of the inner dimension.
-  uint32_t lanes = 1;
+  uint32_t threads_per_output = 1;
 };
 
 // The shape of the device's cooperative matrices for `dtype`, if it has them.
