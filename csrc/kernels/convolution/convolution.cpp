@@ -43,7 +43,7 @@ CorrelationOperand filter_operand(const Tensor& weight, int64_t groups) {
 }
 
 Correlation describe(Correlation::Result result, const Tensor& wide, const Tensor& weight, const Tensor& narrow,
-                     const Tensor& bias, const ConvolutionOptions& options) {
+                     const ConvolutionOptions& options, const Epilogue& epilogue) {
   Correlation correlation{.result = result,
                           .dims = static_cast<int>(wide.dim() - 2),
                           .batches = wide.size(0),
@@ -53,7 +53,7 @@ Correlation describe(Correlation::Result result, const Tensor& wide, const Tenso
                           .source = image_operand(wide, options.groups),
                           .filter = filter_operand(weight, options.groups),
                           .image = image_operand(narrow, options.groups),
-                          .bias = &bias};
+                          .epilogue = epilogue};
   for (int dim = 0; dim < correlation.dims; ++dim) {
     const int outermost_first = correlation.dims - 1 - dim;
     correlation.stride[dim] = options.stride[outermost_first];
@@ -106,6 +106,7 @@ void select_phase(Correlation& adjoint, int dim, int64_t phase) {
     operand.strides[dim] *= step;
   };
   subsample(adjoint.image, phase, stride);
+  adjoint.epilogue.slice(dim, phase, stride);
   subsample(adjoint.filter, first_tap, tap_step);
   adjoint.stride[dim] = 1;
   adjoint.dilation[dim] = -tap_step * dilation / stride;
@@ -147,20 +148,18 @@ Tensor arrange_channels(const Tensor& tensor, int64_t groups) {
                                                                                      : tensor;
 }
 
-void convolve(const Tensor& narrow, const Tensor& wide, const Tensor& weight, const Tensor& bias,
-              const ConvolutionOptions& options) {
+void convolve(const Tensor& narrow, const Tensor& wide, const Tensor& weight, const ConvolutionOptions& options,
+              const Epilogue& epilogue) {
   const Tensor source = arrange_channels(wide, options.groups);
   const Tensor filter = arrange_weight(weight, source, options.groups);
-  const Tensor dense_bias = bias.defined() ? bias.contiguous() : bias;
-  correlate(describe(Correlation::Result::image, source, filter, narrow, dense_bias, options));
+  correlate(describe(Correlation::Result::image, source, filter, narrow, options, epilogue));
 }
 
-void convolve_transposed(const Tensor& wide, const Tensor& narrow, const Tensor& weight, const Tensor& bias,
-                         const ConvolutionOptions& options) {
+void convolve_transposed(const Tensor& wide, const Tensor& narrow, const Tensor& weight,
+                         const ConvolutionOptions& options, const Epilogue& epilogue) {
   const Tensor source = arrange_channels(narrow, options.groups);
   const Tensor filter = arrange_weight(weight, source, options.groups);
-  const Tensor dense_bias = bias.defined() ? bias.contiguous() : bias;
-  Correlation adjoint = describe(Correlation::Result::image, wide, filter, source, dense_bias, options);
+  Correlation adjoint = describe(Correlation::Result::image, wide, filter, source, options, epilogue);
   std::swap(adjoint.source, adjoint.image);
   std::swap(adjoint.channels, adjoint.features);
   std::swap(adjoint.filter.channel_stride, adjoint.filter.outer_stride);
@@ -171,8 +170,7 @@ void convolution_weight_gradient(const Tensor& weight, const Tensor& wide, const
                                  const ConvolutionOptions& options) {
   const Tensor source = arrange_channels(wide, options.groups);
   const Tensor image = arrange_channels(narrow, options.groups);
-  const Tensor no_bias;
-  correlate(describe(Correlation::Result::filter, source, weight, image, no_bias, options));
+  correlate(describe(Correlation::Result::filter, source, weight, image, options, {}));
 }
 
 }  // namespace torch_vk::kernels

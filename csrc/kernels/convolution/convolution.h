@@ -1,7 +1,7 @@
 // Convolution in two and three dimensions and its gradients, for any strides and real dtype.
 #pragma once
 
-#include <ATen/core/Tensor.h>
+#include "kernels/product/epilogue.h"
 
 namespace torch_vk::kernels {
 
@@ -12,11 +12,12 @@ struct ConvolutionOptions {
 };
 
 // In all three, `wide` is the tensor that the filter slides over and `narrow` has one pixel for each position.
-// A transposed convolution is the same three with the roles exchanged. `bias` may be undefined.
-void convolve(const at::Tensor& narrow, const at::Tensor& wide, const at::Tensor& weight, const at::Tensor& bias,
-              const ConvolutionOptions& options);
+// A transposed convolution is the same three with the roles exchanged. An epilogue's operands broadcast to the
+// first tensor, which is the output and may have a dtype of its own.
+void convolve(const at::Tensor& narrow, const at::Tensor& wide, const at::Tensor& weight,
+              const ConvolutionOptions& options, const Epilogue& epilogue);
 void convolve_transposed(const at::Tensor& wide, const at::Tensor& narrow, const at::Tensor& weight,
-                         const at::Tensor& bias, const ConvolutionOptions& options);
+                         const ConvolutionOptions& options, const Epilogue& epilogue);
 void convolution_weight_gradient(const at::Tensor& weight, const at::Tensor& wide, const at::Tensor& narrow,
                                  const ConvolutionOptions& options);
 

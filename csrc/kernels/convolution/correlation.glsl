@@ -1,5 +1,7 @@
 // The geometry of the sum that correlation.h describes, in DIMS dimensions. `Offset` is the type of an element offset.
 #include "lib/layout.glsl"
+#define OUTPUT_AXES (DIMS + 2)
+#include "product/epilogue.glsl"
 
 struct Operand {
   Data data;
@@ -9,7 +11,6 @@ struct Operand {
 
 struct Correlation {
   Operand source, weights, image;
-  Data bias;
   Divisor pixels[DIMS];
   Divisor taps[DIMS - 1];
   uint source_sizes[DIMS], stride[DIMS];
@@ -37,6 +38,16 @@ Position tap_position(Correlation c, uint tap) {
   position.at[DIMS - 1] = tap;
   position.outer = 0;
   return position;
+}
+
+// `feature` counts through all the groups.
+Coordinates image_coordinates(Position pixel, uint feature) {
+  Coordinates place;
+  UNROLL for (uint dim = 0; dim < DIMS; ++dim)
+    place.at[dim] = pixel.at[dim];
+  place.at[DIMS] = feature;
+  place.at[DIMS + 1] = pixel.outer;
+  return place;
 }
 
 Offset offset_of(Operand operand, Position position) {

@@ -1,7 +1,7 @@
 // The one sum that a convolution and both of its gradients come down to. For each group:
 //
-//   image(batch, feature, pixel) ~ source(batch, channel, pixel * stride + tap * dilation + origin) * filter(feature,
-//   channel, tap)
+//   image(batch, feature, pixel) ~
+//       source(batch, channel, pixel * stride + tap * dilation + origin) * filter(feature, channel, tap)
 //
 // summed over channels and taps to give the image, or over batches and pixels to give the filter.
 #pragma once
@@ -9,6 +9,7 @@
 #include <ATen/core/Tensor.h>
 
 #include "kernels/launch/layout.h"
+#include "kernels/product/epilogue.h"
 
 namespace torch_vk::kernels {
 
@@ -33,11 +34,13 @@ struct CorrelationOperand {
 struct Correlation {
   enum class Result : uint8_t { image, filter };
 
+  const at::Tensor& output() const { return *(result == Result::image ? image : filter).tensor; }
+
   Result result;
   int dims;
   int64_t batches, groups, channels, features;  // The last two of one group.
   CorrelationOperand source, filter, image;
-  const at::Tensor* bias;  // Added to the image if it is defined. Contiguous.
+  Epilogue epilogue;  // Of the image. Its axes are the spatial dimensions, then all groups' features, then the batch.
   Spatial<int64_t> stride{1, 1, 1};
   Spatial<int64_t> dilation{1, 1, 1};  // Negative for a gradient, which walks the filter backwards.
   Spatial<int64_t> origin{};
@@ -71,7 +74,6 @@ struct CorrelationArguments {
     source = describe(correlation.source, false);
     filter = describe(correlation.filter, correlation.result == Correlation::Result::filter);
     image = describe(correlation.image, correlation.result == Correlation::Result::image);
-    bias = launch.read(*correlation.bias);
     for (int dim = 0; dim < kDims; ++dim) {
       pixels[dim] = Divisor(correlation.image.sizes[dim]);
       if (dim + 1 < kDims) taps[dim] = Divisor(correlation.filter.sizes[dim]);
@@ -83,7 +85,6 @@ struct CorrelationArguments {
   }
 
   Operand source, filter, image;
-  Address bias;
   std::array<Divisor, kDims> pixels;
   std::array<Divisor, kDims - 1> taps;
   std::array<uint32_t, kDims> source_sizes, stride;

@@ -25,7 +25,7 @@ struct Arguments {
 }  // namespace
 
 void correlate_depthwise(const Correlation& correlation) {
-  static const Kernel kernel("depthwise_convolution", "convolution/depthwise.glsl");
+  static constexpr KernelTemplate kShader{.name = "depthwise_convolution", .file = "convolution/depthwise.glsl"};
   const CorrelationOperand &source = correlation.source, &filter = correlation.filter, &image = correlation.image;
   const at::Tensor& weight = *filter.tensor;
   const bool to_image = correlation.result == Correlation::Result::image;
@@ -50,28 +50,32 @@ void correlate_depthwise(const Correlation& correlation) {
                          weight.options().dtype(at::toOpMathType(weight.scalar_type())));
   }
 
-  const Variant variant{.threads = 128,
-                        .defines = {{"Data", weight.scalar_type()},
-                                    {"Sum", at::toOpMathType(weight.scalar_type())},
-                                    {"DIMS", correlation.dims},
-                                    {"LARGE", is_large(correlation)},
-                                    {"RESULT_IS_IMAGE", to_image},
-                                    {"GROUPS_INNERMOST", groups_innermost},
-                                    {"WIDTH", width},
-                                    {"PIXELS", kPixelsPerThread},
-                                    {"TAPS", kTapsPerThread}}};
+  Variant variant{.threads = 128,
+                  .defines = {{"Data", weight.scalar_type()},
+                              {"Sum", at::toOpMathType(weight.scalar_type())},
+                              {"Result", correlation.output().scalar_type()},
+                              {"DIMS", correlation.dims},
+                              {"LARGE", is_large(correlation)},
+                              {"RESULT_IS_IMAGE", to_image},
+                              {"GROUPS_INNERMOST", groups_innermost},
+                              {"WIDTH", width},
+                              {"PIXELS", kPixelsPerThread},
+                              {"TAPS", kTapsPerThread}}};
   const Grid grid{ceil_div(to_uint(columns * slices), variant.threads),
                   to_image ? 1 : ceil_div(filter.positions(), kTapsPerThread)};
+  ArgumentPack arguments;
+  correlation.epilogue.bind(launch, variant, arguments, weight.scalar_type(),
+                            {.width = width, .axis = correlation.dims});
   with_dims(correlation.dims, [&](auto dims) {
-    launch(kernel, variant, grid,
-           Arguments<dims()>{.correlation = {launch, correlation},
-                             .partial_sums = launch.write(partial_sums),
-                             .inner = Divisor(groups_innermost ? columns : slices),
-                             .groups = to_uint(correlation.groups),
-                             .pixels = to_uint(pixels),
-                             .taps = to_uint(filter.positions()),
-                             .slices = to_uint(slices)});
+    arguments.add(Arguments<dims()>{.correlation = {launch, correlation},
+                                    .partial_sums = launch.write(partial_sums),
+                                    .inner = Divisor(groups_innermost ? columns : slices),
+                                    .groups = to_uint(correlation.groups),
+                                    .pixels = to_uint(pixels),
+                                    .taps = to_uint(filter.positions()),
+                                    .slices = to_uint(slices)});
   });
+  launch(correlation.epilogue.function->kernel(kShader), variant, grid, arguments);
   if (!to_image) copy(weight, partial_sums.sum(0).t().view(weight.sizes()));
 }
 

@@ -8,9 +8,11 @@
 #else
 #define Offset uint
 #endif
+#define OUTPUT_WIDTH WIDTH
 #include "convolution/correlation.glsl"
 
 struct Arguments {
+  Epilogue epilogue;
   Correlation correlation;
   Sum partial_sums;
   Divisor inner;  // How many threads lie along the innermost of the two axes.
@@ -44,13 +46,13 @@ void compute(uint group, uint slice) {
   // Either way, a subgroup's loads for one i are adjacent in memory.
   const uint first = GROUPS_INNERMOST != 0 ? slice * PIXELS : slice / 32 * 32 * PIXELS + slice % 32;
   const uint step = GROUPS_INNERMOST != 0 ? 1 : 32;
+  // Past the end, a thread gives the epilogue the last pixel again, and drops the result.
   Position pixels[PIXELS];
   SumValue sums[PIXELS][WIDTH];
   UNROLL for (uint i = 0; i < PIXELS; ++i) {
-    pixels[i] = pixel_position(geometry, first + i * step);
-    UNROLL for (uint j = 0; j < WIDTH; ++j) {
-      sums[i][j] = geometry.bias.address != 0 ? load(geometry.bias, group + j) : SumValue(0);
-    }
+    pixels[i] = pixel_position(geometry, min(first + i * step, args.pixels - 1));
+    UNROLL for (uint j = 0; j < WIDTH; ++j)
+      sums[i][j] = SumValue(0);
   }
   for (uint index = 0; index < args.taps; ++index) {
     const Position tap = tap_position(geometry, index);
@@ -60,9 +62,17 @@ void compute(uint group, uint slice) {
       add_source_times(weights, group, pixels[i], tap, first + i * step < args.pixels, sums[i]);
     }
   }
+  // Nothing is stored until all the pixels are finished, so that they share the loads of a bias.
+  ResultValue results[PIXELS][WIDTH];
+  UNROLL for (uint i = 0; i < PIXELS; ++i) {
+    Coordinates places[WIDTH];
+    UNROLL for (uint j = 0; j < WIDTH; ++j)
+      places[j] = image_coordinates(pixels[i], group + j);
+    apply_epilogue(args.epilogue, sums[i], places, results[i]);
+  }
   UNROLL for (uint i = 0; i < PIXELS; ++i) {
     const Offset offset = offset_of(geometry.image, pixels[i]) + Offset(group) * geometry.image.group_stride;
-    if (first + i * step < args.pixels) store(geometry.image.data, offset, sums[i]);
+    if (first + i * step < args.pixels) store(Result(geometry.image.data.address), offset, results[i]);
   }
 }
 

@@ -9,7 +9,6 @@ enum class Form : uint8_t { image_by_pixel, image_by_feature, filter };
 
 template <int kDims>
 struct Arguments {
-  ProductArguments product;
   CorrelationArguments<kDims> correlation;
   Divisor padded_channels;
   uint32_t channels;
@@ -39,7 +38,7 @@ bool has_pixel_vectors(const CorrelationOperand& image, int64_t width) {
 }  // namespace
 
 void correlate_as_product(const Correlation& correlation) {
-  static const Kernel kernel("convolution", "convolution/implicit_gemm.glsl");
+  static constexpr KernelTemplate kShader{.name = "convolution", .file = "convolution/implicit_gemm.glsl"};
   const CorrelationOperand &source = correlation.source, &filter = correlation.filter, &image = correlation.image;
   const c10::ScalarType dtype = source.tensor->scalar_type();
   const int64_t width = vector_width(dtype);
@@ -61,7 +60,10 @@ void correlate_as_product(const Correlation& correlation) {
           : ProductOperand{.along_k = true, .access = filter_access};
 
   Form form = Form::filter;
-  Product product{.dtype = dtype, .batches = correlation.groups, .large = is_large(correlation)};
+  Product product{.dtype = dtype,
+                  .result = correlation.output().scalar_type(),
+                  .batches = correlation.groups,
+                  .large = is_large(correlation)};
   if (correlation.result == Correlation::Result::filter) {
     product.m = correlation.features, product.n = columns, product.k = pixels;
     product.a = {.along_k = false, .access = image_access};
@@ -73,31 +75,31 @@ void correlate_as_product(const Correlation& correlation) {
     product.a = {.along_k = true, .access = source_access};
     product.b = filter_operand;
     product.output_in_vectors = image_access == VectorAccess::whole;
+    product.output_axis = correlation.dims;
   } else {
     form = Form::image_by_feature;
     product.m = correlation.features, product.n = pixels, product.k = columns;
     product.a = filter_operand;
     product.b = {.along_k = true, .access = source_access};
     product.output_in_vectors = has_pixel_vectors(image, width);
+    // Otherwise a vector may go on into the next row.
+    if (image.sizes[0] % width == 0) product.output_axis = 0;
   }
 
-  const c10::Device device = source.tensor->device();
   const bool flat_image = evenly_spaced_pixels(image, correlation.batches) == pixels;
   const bool pointwise = filter.positions() == 1 && source.sizes == image.sizes &&
                          correlation.origin == Spatial<int64_t>{} && correlation.stride == Spatial<int64_t>{1, 1, 1} &&
                          evenly_spaced_pixels(source, correlation.batches) == pixels;
-  Launch launch(device);
-  plan_product(launch, device, product, [&](Variant& variant, Grid grid, const ProductArguments& shape) {
+  const auto describe = [&](Launch& launch, Variant& variant, ArgumentPack& arguments) {
     variant.defines.append(
         {{"DIMS", correlation.dims}, {"FORM", form}, {"FLAT_IMAGE", flat_image}, {"POINTWISE", pointwise}});
     with_dims(correlation.dims, [&](auto dims) {
-      launch(kernel, variant, grid,
-             Arguments<dims()>{.product = shape,
-                               .correlation = {launch, correlation},
-                               .padded_channels = Divisor(padded_channels),
-                               .channels = to_uint(correlation.channels)});
+      arguments.add(Arguments<dims()>{.correlation = {launch, correlation},
+                                      .padded_channels = Divisor(padded_channels),
+                                      .channels = to_uint(correlation.channels)});
     });
-  });
+  };
+  launch_product(kShader, source.tensor->device(), product, correlation.epilogue, describe);
 }
 
 }  // namespace torch_vk::kernels

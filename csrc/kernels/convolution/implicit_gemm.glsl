@@ -11,6 +11,7 @@
 #define FILTER 2            // filter = image^T @ patches.
 
 struct Arguments {
+  Epilogue epilogue;
   ProductArguments product;
   Correlation correlation;
   Divisor padded_channels;
@@ -65,12 +66,16 @@ Vector filter_vector(uint group, uint feature, uint column, const int along_chan
   return Vector(first, geometry.weights.outer_stride, exists ? int(feature_count - feature) : 0);
 }
 
-Vector image_vector(uint group, uint pixel, uint feature) {
+// Within a group.
+Offset image_offset(uint pixel, uint feature) {
   // Without gaps between its rows and batches, an image needs no coordinates.
   const Offset of_pixel = FLAT_IMAGE != 0 ? Offset(pixel) * geometry.image.strides[0]
                                           : offset_of(geometry.image, pixel_position(geometry, pixel));
-  const uint step = geometry.image.channel_stride;
-  return Vector(element(geometry.image, group, of_pixel + Offset(feature) * step), step,
+  return of_pixel + Offset(feature) * geometry.image.channel_stride;
+}
+
+Vector image_vector(uint group, uint pixel, uint feature) {
+  return Vector(element(geometry.image, group, image_offset(pixel, feature)), geometry.image.channel_stride,
                 pixel < pixel_count ? int(feature_count - feature) : 0);
 }
 
@@ -93,12 +98,15 @@ void write_output(uint group, uint m, uint n, SumValue sums[OUTPUT_WIDTH]) {
   if (vector.count > 0) store(vector.first, 0, sums);
 #else
   const uint pixel = FORM == IMAGE_BY_PIXEL ? m : n, feature = FORM == IMAGE_BY_PIXEL ? n : m;
-  if (geometry.bias.address != 0) {
-    UNROLL for (uint j = 0; j < OUTPUT_WIDTH; ++j) {
-      sums[j] += load(geometry.bias, group * feature_count + feature + (FORM == IMAGE_BY_PIXEL ? j : 0));
-    }
+  Coordinates places[OUTPUT_WIDTH];
+  UNROLL for (uint j = 0; j < OUTPUT_WIDTH; ++j) {
+    const uvec2 at = FORM == IMAGE_BY_PIXEL ? uvec2(pixel, feature + j) : uvec2(pixel + j, feature);
+    places[j] = image_coordinates(pixel_position(geometry, at.x), group * feature_count + at.y);
   }
-  store(image_vector(group, pixel, feature).first, 0, sums);
+  ResultValue results[OUTPUT_WIDTH];
+  apply_epilogue(args.epilogue, sums, places, results);
+  const Result image = advance(Result(geometry.image.data.address), Offset(group) * geometry.image.group_stride);
+  store(image, image_offset(pixel, feature), results);
 #endif
 }
 

@@ -28,7 +28,7 @@ inline at::Tensor block(const at::Tensor& matrices, Span rows, Span columns) {
 }
 
 inline void subtract_product(const at::Tensor& out, const Matrices& a, const Matrices& b) {
-  exact_matmul(Matrices(out), a, b, {{.matrices = Matrices(out), .alpha = -1}});
+  exact_matmul(Matrices(out), a, b, add_scaled(out, /*alpha=*/-1, /*beta=*/1));
 }
 
 struct BlockArguments {

@@ -1,9 +1,11 @@
-// What a kernel built on the tiled product includes first. It then declares its arguments, with a
-// ProductArguments named `product` among them, defines the functions below, and includes product.glsl.
+// What a kernel built on the tiled product includes first. It then declares its arguments, which open with an
+// `Epilogue epilogue` and a `ProductArguments product`, defines the functions below, and includes product.glsl.
 //
 //   Vector vector_of_a(uint batch, uint m, uint k)   the elements from (m, k) on, along the axis that A_ALONG_K names
 //   Vector vector_of_b(uint batch, uint n, uint k)
-//   void write_output(uint batch, uint m, uint n, SumValue sums[OUTPUT_WIDTH])   always called within bounds
+//   void write_output(uint batch, uint m, uint n, SumValue sums[OUTPUT_WIDTH])
+//
+// The last applies the epilogue. It is called once for each vector of finished sums, and always within bounds.
 
 #define REGISTERS 0
 #define COOPERATIVE 1
@@ -20,7 +22,7 @@ struct ProductArguments {
   Sum partial_sums;
   uint batches, m, n, k;
   uint splits, k_per_split;
-  uint threads_per_output;
+  uint threads_per_output;  // Of the matrix-vector engine.
   uint unused;
 };
 

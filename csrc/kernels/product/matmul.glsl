@@ -1,29 +1,18 @@
-// out = alpha * a @ b^T + beta * addend, on the tiled product. ADDEND says whether there is one, and how it is read.
-// The operands have the dtype Data, and the output and the addend the dtype Result.
+// out = epilogue(a @ b^T), on the tiled product. The operands have the dtype Data, and the output the dtype Result.
+#define OUTPUT_AXES 3
+#include "product/epilogue.glsl"
 #include "product/interface.glsl"
-
-#define NONE 0
-#define IN_VECTORS 1
-
-struct Matrix {
-  uint64_t address;
-  uint64_t batch_stride;
-  uint row_stride, column_stride;
-};
+#include "product/matrix.glsl"
 
 struct Arguments {
+  Epilogue epilogue;
   ProductArguments product;
-  Matrix a, b, result, addend;
-  ScalarBits alpha, beta;
+  Matrix result, a, b;
 };
 KERNEL_ARGUMENTS(Arguments);
 
 Offset offset_in(Matrix matrix, uint row, uint column) {
   return Offset(row) * matrix.row_stride + Offset(column) * matrix.column_stride;
-}
-
-Result element(Matrix matrix, uint batch, uint row, uint column) {
-  return advance(advance(Result(matrix.address), batch * matrix.batch_stride), offset_in(matrix, row, column));
 }
 
 Vector vector_of(Matrix matrix, uint rows, uint batch, uint row, uint k, const int along_k) {
@@ -38,20 +27,16 @@ Vector vector_of_b(uint batch, uint n, uint k) { return vector_of(args.b, args.p
 #endif
 
 void write_output(uint batch, uint m, uint n, SumValue sums[OUTPUT_WIDTH]) {
-  SumValue addends[OUTPUT_WIDTH];
-#if ADDEND == IN_VECTORS
-  load(element(args.addend, batch, m, n), 0, addends);
-#elif ADDEND != NONE
+  Coordinates places[OUTPUT_WIDTH];
   UNROLL for (uint j = 0; j < OUTPUT_WIDTH; ++j)
-    addends[j] = load(element(args.addend, batch, m, n + j), 0);
+    places[j] = Coordinates(uint[](n + j, m, batch));
+  ResultValue results[OUTPUT_WIDTH];
+  apply_epilogue(args.epilogue, sums, places, results);
+#if OUT_CONJUGATE
+  UNROLL for (uint j = 0; j < OUTPUT_WIDTH; ++j)
+    results[j] = conj(results[j]);
 #endif
-  UNROLL for (uint j = 0; j < OUTPUT_WIDTH; ++j) {
-    SumValue x = mul(scalar(Result, args.alpha), sums[j]);
-    if (ADDEND != NONE)
-      x = add(x, mul(scalar(Result, args.beta), ADDEND_CONJUGATE != 0 ? conj(addends[j]) : addends[j]));
-    sums[j] = OUT_CONJUGATE != 0 ? conj(x) : x;
-  }
-  store(element(args.result, batch, m, n), 0, sums);
+  store(advance(Result(args.result.address), batch * args.result.batch_stride), offset_in(args.result, m, n), results);
 }
 
 #include "product/product.glsl"

@@ -11,6 +11,15 @@ namespace {
 // Rows of partial sums are padded to this, so that they can always be written in vectors.
 constexpr int64_t kPartialSumPadding = 8;
 
+// Mirrors interface.glsl.
+struct ProductArguments {
+  Address partial_sums;
+  uint32_t batches, m, n, k;
+  uint32_t splits, k_per_split;
+  uint32_t threads_per_output;
+  uint32_t unused = 0;
+};
+
 c10::ScalarType sum_dtype(c10::ScalarType dtype) {
   return c10::isIntegralType(dtype, false) && c10::elementSize(dtype) < 4 ? c10::kInt : at::toOpMathType(dtype);
 }
@@ -19,22 +28,25 @@ Variant variant_for(const Product& product, Engine engine, uint32_t threads, int
   return {.threads = threads,
           .defines = {{"Data", product.dtype},
                       {"Sum", sum_dtype(product.dtype)},
+                      {"Result", product.result},
                       {"ENGINE", engine},
                       {"VECTOR_WIDTH", vector_width(product.dtype)},
                       {"OUTPUT_WIDTH", output_width},
                       {"LARGE", product.large}}};
 }
 
-Variant multiplying_variant(const Product& product, const Tiling& tiling, const Capabilities& capabilities) {
-  const bool split = tiling.splits > 1;
-  const Tile& tile = tiling.tile;
+// How many consecutive outputs a thread stores at once.
+int64_t output_width(const Product& product, const Tiling& tiling) {
+  if (tiling.engine == Engine::matvec || (tiling.splits == 1 && !product.output_in_vectors)) return 1;
   const int64_t width = vector_width(product.dtype);
-  // Consecutive outputs that a thread has.
-  int64_t owned = tiling.engine == Engine::cooperative ? 8 : 1;
-  if (tiling.engine == Engine::registers) owned = width == 8 ? tile.part_n : 4;
-  const int64_t width = split || product.output_in_vectors ? std::min(owned, width) : 1;
-  Variant variant = variant_for(product, tiling.engine, tiling.threads, width);
-  variant.defines.append({{"SPLIT", split},
+  if (tiling.engine == Engine::cooperative) return std::min<int64_t>(8, width);
+  return std::min<int64_t>(width == 8 ? tiling.tile.part_n : 4, width);
+}
+
+Variant multiplying_variant(const Product& product, const Tiling& tiling, const Capabilities& capabilities) {
+  const Tile& tile = tiling.tile;
+  Variant variant = variant_for(product, tiling.engine, tiling.threads, output_width(product, tiling));
+  variant.defines.append({{"SPLIT", tiling.splits > 1},
                           {"A_ALONG_K", product.a.along_k},
                           {"B_ALONG_K", product.b.along_k},
                           {"A_ACCESS", product.a.access},
@@ -54,36 +66,58 @@ Variant multiplying_variant(const Product& product, const Tiling& tiling, const 
 
 }  // namespace
 
-void plan_product(Launch& launch, c10::Device device, const Product& product,
-                  c10::function_ref<void(Variant&, Grid, const ProductArguments&)> dispatch) {
+void launch_product(const KernelTemplate& shader, c10::Device device, const Product& product, const Epilogue& epilogue,
+                    DescribeOperands describe) {
   if (product.batches == 0 || product.m == 0 || product.n == 0) return;
+  Launch launch(device);
   Tiling tiling = choose_tiling(launch.capabilities(), product);
   const Tile& tile = tiling.tile;
   const int64_t k_per_split = round_up(ceil_div(product.k, tiling.splits), tile.k);
   tiling.splits = product.k > 0 ? ceil_div(product.k, k_per_split) : 1;
+  const bool split = tiling.splits > 1;
+  const at::Tensor partial_sums = split ? empty_partial_sums(device, product, tiling.splits) : at::Tensor();
 
-  at::Tensor partial_sums;
-  if (tiling.splits > 1) {
-    partial_sums = empty({tiling.splits, product.batches, product.m, round_up(product.n, kPartialSumPadding)},
-                         at::TensorOptions(device).dtype(sum_dtype(product.dtype)));
-  }
-  const ProductArguments arguments{.partial_sums = launch.write(partial_sums),
-                                   .batches = to_uint(product.batches),
-                                   .m = to_uint(product.m),
-                                   .n = to_uint(product.n),
-                                   .k = to_uint(product.k),
-                                   .splits = to_uint(tiling.splits),
-                                   .k_per_split = to_uint(k_per_split),
-                                   .threads_per_output = tiling.threads_per_output};
-  Variant multiply = multiplying_variant(product, tiling, launch.capabilities());
+  // The first dispatch of a split product is the same kernel whatever the epilogue.
+  static const Epilogue none;
+  const Epilogue& applied = split ? none : epilogue;
+  Variant variant = multiplying_variant(product, tiling, launch.capabilities());
+  ArgumentPack arguments;
+  applied.bind(launch, variant, arguments, product.dtype,
+               {.width = output_width(product, tiling), .axis = product.output_axis});
+  arguments.add(ProductArguments{.partial_sums = launch.write(partial_sums),
+                                 .batches = to_uint(product.batches),
+                                 .m = to_uint(product.m),
+                                 .n = to_uint(product.n),
+                                 .k = to_uint(product.k),
+                                 .splits = to_uint(tiling.splits),
+                                 .k_per_split = to_uint(k_per_split),
+                                 .threads_per_output = tiling.threads_per_output});
+  describe(launch, variant, arguments);
   launch.multiplies(static_cast<double>(product.batches * product.m * product.n) * product.k);
-  dispatch(multiply, {ceil_div(product.m, tile.m) * ceil_div(product.n, tile.n), tiling.splits, product.batches},
-           arguments);
-  if (tiling.splits == 1) return;
+  launch(applied.function->kernel(shader), variant,
+         {ceil_div(product.m, tile.m) * ceil_div(product.n, tile.n), tiling.splits, product.batches}, arguments);
+  if (split) add_partial_sums(shader, partial_sums, product, epilogue, describe);
+}
 
-  launch.read(partial_sums);
-  Variant sum = variant_for(product, Engine::sum_splits, launch.threads(), 1);
-  dispatch(sum, {ceil_div(to_uint(product.m * product.n), sum.threads), 1, product.batches}, arguments);
+at::Tensor empty_partial_sums(c10::Device device, const Product& product, int64_t splits) {
+  return empty({splits, product.batches, product.m, round_up(product.n, kPartialSumPadding)},
+               at::TensorOptions(device).dtype(sum_dtype(product.dtype)));
+}
+
+void add_partial_sums(const KernelTemplate& shader, const at::Tensor& partial_sums, const Product& product,
+                      const Epilogue& epilogue, DescribeOperands describe) {
+  Launch launch(partial_sums.device());
+  Variant variant = variant_for(product, Engine::sum_splits, launch.threads(), 1);
+  ArgumentPack arguments;
+  epilogue.bind(launch, variant, arguments, product.dtype, {.width = 1});
+  arguments.add(ProductArguments{.partial_sums = launch.read(partial_sums),
+                                 .batches = to_uint(product.batches),
+                                 .m = to_uint(product.m),
+                                 .n = to_uint(product.n),
+                                 .splits = to_uint(partial_sums.size(0))});
+  describe(launch, variant, arguments);
+  launch(epilogue.function->kernel(shader), variant,
+         {ceil_div(to_uint(product.m * product.n), variant.threads), 1, product.batches}, arguments);
 }
 
 }  // namespace torch_vk::kernels

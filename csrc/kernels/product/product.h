@@ -4,7 +4,7 @@
 
 #include <c10/util/FunctionRef.h>
 
-#include "kernels/launch/launch.h"
+#include "kernels/product/epilogue.h"
 
 namespace torch_vk::kernels {
 
@@ -25,25 +25,27 @@ struct ProductOperand {
 };
 
 struct Product {
-  c10::ScalarType dtype;
+  c10::ScalarType dtype;   // Of the operands.
+  c10::ScalarType result;  // Of the output.
   int64_t batches, m, n, k;
   ProductOperand a, b;
-  bool output_in_vectors;  // Whether the output's rows consist of whole vectors.
-  bool large;              // Whether an offset may pass 32 bits.
+  bool output_in_vectors;          // Whether the output's rows consist of whole vectors.
+  std::optional<int> output_axis;  // The epilogue's axis along which those lie, if it is only one.
+  bool large;                      // Whether an offset may pass 32 bits.
 };
 
-// The first member of the kernel's arguments.
-struct ProductArguments {
-  Address partial_sums;
-  uint32_t batches, m, n, k;
-  uint32_t splits, k_per_split;
-  uint32_t threads_per_output;  // Of the matrix-vector engine.
-  uint32_t unused = 0;
-};
+// Adds a kernel's own parameters and arguments to the product's, and declares its tensors.
+using DescribeOperands = c10::function_ref<void(Launch&, Variant&, ArgumentPack&)>;
 
-// Chooses the engine and the tile, and calls `dispatch` once, or twice if it splits the inner dimension.
-// The callback adds its own parameters to the variant and launches.
-void plan_product(Launch& launch, c10::Device device, const Product& product,
-                  c10::function_ref<void(Variant&, Grid, const ProductArguments&)> dispatch);
+// Chooses the engine and the tile, and dispatches once, or twice if it splits the inner dimension.
+void launch_product(const KernelTemplate& shader, c10::Device device, const Product& product, const Epilogue& epilogue,
+                    DescribeOperands describe);
+
+// Room for the sums over each part of a split inner dimension: [splits, batches, m, n or a little more].
+at::Tensor empty_partial_sums(c10::Device device, const Product& product, int64_t splits);
+
+// The second dispatch of a split product, which adds those in order and applies the epilogue.
+void add_partial_sums(const KernelTemplate& shader, const at::Tensor& partial_sums, const Product& product,
+                      const Epilogue& epilogue, DescribeOperands describe);
 
 }  // namespace torch_vk::kernels

@@ -4,7 +4,7 @@
 // that matter by laying the parts side by side along the inner dimension. That keeps 16 bits, where TF32 has 11.
 #pragma once
 
-#include "kernels/product/matmul.h"
+#include "kernels/product/matrices.h"
 
 namespace torch_vk::kernels {
 

@@ -70,8 +70,10 @@ Tensor convolution(const Tensor& input, const Tensor& weight, const std::optiona
               "convolution: Output size is too small: an input of shape ", input.sizes(), " gives ",
               IntArrayRef(sizes));
   Tensor output = empty(sizes, image_options(input, weight));
-  (transposed ? kernels::convolve_transposed : kernels::convolve)(output, input, weight, bias,
-                                                                  {stride, padding, dilation, groups});
+  const int feature_axis = static_cast<int>(input.dim() - 2);
+  (transposed ? kernels::convolve_transposed : kernels::convolve)(
+      output, input, weight, {stride, padding, dilation, groups},
+      bias.defined() ? kernels::add_bias(kernels::EpilogueOperand(bias, feature_axis)) : kernels::Epilogue{});
   return output;
 }
 
@@ -91,7 +93,7 @@ std::tuple<Tensor, Tensor, Tensor> convolution_backward(const Tensor& grad, cons
   Tensor grad_input, grad_weight, grad_bias;
   if (wanted[0]) {
     grad_input = empty(input.sizes(), image_options(input, weight));
-    (transposed ? kernels::convolve : kernels::convolve_transposed)(grad_input, arranged, weight, {}, options);
+    (transposed ? kernels::convolve : kernels::convolve_transposed)(grad_input, arranged, weight, options, {});
   }
   if (wanted[1]) {
     grad_weight = at::empty_like(weight);

@@ -42,7 +42,8 @@ Tensor taylor_polynomial(const Tensor& a) {
   multiply(cubics.flatten(1), inverse_factorials(a.options()), powers.narrow(0, 0, kPowers).flatten(1));
   for (int64_t k = kCubics - 1; k > 0; --k) {
     const Tensor sum = cubics[k - 1];
-    kernels::exact_matmul(Matrices(sum), Matrices(cubics[k]), Matrices(powers[kPowers]), {{Matrices(sum)}});
+    kernels::exact_matmul(Matrices(sum), Matrices(cubics[k]), Matrices(powers[kPowers]),
+                          kernels::add_bias(kernels::EpilogueOperand(sum)));
   }
   return cubics[0].clone();
 }

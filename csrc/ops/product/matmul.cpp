@@ -8,7 +8,6 @@
 #include <ATen/ops/addmv_meta.h>
 #include <ATen/ops/baddbmm_meta.h>
 #include <ATen/ops/bmm_meta.h>
-#include <ATen/ops/gelu.h>
 #include <ATen/ops/mm_meta.h>
 
 #include "backend/tensor.h"
@@ -20,6 +19,8 @@ namespace {
 
 using at::Scalar;
 using at::Tensor;
+using kernels::Activation;
+using kernels::add_scaled;
 using kernels::Matrices;
 using enum kernels::Dtypes;
 using kernels::check_dtype;
@@ -42,17 +43,16 @@ void product(const char* name, const Tensor& a, const Tensor& b, const Tensor& o
 }
 
 void add_product(const char* name, const Tensor& addend, const Tensor& a, const Tensor& b, const Scalar& beta,
-                 const Scalar& alpha, const Tensor& out) {
+                 const Scalar& alpha, const Tensor& out, Activation activation = Activation::none) {
   check_dtypes(name, a, b);
   check_addend(name, addend, a, out);
-  kernels::matmul(Matrices(out), Matrices(a), Matrices(b), {{Matrices(addend), alpha, beta}});
+  kernels::matmul(Matrices(out), Matrices(a), Matrices(b), add_scaled(addend, alpha, beta, activation));
 }
 
 void addmm_activation(const Tensor& addend, const Tensor& a, const Tensor& b, const Scalar& beta, const Scalar& alpha,
                       bool gelu, const Tensor& out) {
-  add_product("_addmm_activation", addend, a, b, beta, alpha, out);
-  Tensor result = out;
-  gelu ? at::gelu_(result) : result.relu_();
+  check_dtype("_addmm_activation", a.scalar_type(), gelu ? kFloats : kIntegers | kFloats);
+  add_product("_addmm_activation", addend, a, b, beta, alpha, out, gelu ? Activation::gelu : Activation::relu);
 }
 
 // ATen has no `meta` function for this one.
@@ -79,7 +79,7 @@ void addmv(const Tensor& addend, const Tensor& matrix, const Tensor& vector, con
            const Tensor& out) {
   check_dtypes("addmv", matrix, vector);
   check_addend("addmv", addend, matrix, out);
-  kernels::matmul(Matrices(out), Matrices(vector), Matrices(matrix).transposed(), {{Matrices(addend), alpha, beta}});
+  kernels::matmul(Matrices(out), Matrices(vector), Matrices(matrix).transposed(), add_scaled(addend, alpha, beta));
 }
 
 Tensor inner_product(const char* name, const Tensor& a, const Tensor& b, bool conjugate) {

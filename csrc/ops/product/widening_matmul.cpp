@@ -60,9 +60,9 @@ void product(const Tensor& a, const Tensor& b, ScalarType /*dtype*/, const Tenso
   kernels::matmul(Matrices(out), Matrices(a), Matrices(b));
 }
 
-void add_product(const Tensor& addend, const Tensor& a, const Tensor& b, ScalarType dtype, const Scalar& beta,
+void add_product(const Tensor& addend, const Tensor& a, const Tensor& b, ScalarType /*dtype*/, const Scalar& beta,
                  const Scalar& alpha, const Tensor& out) {
-  kernels::matmul(Matrices(out), Matrices(a), Matrices(b), {{Matrices(addend.to(dtype)), alpha, beta}});
+  kernels::matmul(Matrices(out), Matrices(a), Matrices(b), kernels::add_scaled(addend, alpha, beta));
 }
 
 }  // namespace
