@@ -7,6 +7,7 @@
 #include "runtime/features.h"
 #include "runtime/handles.h"
 #include "runtime/kernel_errors.h"
+#include "runtime/quirks/quirks.h"
 #include "runtime/short_copy.h"
 #include "runtime/stream.h"
 
@@ -85,7 +86,6 @@ Device::Handles::Handles(const Adapter& adapter)
   const vk::PushConstantRange range{.stageFlags = vk::ShaderStageFlagBits::eCompute,
                                     .size = adapter.capabilities.push_constant_bytes};
   layout = device.createPipelineLayout({.pushConstantRangeCount = 1, .pPushConstantRanges = &range});
-  clock_keeper = runtime::clock_keeper(adapter, queue_families.back());
 }
 
 Device::Device(const Adapter& adapter) try
@@ -99,13 +99,14 @@ Device::Device(const Adapter& adapter) try
   if (!capabilities().unified_memory) handles_->short_copy = ShortCopy::compile(*this);
   std::deque<Queue>& copying = handles_->copy_queues;
   // `handles_` outlives the allocators, so it gets none of their memory while this constructor can still throw.
-  auto loop_guard = LoopGuard::is_needed(handles_->physical) ? std::make_unique<LoopGuard>(host_memory_) : nullptr;
+  DeviceQuirks quirks(*this);
   auto upload_stream =
       std::make_unique<Stream>(*this, kStreams, copying.empty() ? handles_->queues.back() : copying.front());
   handles_->download_stream =
       std::make_unique<Stream>(*this, kStreams + 1, copying.empty() ? handles_->queues.back() : copying.back());
   handles_->upload_stream = std::move(upload_stream);
-  handles_->loop_guard = std::move(loop_guard);
+  handles_->loop_guard = std::move(quirks.loop_guard);
+  handles_->clock_keeper = quirks.clock_keeper;
 } catch (const vk::SystemError& error) {
   fail_to_open(adapter, error.what());
 } catch (const DeviceLost&) {

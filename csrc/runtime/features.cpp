@@ -6,7 +6,7 @@
 #include "runtime/compiler.h"
 #include "runtime/environment.h"
 #include "runtime/error.h"
-#include "runtime/quirks/wide_lavapipe.h"
+#include "runtime/quirks/quirks.h"
 
 #if defined(VK_KHR_cooperative_matrix) && defined(VK_KHR_shader_bfloat16)
 #define TORCH_VK_HEADERS_HAVE_BFLOAT16
@@ -235,11 +235,7 @@ Capabilities query_capabilities(const vk::raii::PhysicalDevice& device) {
   };
   query_denormals(floats, capabilities);
   query_matrix_shapes(device, capabilities);
-  if (is_wide_lavapipe(device)) {
-    // It crashes on matrices and on some of float64, where its `trunc` is wrong too.
-    hide_matrices(capabilities);
-    capabilities.float64 = false;
-  }
+  hide_faulty_capabilities(device, capabilities);
   hide_disabled(capabilities);
   if (capabilities.subgroup_size != 0) {
     // A pipeline that is pinned to a subgroup size may have only so many subgroups.

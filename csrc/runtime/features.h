@@ -1,4 +1,4 @@
-// Translates between a driver's features and our capabilities. Driver workarounds belong here.
+// Translates between a driver's features and our capabilities.
 #pragma once
 
 #include <string>

@@ -5,7 +5,7 @@
 #include "runtime/error.h"
 #include "runtime/handles.h"
 #include "runtime/intern.h"
-#include "runtime/quirks/wide_lavapipe.h"
+#include "runtime/quirks/quirks.h"
 
 namespace torch_vk::runtime {
 namespace {
@@ -23,7 +23,8 @@ std::vector<uint32_t> compile_checked(const std::string& name, const std::string
 }
 
 vk::raii::Pipeline create_pipeline(const Device& device, const std::string& name, const std::vector<uint32_t>& spirv,
-                                   uint32_t threads, const vk::raii::PipelineCache& cache) {
+                                   uint32_t threads, const PipelineQuirks& quirks,
+                                   const vk::raii::PipelineCache& cache) {
   // A driver may crash on too much, and the validation layer does not know the limit that TORCH_VK_DISABLE sets.
   const size_t shared = shared_memory_bytes(spirv), limit = device.capabilities().shared_memory_bytes;
   if (shared > limit) {
@@ -33,17 +34,16 @@ vk::raii::Pipeline create_pipeline(const Device& device, const std::string& name
   const Device::Handles& handles = device.handles();
   const vk::raii::ShaderModule module(handles.device,
                                       {.codeSize = spirv.size() * sizeof(uint32_t), .pCode = spirv.data()});
-  vk::PipelineShaderStageCreateInfo stage{
-      .stage = vk::ShaderStageFlagBits::eCompute, .module = *module, .pName = "main"};
+  vk::PipelineShaderStageCreateInfo stage{.stage = vk::ShaderStageFlagBits::eCompute,
+                                          .module = *module,
+                                          .pName = "main",
+                                          .pSpecializationInfo = quirks.specialization()};
   const uint32_t subgroup_size = device.capabilities().subgroup_size;
   const vk::PipelineShaderStageRequiredSubgroupSizeCreateInfoEXT fixed{.requiredSubgroupSize = subgroup_size};
   if (subgroup_size != 0 && threads % subgroup_size == 0) {
     stage.pNext = &fixed;
     stage.flags = vk::PipelineShaderStageCreateFlagBits::eRequireFullSubgroupsEXT;
   }
-  const auto constants = handles.loop_guard ? handles.loop_guard->constants(name) : LoopGuard::Constants{};
-  const vk::SpecializationInfo specialization = constants.info();
-  if (handles.loop_guard) stage.pSpecializationInfo = &specialization;
   return {handles.device, cache, vk::ComputePipelineCreateInfo{.stage = stage, .layout = *handles.layout}};
 }
 
@@ -61,19 +61,18 @@ Pipeline::Pipeline(Device& device, std::string_view name, const std::string& sou
   static DiskCache disk(DiskCache::default_folder());
   const Adapter& adapter = device.adapter();
   const vk::raii::Device& logical = device.handles().device;
-  const bool wide_lavapipe = is_wide_lavapipe(device.handles().physical);
-  std::string text = wide_lavapipe ? without_faulty_builtins(source) : source;
-  if (device.handles().loop_guard) text = LoopGuard::guarded(std::move(text));
+  const PipelineQuirks quirks(device.handles(), name_);
+  const std::string text = quirks.rewrite_source(source);
   const std::string key = adapter.name + "\n" + adapter.driver + "\n" + compiler_version() + "\n" +
                           std::to_string(argument_bytes) + "\n" + text;
   const auto build = [&](std::optional<CachedKernel> stored) {
     const bool hit = stored.has_value();
     CachedKernel kernel =
         hit ? std::move(*stored) : CachedKernel{compile_checked(name_, text, argument_bytes, adapter.capabilities), {}};
-    if (wide_lavapipe && !hit) hide_bitwise_constants(kernel.spirv);
+    if (!hit) quirks.rewrite_spirv(kernel.spirv);
     const vk::raii::PipelineCache cache(
         logical, {.initialDataSize = kernel.pipeline_cache.size(), .pInitialData = kernel.pipeline_cache.data()});
-    handle_ = std::make_unique<Handle>(Handle{create_pipeline(device, name_, kernel.spirv, threads, cache)});
+    handle_ = std::make_unique<Handle>(Handle{create_pipeline(device, name_, kernel.spirv, threads, quirks, cache)});
     if (adapter.handle->debug_names) set_debug_name(logical, handle_->pipeline, name_);
     if (hit) return;
     kernel.pipeline_cache = cache.getData();

@@ -43,13 +43,6 @@ vk::SpecializationInfo LoopGuard::Constants::info() const {
   return {.mapEntryCount = kEntries.size(), .pMapEntries = kEntries.data(), .dataSize = sizeof(*this), .pData = this};
 }
 
-// Mesa 22.3 has the limit and 26 has not. The guard does no harm to a version between them that lacks it.
-bool LoopGuard::is_needed(const vk::raii::PhysicalDevice& device) {
-  const auto properties = device.getProperties2<vk::PhysicalDeviceProperties2, vk::PhysicalDeviceDriverProperties>();
-  return properties.get<vk::PhysicalDeviceDriverProperties>().driverID == vk::DriverId::eMesaLlvmpipe &&
-         VK_API_VERSION_MAJOR(device.getProperties().driverVersion) < 26;
-}
-
 std::string LoopGuard::guarded(std::string source) {
   return with_directives(std::move(source), "#define main guarded_main\n") + kClosingLoop;
 }

@@ -19,7 +19,6 @@ class LoopGuard {
     vk::SpecializationInfo info() const;
   };
 
-  static bool is_needed(const vk::raii::PhysicalDevice& device);
   static std::string guarded(std::string source);
 
   explicit LoopGuard(Allocator& host_memory);

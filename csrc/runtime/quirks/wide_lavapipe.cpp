@@ -6,14 +6,6 @@
 
 namespace torch_vk::runtime {
 
-bool is_wide_lavapipe(const vk::raii::PhysicalDevice& device) {
-  using Driver = vk::PhysicalDeviceDriverProperties;
-  using Subgroups = vk::PhysicalDeviceSubgroupProperties;
-  const auto properties = device.getProperties2<vk::PhysicalDeviceProperties2, Driver, Subgroups>();
-  return properties.get<Driver>().driverID == vk::DriverId::eMesaLlvmpipe &&
-         properties.get<Subgroups>().subgroupSize > 8;
-}
-
 std::string without_faulty_builtins(std::string source) {
   return with_directives(std::move(source), R"(
 #define packUint2x32(words) (uint64_t((words).x) + (uint64_t((words).y) << 32))

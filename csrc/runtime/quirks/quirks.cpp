@@ -1,0 +1,94 @@
+#include "runtime/quirks/quirks.h"
+
+#include "runtime/quirks/wide_lavapipe.h"
+
+namespace torch_vk::runtime {
+namespace {
+
+struct Driver {
+  vk::DriverId id;
+  uint32_t major_version;  // As Mesa counts. Other drivers pack their versions in their own ways.
+  uint32_t subgroup_size;  // The default one.
+};
+
+// Which drivers have a fault, and then what we do about it.
+struct Quirk {
+  bool (*affects)(const Driver&);
+  void (*hide)(Capabilities&) = nullptr;
+  std::string (*rewrite_source)(std::string) = nullptr;
+  void (*rewrite_spirv)(std::vector<uint32_t>&) = nullptr;
+  void (*start)(DeviceQuirks&, Device&) = nullptr;
+};
+
+bool is_nvidia(const Driver& driver) { return driver.id == vk::DriverId::eNvidiaProprietary; }
+bool is_lavapipe(const Driver& driver) { return driver.id == vk::DriverId::eMesaLlvmpipe; }
+bool is_wide_lavapipe(const Driver& driver) { return is_lavapipe(driver) && driver.subgroup_size > 8; }
+
+// An entry says what goes wrong, with a link to the driver's bug report if there is one; we know of none for these.
+// docs/drivers.md lists them too, with the faults that kernels avoid on every driver by how they are written.
+constexpr Quirk kQuirks[] = {
+    // Ends a thread's loops after 65,535 iterations. Mesa 22.3 does and 26 does not. The guard does no harm to a
+    // version between them that lacks the limit.
+    {.affects = [](const Driver& driver) { return is_lavapipe(driver) && driver.major_version < 26; },
+     .start = [](DeviceQuirks& quirks,
+                 Device& device) { quirks.loop_guard = std::make_unique<LoopGuard>(device.host_memory()); }},
+
+    // Crashes on cooperative matrices and on some of float64, where its `trunc` is wrong too.
+    {.affects = is_wide_lavapipe,
+     .hide =
+         [](Capabilities& capabilities) {
+           capabilities.float16_matrix = capabilities.bfloat16_matrix = capabilities.int8_matrix = {};
+           capabilities.float64 = false;
+         }},
+
+    // Crashes where two words are joined into 64 bits, and rounds wrongly on a CPU without AVX-512.
+    {.affects = is_wide_lavapipe, .rewrite_source = without_faulty_builtins, .rewrite_spirv = hide_bitwise_constants},
+
+    // Lowers the GPU's clock in every pause, and is slow to raise it.
+    {.affects = is_nvidia,
+     .start =
+         [](DeviceQuirks& quirks, Device& device) {
+           quirks.clock_keeper = clock_keeper(device.adapter(), device.handles().queue_families.back());
+         }},
+};
+
+// Calls `use` with one kind of remedy, from each entry that has one and affects the device.
+template <class Remedy>
+void for_each_remedy(const vk::raii::PhysicalDevice& device, Remedy Quirk::* remedy, auto use) {
+  using Identity = vk::PhysicalDeviceDriverProperties;
+  using Subgroups = vk::PhysicalDeviceSubgroupProperties;
+  const auto properties = device.getProperties2<vk::PhysicalDeviceProperties2, Identity, Subgroups>();
+  const Driver driver{.id = properties.template get<Identity>().driverID,
+                      .major_version = VK_API_VERSION_MAJOR(device.getProperties().driverVersion),
+                      .subgroup_size = properties.template get<Subgroups>().subgroupSize};
+  for (const Quirk& quirk : kQuirks) {
+    if (quirk.*remedy != nullptr && quirk.affects(driver)) use(quirk.*remedy);
+  }
+}
+
+}  // namespace
+
+void hide_faulty_capabilities(const vk::raii::PhysicalDevice& device, Capabilities& capabilities) {
+  for_each_remedy(device, &Quirk::hide, [&](auto hide) { hide(capabilities); });
+}
+
+DeviceQuirks::DeviceQuirks(Device& device) {
+  for_each_remedy(device.handles().physical, &Quirk::start, [&](auto start) { start(*this, device); });
+}
+
+PipelineQuirks::PipelineQuirks(const Device::Handles& handles, const std::string& kernel_name)
+    : handles_(handles),
+      constants_(handles.loop_guard ? handles.loop_guard->constants(kernel_name) : LoopGuard::Constants{}),
+      specialization_(constants_.info()) {}
+
+std::string PipelineQuirks::rewrite_source(std::string source) const {
+  for_each_remedy(handles_.physical, &Quirk::rewrite_source,
+                  [&](auto rewrite) { source = rewrite(std::move(source)); });
+  return handles_.loop_guard ? LoopGuard::guarded(std::move(source)) : source;
+}
+
+void PipelineQuirks::rewrite_spirv(std::vector<uint32_t>& spirv) const {
+  for_each_remedy(handles_.physical, &Quirk::rewrite_spirv, [&](auto rewrite) { rewrite(spirv); });
+}
+
+}  // namespace torch_vk::runtime
