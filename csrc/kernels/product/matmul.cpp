@@ -104,9 +104,8 @@ void multiply(const Matrices& out, const Matrices& a, const Matrices& b, const E
 // The kernel writes along rows, and its skinny tiles have few rows. Otherwise it computes the transpose.
 // Leaves `b` transposed, as `multiply` takes it.
 void orient(Matrices& out, Matrices& a, Matrices& b, Epilogue& epilogue) {
-  constexpr int64_t kFew = 4;
   b = b.transposed();
-  const bool skinny = std::min(out.rows, out.columns) <= kFew;
+  const bool skinny = std::min(out.rows, out.columns) <= kMatvecRows;
   if (skinny ? out.columns < out.rows : out.row_stride < out.column_stride) {
     out = out.transposed();
     std::swap(a, b);

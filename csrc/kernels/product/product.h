@@ -11,6 +11,9 @@ namespace torch_vk::kernels {
 // A thread fetches an operand one vector at a time: this many elements along one axis, which make 16 bytes.
 inline int64_t vector_width(c10::ScalarType dtype) { return 16 / static_cast<int64_t>(c10::elementSize(dtype)); }
 
+// Up to this many rows, a product's time goes into reading `b` once, and the matrix-vector engine serves it.
+constexpr int64_t kMatvecRows = 4;
+
 // How an operand's vectors lie in memory.
 enum class VectorAccess : uint8_t {
   whole,      // Contiguous and aligned.

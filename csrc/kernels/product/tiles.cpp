@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <utility>
 
 namespace torch_vk::kernels {
 namespace {
@@ -39,8 +40,10 @@ bool holds_whole_vectors(const Tile& tile, int64_t width) {
   return tile.m % width == 0 && tile.n % width == 0 && tile.k % width == 0;
 }
 
-constexpr int64_t kMatvecRows = 4;
+// The columns that a thread of the matrix-vector engine owns. More share each load of `a`, and take more registers.
 constexpr int kMatvecColumns = 4;
+// A shorter part of the inner dimension does not repay its partial sums.
+constexpr int64_t kShortestSplit = 128;
 // Multiplications below which a product's time is all latency, for each compute unit.
 constexpr int64_t kSmallProduct = 1 << 18;
 // No thread loops longer than this: rounding errors grow with a sum's length, and old lavapipe ends long loops.
@@ -57,13 +60,26 @@ constexpr Costs kCooperativeCosts{.dispatch = 5e6, .partial_sum = 400, .tile_k =
 // A compute unit needs this many threads to hide the latency of their loads.
 constexpr double kThreadsToFillUnit = 256;
 
+struct Forced {
+  std::optional<size_t> index;
+  size_t most_candidates = 0;
+};
+thread_local Forced forced;
+
+uint32_t subgroup_size_for(uint32_t threads, const Capabilities& capabilities) {
+  return capabilities.subgroup_size != 0 && threads % capabilities.subgroup_size == 0 ? capabilities.subgroup_size : 0;
+}
+
 Tiling tiling_for(Engine engine, Tile tile, const Capabilities& capabilities, runtime::MatrixShape shape) {
-  const uint32_t parts = tile.m / tile.part_m * (tile.n / tile.part_n);
-  if (engine == Engine::registers) return {.engine = engine, .tile = tile, .threads = parts};
-  for (int* size : {&tile.m, &tile.part_m}) *size = *size * static_cast<int>(shape.m) / 16;
-  for (int* size : {&tile.n, &tile.part_n}) *size = *size * static_cast<int>(shape.n) / 16;
-  tile.k = tile.k * static_cast<int>(shape.k) / 16;
-  return {.engine = engine, .tile = tile, .threads = parts * capabilities.subgroup_size};
+  uint32_t threads = tile.m / tile.part_m * (tile.n / tile.part_n);
+  if (engine == Engine::cooperative) {
+    for (int* size : {&tile.m, &tile.part_m}) *size = *size * static_cast<int>(shape.m) / 16;
+    for (int* size : {&tile.n, &tile.part_n}) *size = *size * static_cast<int>(shape.n) / 16;
+    tile.k = tile.k * static_cast<int>(shape.k) / 16;
+    threads *= capabilities.subgroup_size;
+  }
+  return {
+      .engine = engine, .tile = tile, .threads = threads, .subgroup_size = subgroup_size_for(threads, capabilities)};
 }
 
 // An upper bound, with the padding that the shaders add.
@@ -89,7 +105,7 @@ double estimate_time(const Tiling& tiling, const Product& product, const Capabil
   return time + costs.dispatch + costs.partial_sum * partial_sums / capabilities.compute_units;
 }
 
-Tiling choose_matvec(const Capabilities& capabilities, const Product& product) {
+Tiling matvec_tiling(const Capabilities& capabilities, const Product& product) {
   const uint32_t threads = std::min(capabilities.max_threads, 256U);
   const int64_t vectors = ceil_div(product.k, vector_width(product.dtype));
   const int64_t outputs = product.batches * ceil_div(product.n, kMatvecColumns);
@@ -97,7 +113,10 @@ Tiling choose_matvec(const Capabilities& capabilities, const Product& product) {
   const int64_t wanted_threads = int64_t{capabilities.compute_units} * 1024;
   const int64_t sharing =
       std::min({std::max<int64_t>(32, ceil_div(wanted_threads, outputs)), vectors, int64_t{threads}});
-  Tiling tiling{.engine = Engine::matvec, .threads = threads, .threads_per_output = std::bit_ceil<uint32_t>(sharing)};
+  Tiling tiling{.engine = Engine::matvec,
+                .threads = threads,
+                .subgroup_size = subgroup_size_for(threads, capabilities),
+                .threads_per_output = std::bit_ceil<uint32_t>(sharing)};
   tiling.tile = {.m = product.m == 1 ? 1 : static_cast<int>(kMatvecRows),
                  .n = static_cast<int>(threads / tiling.threads_per_output) * kMatvecColumns,
                  .k = static_cast<int>(tiling.threads_per_output * vector_width(product.dtype)),
@@ -118,9 +137,9 @@ runtime::MatrixShape matrix_shape(const Capabilities& capabilities, c10::ScalarT
   return dtype == c10::kBFloat16 ? capabilities.bfloat16_matrix : runtime::MatrixShape{};
 }
 
-Tiling choose_tiling(const Capabilities& capabilities, const Product& product) {
+Tilings candidates(const Capabilities& capabilities, const Product& product) {
   if (product.m <= kMatvecRows && product.k > 0 && product.a.along_k && product.b.along_k) {
-    return choose_matvec(capabilities, product);
+    return {matvec_tiling(capabilities, product)};
   }
   const runtime::MatrixShape shape = matrix_shape(capabilities, product.dtype);
   const double per_matrix = static_cast<double>(product.m * product.n) * product.k;
@@ -133,26 +152,44 @@ Tiling choose_tiling(const Capabilities& capabilities, const Product& product) {
   const double multiplications = per_matrix * product.batches;
   if (multiplications < static_cast<double>(kSmallProduct * capabilities.compute_units)) tiles = tiles.first(1);
 
-  Tiling best{};
-  double best_time = std::numeric_limits<double>::infinity();
+  Tilings tilings;
   for (const Tile& tile : tiles) {
     Tiling tiling = tiling_for(engine, tile, capabilities, shape);
     const bool fits = tiling.threads <= capabilities.max_threads &&
                       holds_whole_vectors(tiling.tile, vector_width(product.dtype)) &&
                       shared_bytes(tiling, product.dtype) <= capabilities.shared_memory_bytes;
     if (!fits && &tile != tiles.data()) continue;
-    // Tries no split, then those that give each compute unit one, two and four groups.
+    // No split, then those that give each compute unit one, two and four groups.
     const int64_t groups = product.batches * ceil_div(product.m, tiling.tile.m) * ceil_div(product.n, tiling.tile.n);
+    tiling.splits = 0;
     for (const int64_t groups_per_unit : {0, 1, 2, 4}) {
-      const int64_t to_fill = std::min(groups_per_unit * capabilities.compute_units / groups, product.k / 128);
-      tiling.splits = std::max({int64_t{1}, to_fill, ceil_div(product.k, kLongestSplit)});
-      if (const double time = estimate_time(tiling, product, capabilities); time < best_time) {
-        best_time = time;
-        best = tiling;
-      }
+      const int64_t to_fill =
+          std::min(groups_per_unit * capabilities.compute_units / groups, product.k / kShortestSplit);
+      const int64_t splits = std::max({int64_t{1}, to_fill, ceil_div(product.k, kLongestSplit)});
+      if (splits != std::exchange(tiling.splits, splits)) tilings.push_back(tiling);
     }
   }
-  return best;
+  return tilings;
 }
+
+Tiling choose_tiling(const Capabilities& capabilities, const Product& product) {
+  const Tilings tilings = candidates(capabilities, product);
+  if (forced.index) {
+    forced.most_candidates = std::max(forced.most_candidates, tilings.size());
+    return tilings[*forced.index % tilings.size()];
+  }
+  if (tilings.size() == 1) return tilings[0];
+  const Tiling* best = tilings.data();
+  double best_time = std::numeric_limits<double>::infinity();
+  for (const Tiling& tiling : tilings) {
+    if (const double time = estimate_time(tiling, product, capabilities); time < best_time) {
+      best_time = time;
+      best = &tiling;
+    }
+  }
+  return *best;
+}
+
+size_t force_candidate(std::optional<size_t> index) { return std::exchange(forced, {.index = index}).most_candidates; }
 
 }  // namespace torch_vk::kernels

@@ -1,4 +1,4 @@
-// Chooses how a product is cut into groups, from its sizes and the device's limits.
+// The ways to cut a product into groups on a device, and the choice among them.
 #pragma once
 
 #include "kernels/product/product.h"
@@ -19,6 +19,8 @@ struct Tiling {
   Engine engine;
   Tile tile;
   uint32_t threads;
+  // What the kernel is compiled for, or zero for no subgroup operations. A pipeline can only have the device's size.
+  uint32_t subgroup_size;
   int64_t splits = 1;  // Groups that share one output tile, each summing a part of the inner dimension.
   uint32_t threads_per_output = 1;
 };
@@ -26,6 +28,18 @@ struct Tiling {
 // The shape of the device's cooperative matrices for `dtype`, if it has them.
 runtime::MatrixShape matrix_shape(const Capabilities& capabilities, c10::ScalarType dtype);
 
+// Holds every tile of an engine with every split, without allocating.
+using Tilings = c10::SmallVector<Tiling, 28>;
+
+// The tilings that fit the device and are worth compiling for the product. There is always one.
+Tilings candidates(const Capabilities& capabilities, const Product& product);
+
+// The candidate that a cost model expects to be the fastest. It times nothing, so the order of sums, and with it the
+// result, is the same in every run.
 Tiling choose_tiling(const Capabilities& capabilities, const Product& product);
+
+// Makes this thread's products take their candidate number `index`, counting round, or with none choose again.
+// Returns the most candidates that a product has had since the last call.
+size_t force_candidate(std::optional<size_t> index);
 
 }  // namespace torch_vk::kernels
