@@ -47,7 +47,7 @@ only; their distributions have tests of their own.
 
 An index out of range, or an integer divided by a zero that is on the device, raises at the next synchronization.
 The 8-bit floats can be stored, moved and converted, and multiplied by `scaled_mm` with tensor-wise or row-wise scales.
-That and the int4 and int8 weight products widen their operands first, so they save memory and no time."""
+That widens its operands first, so it saves no time. The int4 and int8 weight products keep their weights packed."""
 
 
 class Run:

@@ -89,6 +89,7 @@ STOPS = {
     "product": lambda: (torch.mm, leaf(70, 130), leaf(130, 90)),
     "half product": lambda: (torch.mm, leaf(72, 136, dtype=HALF), leaf(136, 88, dtype=HALF)),
     "matrix and vector": lambda: (F.linear, noise(1, 1024), noise(70, 1024)),
+    "int8 weights": lambda: (torch._weight_int8pack_mm, noise(9, 96), integers(40, 96).char(), noise(40)),
     "convolution": lambda: (F.conv2d, leaf(2, 8, 13, 11), leaf(12, 8, 3, 3)),
     "depthwise": lambda: (F.conv2d, leaf(2, 8, 13, 11), leaf(8, 1, 3, 3), None, 1, 1, 1, 8),
     "attention": lambda: attention(70, 90, 16, torch.float32),
@@ -130,6 +131,13 @@ def test_a_compiled_function_matches_the_cpu():
 
     x = noise(7, 1000)
     torch.testing.assert_close(torch.compile(function)(x.vk()).cpu(), function(x))
+
+
+def test_int4_weights_are_decoded():
+    pairs, x = integers(8, 32).byte() * 5, integers(9, 64).half()
+    packed, scales = torch._convert_weight_to_int4pack(pairs.vk(), 2), torch.ones(2, 8, 2, dtype=HALF, device="vk")
+    weight = torch.stack([pairs >> 4, pairs & 15], 2).flatten(1).float() - 7
+    assert torch.equal(torch._weight_int4pack_mm(x.vk(), packed, 32, scales).cpu(), (x.float() @ weight.t()).half())
 
 
 def test_a_users_shader_runs():

@@ -2,7 +2,7 @@
 // `Epilogue epilogue` and a `ProductArguments product`, defines the functions below, and includes product.glsl.
 //
 //   Vector vector_of_a(uint batch, uint m, uint k)   the elements from (m, k) on, along the axis that A_ALONG_K names
-//   Vector vector_of_b(uint batch, uint n, uint k)
+//   Vector vector_of_b(uint batch, uint n, uint k)   unless `b` is a packed weight; see format.glsl
 //   void write_output(uint batch, uint m, uint n, SumValue sums[OUTPUT_WIDTH])
 //
 // The last applies the epilogue. It is called once for each vector of finished sums, and always within bounds.

@@ -102,35 +102,37 @@ void multiply(const Matrices& out, const Matrices& a, const Matrices& b, const E
 }
 
 // The kernel writes along rows, and its skinny tiles have few rows. Otherwise it computes the transpose.
-// Leaves `b` transposed, as `multiply` takes it.
-void orient(Matrices& out, Matrices& a, Matrices& b, Epilogue& epilogue) {
+// Leaves `b` transposed, as `multiply` takes it, and returns the epilogue that fits.
+Epilogue orient(Matrices& out, Matrices& a, Matrices& b, const Epilogue& epilogue) {
+  Epilogue oriented = epilogue;
   b = b.transposed();
   const bool skinny = std::min(out.rows, out.columns) <= kMatvecRows;
   if (skinny ? out.columns < out.rows : out.row_stride < out.column_stride) {
     out = out.transposed();
     std::swap(a, b);
-    epilogue.swap_axes(kRowAxis, kColumnAxis);
+    oriented.swap_axes(kRowAxis, kColumnAxis);
   }
+  return oriented;
 }
 
 }  // namespace
 
-void matmul(Matrices out, Matrices a, Matrices b, Epilogue epilogue) {
+void matmul(Matrices out, Matrices a, Matrices b, const Epilogue& epilogue) {
   if (out.tensor->numel() == 0) return;
-  orient(out, a, b, epilogue);
+  const Epilogue oriented = orient(out, a, b, epilogue);
   if (const int terms = a.tensor->dtype() == out.tensor->dtype() ? bfloat16_terms(out, a.columns) : 0; terms > 0) {
     const at::Tensor narrow_a = to_bfloat16_terms(a, terms, Side::left),
                      narrow_b = to_bfloat16_terms(b, terms, Side::right);
-    return multiply(out, Matrices(narrow_a), Matrices(narrow_b), epilogue);
+    return multiply(out, Matrices(narrow_a), Matrices(narrow_b), oriented);
   }
   at::Tensor aligned_a, aligned_b;
   multiply(out, realign_if_worthwhile(a, out.columns, aligned_a), realign_if_worthwhile(b, out.rows, aligned_b),
-           epilogue);
+           oriented);
 }
 
-void exact_matmul(Matrices out, Matrices a, Matrices b, Epilogue epilogue) {
-  orient(out, a, b, epilogue);
-  multiply(out, a, b, epilogue);
+void exact_matmul(Matrices out, Matrices a, Matrices b, const Epilogue& epilogue) {
+  const Epilogue oriented = orient(out, a, b, epilogue);
+  multiply(out, a, b, oriented);
 }
 
 }  // namespace torch_vk::kernels

@@ -1,4 +1,5 @@
 // out = epilogue(a @ b^T), on the tiled product. The operands have the dtype Data, and the output the dtype Result.
+// With PACKED_WIDTH, `b` is a packed weight, and its format's file comes before this one.
 #define OUTPUT_AXES 3
 #include "product/epilogue.glsl"
 #include "product/interface.glsl"
@@ -7,7 +8,12 @@
 struct Arguments {
   Epilogue epilogue;
   ProductArguments product;
-  Matrix result, a, b;
+  Matrix result, a;
+#ifdef PACKED_WIDTH
+  PackedWeight b;
+#else
+  Matrix b;
+#endif
 };
 KERNEL_ARGUMENTS(Arguments);
 
@@ -23,7 +29,9 @@ Vector vector_of(Matrix matrix, uint rows, uint batch, uint row, uint k, const i
 
 #if ENGINE != SUM_SPLITS
 Vector vector_of_a(uint batch, uint m, uint k) { return vector_of(args.a, args.product.m, batch, m, k, A_ALONG_K); }
+#ifndef PACKED_WIDTH
 Vector vector_of_b(uint batch, uint n, uint k) { return vector_of(args.b, args.product.n, batch, n, k, B_ALONG_K); }
+#endif
 #endif
 
 void write_output(uint batch, uint m, uint n, SumValue sums[OUTPUT_WIDTH]) {

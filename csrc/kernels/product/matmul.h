@@ -6,9 +6,9 @@
 namespace torch_vk::kernels {
 
 // out = epilogue(a @ b). The two operands have one dtype, and `out` may have another. It shares no element with them.
-void matmul(Matrices out, Matrices a, Matrices b, Epilogue epilogue = {});
+void matmul(Matrices out, Matrices a, Matrices b, const Epilogue& epilogue = {});
 
 // The same, but never at a lowered precision.
-void exact_matmul(Matrices out, Matrices a, Matrices b, Epilogue epilogue = {});
+void exact_matmul(Matrices out, Matrices a, Matrices b, const Epilogue& epilogue = {});
 
 }  // namespace torch_vk::kernels

@@ -13,15 +13,17 @@ void main() {
   UNROLL for (uint i = 0; i < TILE_M * PART_N; ++i)
     sums[i / PART_N][i % PART_N] = convert(Sum, 0);
   const uint end = end_k();
-  for (uint k = first_k() + thread * VECTOR_WIDTH; k < end; k += threads * VECTOR_WIDTH) {
-    uvec4 b[PART_N];
+  for (uint k = first_k() + thread * B_WIDTH; k < end; k += threads * B_WIDTH) {
+    BitsOfB b[PART_N];
     UNROLL for (uint n = 0; n < PART_N; ++n)
       b[n] = trim_b(load_b(first_n + n, k), first_n + n, k);
-    UNROLL for (uint m = 0; m < TILE_M; ++m) {
-      const uvec4 a = trim_a(load_a(m, k), m, k);
-      UNROLL for (uint j = 0; j < VECTOR_WIDTH; ++j) {
-        UNROLL for (uint n = 0; n < PART_N; ++n) {
-          sums[m][n] = multiply_add(element_of(a, j, A_CONJUGATE), element_of(b[n], j, B_CONJUGATE), sums[m][n]);
+    UNROLL for (uint first = 0; first < B_WIDTH; first += VECTOR_WIDTH) {
+      UNROLL for (uint m = 0; m < TILE_M; ++m) {
+        const uvec4 a = trim_a(load_a(m, k + first), m, k + first);
+        UNROLL for (uint j = 0; j < VECTOR_WIDTH; ++j) {
+          UNROLL for (uint n = 0; n < PART_N; ++n) {
+            sums[m][n] = multiply_add(element_of(a, j, A_CONJUGATE), element_of_b(b[n], first + j), sums[m][n]);
+          }
         }
       }
     }

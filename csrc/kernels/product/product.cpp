@@ -25,14 +25,19 @@ c10::ScalarType sum_dtype(c10::ScalarType dtype) {
 }
 
 Variant variant_for(const Product& product, Engine engine, uint32_t threads, int64_t output_width) {
-  return {.threads = threads,
-          .defines = {{"Data", product.dtype},
-                      {"Sum", sum_dtype(product.dtype)},
-                      {"Result", product.result},
-                      {"ENGINE", engine},
-                      {"VECTOR_WIDTH", vector_width(product.dtype)},
-                      {"OUTPUT_WIDTH", output_width},
-                      {"LARGE", product.large}}};
+  Variant variant{.threads = threads,
+                  .defines = {{"Data", product.dtype},
+                              {"Sum", sum_dtype(product.dtype)},
+                              {"Result", product.result},
+                              {"ENGINE", engine},
+                              {"VECTOR_WIDTH", vector_width(product.dtype)},
+                              {"OUTPUT_WIDTH", output_width},
+                              {"LARGE", product.large}}};
+  if (product.packed_width != 0) {
+    variant.defines.emplace_back("PACKED_WIDTH",
+                                 engine == Engine::matvec ? product.packed_width : vector_width(product.dtype));
+  }
+  return variant;
 }
 
 // How many consecutive outputs a thread stores at once.

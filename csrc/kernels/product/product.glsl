@@ -61,14 +61,25 @@ uvec4 trim(uvec4 bits, Vector vector, const int access) {
 }
 
 uvec4 load_a(uint m, uint k) { return load_vector(vector_of_a(group_id().z, m, k), A_ACCESS); }
-uvec4 load_b(uint n, uint k) { return load_vector(vector_of_b(group_id().z, n, k), B_ACCESS); }
 uvec4 trim_a(uvec4 bits, uint m, uint k) { return trim(bits, vector_of_a(group_id().z, m, k), A_ACCESS); }
-uvec4 trim_b(uvec4 bits, uint n, uint k) { return trim(bits, vector_of_b(group_id().z, n, k), B_ACCESS); }
 
 SumValue element_of(uvec4 bits, uint j, const int conjugate) {
   const SumValue x = unpack(Data(0ul), bits, j);
   return conjugate != 0 ? conj(x) : x;
 }
+
+// `b` is loaded as BitsOfB, which hold B_WIDTH elements. The matrix-vector engine trims those and takes them one by
+// one. The tiled engines decode them to a vector of Data.
+#ifdef PACKED_WIDTH
+#include "product/packed.glsl"
+#else
+#define BitsOfB uvec4
+#define B_WIDTH VECTOR_WIDTH
+uvec4 load_b(uint n, uint k) { return load_vector(vector_of_b(group_id().z, n, k), B_ACCESS); }
+uvec4 trim_b(uvec4 bits, uint n, uint k) { return trim(bits, vector_of_b(group_id().z, n, k), B_ACCESS); }
+SumValue element_of_b(uvec4 bits, uint j) { return element_of(bits, j, B_CONJUGATE); }
+uvec4 decode_b(uvec4 bits, uint n, uint k) { return trim_b(bits, n, k); }
+#endif
 
 SumValue multiply_add(SumValue a, SumValue b, SumValue sum) {
 #if SumKind == KIND_FLOAT

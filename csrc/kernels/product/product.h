@@ -35,6 +35,7 @@ struct Product {
   bool output_in_vectors;          // Whether the output's rows consist of whole vectors.
   std::optional<int> output_axis;  // The epilogue's axis along which those lie, if it is only one.
   bool large;                      // Whether an offset may pass 32 bits.
+  int64_t packed_width = 0;        // If `b` is a packed weight, its format's width.
 };
 
 // Adds a kernel's own parameters and arguments to the product's, and declares its tensors.

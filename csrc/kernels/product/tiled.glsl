@@ -18,7 +18,7 @@ uvec2 vector_position(uint index, const uint tile, const int along_k) {
 const uint A_TILE_VECTORS = TILE_M * TILE_K / VECTOR_WIDTH;
 const uint B_TILE_VECTORS = TILE_N * TILE_K / VECTOR_WIDTH;
 uvec4 next_a[(A_TILE_VECTORS + THREADS - 1) / THREADS];
-uvec4 next_b[(B_TILE_VECTORS + THREADS - 1) / THREADS];
+BitsOfB next_b[(B_TILE_VECTORS + THREADS - 1) / THREADS];
 
 // Executes `statement` for each of this thread's vectors, the i-th being at `position`. Adding a constant to the first
 // vector's position, where that is right, lets the compiler share the index arithmetic.
@@ -41,7 +41,7 @@ void stage_fetched(uint stage, uvec2 corner, uint k) {
   FOR_EACH_VECTOR(A_TILE_VECTORS, TILE_M, A_ALONG_K,
                   stage_a(stage, position, trim_a(next_a[i], corner.x + position.x, k + position.y)));
   FOR_EACH_VECTOR(B_TILE_VECTORS, TILE_N, B_ALONG_K,
-                  stage_b(stage, position, trim_b(next_b[i], corner.y + position.x, k + position.y)));
+                  stage_b(stage, position, decode_b(next_b[i], corner.y + position.x, k + position.y)));
   barrier();
 }
 

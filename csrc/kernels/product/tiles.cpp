@@ -107,7 +107,8 @@ double estimate_time(const Tiling& tiling, const Product& product, const Capabil
 
 Tiling matvec_tiling(const Capabilities& capabilities, const Product& product) {
   const uint32_t threads = std::min(capabilities.max_threads, 256U);
-  const int64_t vectors = ceil_div(product.k, vector_width(product.dtype));
+  const int64_t width = product.packed_width != 0 ? product.packed_width : vector_width(product.dtype);
+  const int64_t vectors = ceil_div(product.k, width);
   const int64_t outputs = product.batches * ceil_div(product.n, kMatvecColumns);
   // Sharing an output among more threads fills the device, and costs a longer reduction.
   const int64_t wanted_threads = int64_t{capabilities.compute_units} * 1024;
@@ -119,7 +120,7 @@ Tiling matvec_tiling(const Capabilities& capabilities, const Product& product) {
                 .threads_per_output = std::bit_ceil<uint32_t>(sharing)};
   tiling.tile = {.m = product.m == 1 ? 1 : static_cast<int>(kMatvecRows),
                  .n = static_cast<int>(threads / tiling.threads_per_output) * kMatvecColumns,
-                 .k = static_cast<int>(tiling.threads_per_output * vector_width(product.dtype)),
+                 .k = static_cast<int>(tiling.threads_per_output * width),
                  .part_n = kMatvecColumns};
   // The second dispatch pays only if it spares each thread this many steps.
   constexpr int64_t kStepsPerSplit = 16;

@@ -1,10 +1,11 @@
-// Products of operands that are stored in few bits, with scales. Each widens its operands, and so saves only memory.
-#include <ATen/OpMathType.h>
+// Products of operands that are stored in few bits, with scales.
+// Integer weights are decoded as they are read. Products of 8-bit floats widen their operands first.
 #include <ATen/core/stack.h>
 #include <ATen/native/Resize.h>
 #include <ATen/ops/mm.h>
-#include <ATen/ops/stack.h>
 
+#include "backend/tensor.h"
+#include "kernels/product/packed.h"
 #include "ops/support/structured.h"
 
 namespace torch_vk::ops {
@@ -12,18 +13,32 @@ namespace {
 
 using at::ScalarType;
 using at::Tensor;
+using kernels::Matrices;
 using Optional = const std::optional<Tensor>&;
+
+void check_input_and_scales(const char* name, const Tensor& x, const Tensor& weight, const Tensor& scales) {
+  check_same_device(name, {&x, &weight, &scales});
+  const auto is_wide_float = [](const Tensor& tensor) { return tensor.is_floating_point() && tensor.itemsize() > 1; };
+  TORCH_CHECK(is_wide_float(x) && x.dim() == 2, name,
+              ": expected the input to be a matrix of 16-, 32- or 64-bit floats, but got ", x.scalar_type(),
+              " of shape ", x.sizes());
+  TORCH_CHECK(is_wide_float(scales), name, ": expected the scales to be 16-, 32- or 64-bit floats, but got ",
+              scales.scalar_type());
+}
 
 // `weight` has a row of int8 for each output feature, and `scales` a factor.
 Tensor int8_linear(const Tensor& x, const Tensor& weight, const Tensor& scales) {
-  TORCH_CHECK(x.is_floating_point() && weight.scalar_type() == at::kChar,
-              "_weight_int8pack_mm: expected a floating input and int8 weights, but got ", x.scalar_type(), " and ",
-              weight.scalar_type());
-  TORCH_CHECK(weight.dim() == 2 && scales.dim() == 1 && scales.size(0) == weight.size(0),
-              "_weight_int8pack_mm: expected a scale for each row of the weights");
-  // Half types hold any int8 exactly, but the unscaled sums could overflow them.
-  const Tensor sums = at::mm(x, weight.to(x.scalar_type()).t(), at::toOpMathType(x.scalar_type()));
-  return sums.mul_(scales).to(x.scalar_type());
+  static const kernels::EpilogueFunction scaled({.expression = "x * T(scale)", .operands = {"scale"}});
+  check_input_and_scales("_weight_int8pack_mm", x, weight, scales);
+  TORCH_CHECK(weight.scalar_type() == at::kChar && weight.dim() == 2 && weight.size(1) == x.size(1),
+              "_weight_int8pack_mm: expected the weights to be an int8 matrix with ", x.size(1),
+              " columns, as the input has, but got ", weight.scalar_type(), " of shape ", weight.sizes());
+  TORCH_CHECK(scales.dim() == 1 && scales.size(0) == weight.size(0), "_weight_int8pack_mm: expected scales of shape [",
+              weight.size(0), "], one for each row of the weights, but got ", scales.sizes());
+  Tensor out = empty({x.size(0), weight.size(0)}, x.options());
+  kernels::packed_matmul(Matrices(out), Matrices(x), {.format = kernels::kInt8Weights, .codes = Matrices(weight)},
+                         {.function = &scaled, .operands = {kernels::EpilogueOperand(scales)}});
+  return out;
 }
 
 // Each device orders the packed weights as it likes, within a fixed shape. We leave them as they come: row by row,
@@ -39,21 +54,29 @@ Tensor pack_int4(const Tensor& pairs, int64_t tiles) {
       .view({pairs.size(0) / 8, pairs.size(1) / (8 * tiles), 32, tiles / 2});
 }
 
-// A code q stands for (q - 8) * scale + zero, by the pair that its row has for each `group` of inputs.
+// Each row has a scale and a zero for each `group` of inputs.
 Tensor int4_linear(const Tensor& x, const Tensor& packed, int64_t group, const Tensor& scales_and_zeros) {
-  TORCH_CHECK(x.is_floating_point() && x.dim() == 2 && packed.scalar_type() == at::kInt && packed.dim() == 4,
-              "_weight_int4pack_mm: expected a floating matrix, and weights from _convert_weight_to_int4pack");
-  const int64_t outputs = 8 * packed.size(0), inputs = x.size(1);
-  TORCH_CHECK(8 * packed.numel() == outputs * inputs && group > 0 && inputs % group == 0 &&
-                  scales_and_zeros.sizes().equals({inputs / group, outputs, 2}),
-              "_weight_int4pack_mm: an input of shape ", x.sizes(), ", weights of shape ", packed.sizes(),
-              " and scales of shape ", scales_and_zeros.sizes(), " do not fit groups of ", group);
-  const Tensor pairs = packed.contiguous().view(at::kByte);
-  const Tensor codes = at::stack({pairs.bitwise_right_shift(4), pairs.bitwise_and(15)}, -1);
-  const Tensor by_row = scales_and_zeros.transpose(0, 1);
-  const Tensor centred = codes.view({outputs, inputs / group, group}).to(x.scalar_type()).sub_(8);
-  const Tensor weight = by_row.narrow(2, 1, 1).addcmul(centred, by_row.narrow(2, 0, 1));
-  return at::mm(x, weight.to(x.scalar_type()).reshape({outputs, inputs}).t());
+  check_input_and_scales("_weight_int4pack_mm", x, packed, scales_and_zeros);
+  const int64_t inputs = x.size(1), width = kernels::kInt4Weights.width;
+  TORCH_CHECK(group > 0 && group % width == 0 && inputs % group == 0,
+              "_weight_int4pack_mm: the group size must be a multiple of ", width, " that divides the input's ", inputs,
+              " columns, but got ", group);
+  TORCH_CHECK(packed.scalar_type() == at::kInt && packed.dim() == 4 && packed.size(2) == 32 &&
+                  32 * packed.size(1) * packed.size(3) == inputs,
+              "_weight_int4pack_mm: expected weights from _convert_weight_to_int4pack for ", inputs,
+              " inputs, but got ", packed.scalar_type(), " of shape ", packed.sizes());
+  const int64_t outputs = 8 * packed.size(0);
+  const std::array<int64_t, 3> shape{inputs / group, outputs, 2};
+  TORCH_CHECK(scales_and_zeros.sizes().equals(shape), "_weight_int4pack_mm: scales of shape ", scales_and_zeros.sizes(),
+              " do not fit groups of ", group, ", which need ", at::IntArrayRef(shape));
+  const Tensor codes = packed.contiguous().flatten().view(at::kByte).view({outputs, inputs / 2});
+  Tensor out = empty({x.size(0), outputs}, x.options());
+  kernels::packed_matmul(Matrices(out), Matrices(x),
+                         {.format = kernels::kInt4Weights,
+                          .codes = Matrices(codes),
+                          .scales = {Matrices(scales_and_zeros)},
+                          .block_size = group});
+  return out;
 }
 
 // The scale of the operand whose `dim` the product keeps: one number, or one for each place along that.
