@@ -24,6 +24,11 @@ def assert_every_candidate_matches_cpu(function, *arguments):
     assert count > 1
 
 
+def needs_full(request):
+    if not request.config.getoption("--full"):
+        pytest.skip("needs --full: each tile is a long compile")
+
+
 def whole_numbers(*shape, dtype):
     needs_dtype(dtype)
     return noise(*shape, dtype=torch.int8).to(dtype)
@@ -35,13 +40,16 @@ def inner_size(outputs):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.float64], ids=str)
-def test_products(dtype):
+def test_products(dtype, request):
+    if dtype != torch.float32:
+        needs_full(request)
     m, n = 70, 136
     k = max(inner_size(m * n), 264)
     assert_every_candidate_matches_cpu(F.linear, *(whole_numbers(*s, dtype=dtype) for s in [(m, k), (n, k), (n,)]))
 
 
-def test_convolutions():
+def test_convolutions(request):
+    needs_full(request)
     channels = inner_size(2 * 48 * 40 * 4)
     shapes = [(2, channels, 7, 9), (40, channels, 2, 2), (40,)]
     assert_every_candidate_matches_cpu(F.conv2d, *(whole_numbers(*s, dtype=torch.float16) for s in shapes))
