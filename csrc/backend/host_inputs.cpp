@@ -99,7 +99,7 @@ bool only_delegates(const c10::FunctionSchema& schema, c10::ArrayRef<const c10::
   if (name == "aten::resolve_conj") return false;  // All that `tolist` and `numpy` call before they read.
   const bool is_view = !schema.is_mutable() && !schema.returns().empty() && schema.returns()[0].alias_info() != nullptr;
   return is_view || is_replayed_copy(name, arguments) || name.ends_with("_like") || name.starts_with("aten::new_") ||
-         is_one_of(name, {"aten::_to_copy", "aten::is_pinned"});
+         is_one_of(name, {"aten::_to_copy", "aten::_foreach_copy_", "aten::is_pinned"});
 }
 
 // Pinned memory would be read by the device, unseen.

@@ -56,6 +56,11 @@ def gradient_scaled_by(scale):
     return torch.autograd.grad(ScaledGradient.apply(x, scale).sum(), x)[0]
 
 
+def upload_as_list(host):
+    torch._foreach_copy_([target := ones()], [host], non_blocking=True)
+    return target
+
+
 READS = {
     "operand": lambda host: ones() * host[1],
     "first operand": lambda host: host[1] * ones(),
@@ -67,6 +72,8 @@ READS = {
     "upload": lambda host: host.vk(),
     "converting upload": lambda host: host.to("vk", torch.float16, non_blocking=True),
     "upload with gaps": lambda host: host[1::2].vk(),
+    "list of uploads": upload_as_list,
+    "array": lambda host: torch.tensor(host.numpy(), device="vk"),
     "computed": lambda host: ones() * host.sum(),
     "index": lambda host: torch.arange(9, device="vk")[host.long()],
     "backward": lambda host: gradient_scaled_by(lambda: host[1]),
@@ -84,6 +91,15 @@ def test_a_cpu_tensor_must_keep_the_values_that_the_capture_read(name):
     host[1] = 3
     graph.replay()
     assert torch.equal(result, expected)
+
+
+@pytest.mark.parametrize("name", ["converting upload", "list of uploads"])
+def test_an_upload_from_pinned_memory_is_followed(name):
+    host = torch.ones(4).pin_memory()
+    graph, result = capture_in_context(lambda: READS[name](host))
+    host.fill_(3)
+    graph.replay()
+    assert result.tolist() == [3] * 4
 
 
 def test_elements_that_the_capture_did_not_read_may_change(capture):
@@ -156,10 +172,10 @@ def test_a_capture_may_toss_a_coin_that_decides_nothing(capture):
     assert result.tolist() == [1] * 4
 
 
-def test_a_capture_may_not_upload_what_numpy_draws(capture):
-    np.random.seed(0)
+@pytest.mark.parametrize("convert", [torch.from_numpy, torch.tensor])
+def test_a_capture_may_not_upload_what_numpy_draws(capture, convert):
     with pytest.raises(RuntimeError, match="NumPy drew"):
-        capture(lambda: torch.from_numpy(np.random.randn(4)).float().vk())
+        capture(lambda: convert(np.random.randn(4)).float().vk())
 
 
 class Training:
@@ -178,6 +194,9 @@ class Training:
         self.optimizer.step(self.loss)
 
 
+OPTIONS = {"capturable": True, "lr_decay": 0.5, "max_iter": 1}
+
+
 def optimizer_forms():
     for kind in vars(optim).values():
         if (
@@ -186,7 +205,7 @@ def optimizer_forms():
             and kind not in (optim.Optimizer, optim.SparseAdam)
         ):
             known = inspect.signature(kind).parameters
-            options = {name: value for name, value in [("capturable", True), ("lr_decay", 0.5)] if name in known}
+            options = {name: value for name, value in OPTIONS.items() if name in known}
             plain = {"foreach": False} if "foreach" in known else {}
             for form in [plain, *({name: True} for name in ("foreach", "fused") if name in known)]:
                 name = next((name for name in form if form[name]), "plain")

@@ -131,8 +131,8 @@ class State:
 
 
 def _numpy_generator_state() -> bytes | None:
-    random = sys.modules.get("numpy.random")
-    return pickle.dumps(random.get_state(legacy=False)) if random else None
+    numpy = sys.modules.get("numpy")  # Which imports `random` only when it is first used.
+    return pickle.dumps(numpy.random.get_state(legacy=False)) if numpy else None
 
 
 class HostState:
@@ -237,7 +237,7 @@ class HostState:
                     f"In the param_groups of {type(optimizer).__name__}, {change} has changed since this graph's "
                     "capture, and a replay would use the old value. Capture the graph again. A learning rate that "
                     'changes can instead be a tensor on the device, lr=torch.tensor(rate, device="vk"), which a '
-                    "scheduler or fill_() changes in place."
+                    "scheduler or fill_() changes in place. SGD then needs fused=True."
                 )
 
 

@@ -37,9 +37,12 @@ def check_accelerator_graphs():
 
 
 def free_captures_on_compiler_reset():
-    compiled, x = torch.compile(lambda x: x + 1, mode="reduce-overhead"), torch.ones(2, device="vk")
+    from torch_vk._inductor.replay import Replayer, Signature
+
+    compiled = Replayer(lambda inputs: [inputs[0] + 1], Signature(0, False, mutated=(), unbounded=(), dynamic=()))
+    x = torch.ones(2, device="vk")
     before = torch.vk.memory_allocated()
     for _ in range(2):
-        compiled(x)
+        compiled([x])
     torch.compiler.reset()
     assert torch.vk.memory_allocated() == before
