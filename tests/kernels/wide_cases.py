@@ -27,7 +27,7 @@ QUICK = {
     "searchsorted": lambda x: torch.searchsorted(x[0].abs().cumsum(0).round(), x.round()),
     "index_add": lambda x: x.index_add(0, positions(x), x),
     "addmm": lambda x: torch.addmm(x[0, :2], x[:2], x[2:4].t(), alpha=2, beta=3),
-    "activation": lambda x: torch._addmm_activation(x[:45, 0], x[:2], x[2:47].t(), alpha=2),
+    "activation": lambda x: torch._addmm_activation(x.data[:45, 0], x.data[:2], x.data[2:47].t(), alpha=2),
     "fft": lambda x: torch.fft.fft(x.view(2, 35, 63)[..., :3], dim=1),
 }
 THOROUGH = {
