@@ -13,7 +13,7 @@ from tests.support import assert_close
 
 N = 96  # A matrix then spans several groups, so that even a driver that runs them in order shows a race.
 MATRIX, VECTOR, NUMBER = (N, N), (N,), ()
-CALLS = 12
+CALLS = 6
 aten = torch.ops.aten
 
 

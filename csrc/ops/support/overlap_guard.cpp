@@ -19,17 +19,23 @@ using at::Tensor;
 using c10::DispatchKey;
 using Names = std::initializer_list<std::string_view>;
 
-// These only pass their arguments on to an operator that is guarded.
-const Names kForwarding{"aten::copy_", "aten::index_put_"};
+// The first two only pass their arguments on to an operator that sees to overlap. The rest only read running
+// statistics.
+const Names kSafe{"aten::copy_",
+                  "aten::index_put_",
+                  "aten::_batch_norm_no_update",
+                  "aten::_native_batch_norm_legit_no_training",
+                  "aten::batch_norm_backward",
+                  "aten::native_batch_norm_backward"};
 
 // These raise ATen's error for an overlap that ATen can see, so such an input is left as it is.
 const Names kRefusing{
     "aten::_index_put_impl_", "aten::index_fill_", "aten::index_select", "aten::kthvalue", "aten::masked_fill_",
     "aten::masked_select",    "aten::put_",        "aten::take",         "aten::where"};
 
-// ATen composes these above autograd, of steps that write the output before the last has read its inputs. Other such
-// compositions are left alone, as a kernel of ours would hide them from the compiler's decompositions.
-const Names kComposed{"aten::none"};
+// These are elementwise, though ATen has not tagged them so.
+const Names kElementwise{"aten::__irshift__", "aten::addr",         "aten::floor_divide_",
+                         "aten::hardtanh",    "aten::masked_fill_", "aten::where"};
 
 bool is_among(Names names, const c10::OperatorHandle& op) {
   return std::ranges::find(names, op.schema().name()) != names.end();
@@ -40,9 +46,9 @@ bool share_storage(const Tensor& a, const Tensor& b) { return a.has_storage() &&
 
 class Guard final : public c10::OperatorKernel {
  public:
-  Guard(const c10::OperatorHandle& op, DispatchKey key)
-      : kernel_(op.getComputedKernelForDispatchKey(key)),
-        reading_(op.hasTag(at::Tag::pointwise) ? Reading::in_step : Reading::anywhere),
+  explicit Guard(const c10::OperatorHandle& op)
+      : kernel_(op.getComputedKernelForDispatchKey(DispatchKey::PrivateUse1)),
+        reading_(op.hasTag(at::Tag::pointwise) || is_among(kElementwise, op) ? Reading::in_step : Reading::anywhere),
         refuses_(is_among(kRefusing, op)) {
     for (size_t position = 0; const c10::Argument& argument : op.schema().arguments())
       (is_written(argument) ? written_ : read_).push_back(position++);
@@ -152,6 +158,14 @@ bool could_overlap(const c10::OperatorHandle& op) {
          !op.hasTag(at::Tag::inplace_view);
 }
 
+// What ATen composes above autograd is left alone: it writes its outputs through guarded operators, in its last step.
+// An operator that has only the CPU's kernel is guarded for the sake of the fallback.
+bool runs_below_autograd(const c10::OperatorHandle& op) {
+  if (op.hasKernelForDispatchKey(DispatchKey::PrivateUse1)) return true;
+  return !op.hasKernelForDispatchKey(DispatchKey::CompositeImplicitAutograd) &&
+         op.hasComputedKernelForDispatchKey(DispatchKey::CPU);
+}
+
 struct Exemptions {
   std::unordered_set<std::string> names;
   bool closed = false;
@@ -165,8 +179,7 @@ Exemptions& exemptions() {
 bool is_safe(const c10::OperatorHandle& op) {
   // A generated `out=` form calls the functional one, and then copies. A foreach operator means a loop over the
   // single-tensor one, so where its lists overlap, a position sees what the earlier ones wrote.
-  return op.hasTag(at::Tag::generated) || is_among(kForwarding, op) ||
-         op.schema().name().starts_with("aten::_foreach_") ||
+  return op.hasTag(at::Tag::generated) || is_among(kSafe, op) || op.schema().name().starts_with("aten::_foreach_") ||
          exemptions().names.contains(c10::toString(op.operator_name()));
 }
 
@@ -181,19 +194,8 @@ void guard_all(torch::Library& library) {
   c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
   for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
     const auto op = name.name.starts_with("aten::") ? dispatcher.findSchema(name) : std::nullopt;
-    if (!op || !could_overlap(*op) || is_safe(*op)) continue;
-    const auto guard = [&](DispatchKey key) {
-      return torch::dispatch(key, torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Guard>(*op, key)));
-    };
-    const std::string full_name = c10::toString(name);
-    if (op->hasKernelForDispatchKey(DispatchKey::PrivateUse1) ||
-        op->hasKernelForDispatchKey(DispatchKey::CompositeExplicitAutograd)) {
-      library.impl(full_name.c_str(), guard(DispatchKey::PrivateUse1));
-    } else if (op->hasKernelForDispatchKey(DispatchKey::CompositeImplicitAutograd) && is_among(kComposed, *op)) {
-      // In this order, as autograd no longer finds the composition once the device has a kernel.
-      library.impl(full_name.c_str(), guard(DispatchKey::AutogradPrivateUse1));
-      library.impl(full_name.c_str(), guard(DispatchKey::PrivateUse1));
-    }
+    if (!op || !could_overlap(*op) || !runs_below_autograd(*op) || is_safe(*op)) continue;
+    library.impl(c10::toString(name).c_str(), torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Guard>(*op)));
   }
 }
 
@@ -204,6 +206,6 @@ void exempt_from_overlap_guard(const std::string& name) {
   exemptions().names.insert("aten::" + name);
 }
 
-TORCH_LIBRARY_FRAGMENT(aten, m) { guard_all(m); }
+TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) { guard_all(m); }
 
 }  // namespace torch_vk::ops
