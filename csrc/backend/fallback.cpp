@@ -156,6 +156,8 @@ torch::CppFunction refusal() { return torch::CppFunction::makeFromBoxedFunction<
 
 }  // namespace
 
+torch::CppFunction fallback_kernel() { return torch::CppFunction::makeFromBoxedFunction<fall_back>(); }
+
 bool fallback_enabled() { return enabled; }
 
 void set_fallback_enabled(bool value) { enabled = value; }
@@ -170,7 +172,7 @@ void reset_fallback_costs() {
   costs.clear();
 }
 
-TORCH_LIBRARY_IMPL(_, PrivateUse1, m) { m.fallback(torch::CppFunction::makeFromBoxedFunction<fall_back>()); }
+TORCH_LIBRARY_IMPL(_, PrivateUse1, m) { m.fallback(fallback_kernel()); }
 
 TORCH_LIBRARY_IMPL(_, SparsePrivateUse1, m) { m.fallback(refusal()); }
 TORCH_LIBRARY_IMPL(_, SparseCsrPrivateUse1, m) { m.fallback(refusal()); }

@@ -138,7 +138,9 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   register_layers(m);
   m.impl("_nested_tensor_from_mask", at::native::NestedTensor_nested_tensor_from_mask);
   m.impl("_nested_tensor_from_mask_left_aligned", at::native::NestedTensor_nested_tensor_from_mask_left_aligned);
-  m.impl("_nested_from_padded", at::native::nested_from_padded_generic);
+  m.impl("_nested_from_padded", [](const at::Tensor& padded, const at::Tensor& sizes, bool transposes) {
+    return at::native::nested_from_padded_generic(padded, sizes.cpu(), transposes);
+  });
 }
 
 TORCH_LIBRARY_IMPL(aten, NestedTensorPrivateUse1, m) {

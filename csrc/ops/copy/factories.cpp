@@ -158,6 +158,8 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   at::native::arange_stub.set_privateuse1_dispatch_ptr(arange);
   m.impl("arange.start_out", static_cast<Range>(at::native::arange_out));
   m.impl("range.out", range_out);
+  m.impl("range.out_",
+         [](const Scalar& start, const Scalar& end, Tensor& out) -> Tensor& { return range_out(start, end, 1, out); });
   at::native::linspace_stub.set_privateuse1_dispatch_ptr(linspace);
   m.impl("linspace.out", static_cast<Spaced>(at::native::linspace_out));
   m.impl("logspace.out", logspace_out);

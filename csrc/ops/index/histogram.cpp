@@ -222,8 +222,15 @@ std::tuple<Tensor, Tensor> histogram(const Tensor& self, int64_t bins, Range ran
   return histogram_out(self, bins, range, weight, density, histogram, edges);
 }
 
+// ATen's own function, which chooses the kernel by the device of the points alone.
 template <class Result, class Edges, class... Outputs>
-using WithEdges = Result (*)(const Tensor&, Edges, Weight, bool, Outputs...);
+auto with_edges(Result (*function)(const Tensor&, Edges, Weight, bool, Outputs...)) {
+  return [function](const Tensor& points, Edges edges, Weight weight, bool density, Outputs... outputs) -> Result {
+    TORCH_CHECK(points.is_privateuseone(),
+                "histogram: Expected all tensors to be on the same device, but found vk and ", points.device());
+    return function(points, edges, weight, density, outputs...);
+  };
+}
 
 }  // namespace
 
@@ -235,14 +242,12 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   at::native::histogramdd_stub.set_privateuse1_dispatch_ptr(count_points);
   m.impl("histogram.bin_ct", histogram);
   m.impl("histogram.bin_ct_out", histogram_out);
-  m.impl("histogram.bins_tensor",
-         static_cast<WithEdges<std::tuple<Tensor, Tensor>, const Tensor&>>(at::native::histogram));
-  m.impl(
-      "histogram.bins_tensor_out",
-      static_cast<WithEdges<std::tuple<Tensor&, Tensor&>, const Tensor&, Tensor&, Tensor&>>(at::native::histogram_out));
+  m.impl("histogram.bins_tensor", with_edges<std::tuple<Tensor, Tensor>, const Tensor&>(at::native::histogram));
+  m.impl("histogram.bins_tensor_out",
+         with_edges<std::tuple<Tensor&, Tensor&>, const Tensor&, Tensor&, Tensor&>(at::native::histogram_out));
   m.impl("_histogramdd_bin_edges", even_edges);
   m.impl("_histogramdd_from_bin_cts", histogramdd);
-  m.impl("_histogramdd_from_bin_tensors", static_cast<WithEdges<Tensor, at::TensorList>>(at::native::_histogramdd));
+  m.impl("_histogramdd_from_bin_tensors", with_edges<Tensor, at::TensorList>(at::native::_histogramdd));
 }
 
 }  // namespace torch_vk::ops
