@@ -71,6 +71,12 @@ def test_norms_of_tiny_values(name):
             assert_close(torch.autograd.grad(ours, moved, upstream.vk())[0], gradient, sums=True)
 
 
+def test_other_orders_reach_as_far_as_on_the_cpu():
+    x = noise(4, 30) * torch.tensor([[1e-20], [3e-20], [1e-13], [1]])
+    for function in (lambda x: x.norm(2.05, dim=1), lambda x: F.pdist(x, 2.05)):
+        torch.testing.assert_close(function(x.vk()).cpu(), function(x.double()).float(), rtol=1e-3, atol=0)
+
+
 def test_tiny_rows_beside_ordinary_ones_have_distances():
     x = torch.cat([noise(30, 8) * 1e-20, noise(2, 8)])
     expected = torch.cdist(x[:3].double(), x[3:].double(), compute_mode="donot_use_mm_for_euclid_dist")

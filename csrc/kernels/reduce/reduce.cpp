@@ -181,6 +181,22 @@ ReduceOptions root_of_squares(const std::string& element, ReduceOptions options)
   return options;
 }
 
+// Elements whose powers are below 2^-90 are summed apart, with the powers magnified by 2^24.
+ReduceOptions root_of_powers(const std::string& element, ReduceOptions options) {
+  const std::string gain = "const R gain = RealSize == 4 && p > 1 ? exp2(24 / p) : 1;\n";
+  options.state = {"R sum", "R magnified"};
+  options.identity = "0, 0";
+  options.step = gain + "const R size = abs(" + element + R"();
+                 const bool tiny = gain > 1 && size < exp2(-90 / p);
+                 const R power = pow(tiny ? size * gain : size, p);
+                 s.sum += tiny ? 0 : power;
+                 s.magnified += tiny ? power : 0;)";
+  options.combine = "s.sum += t.sum;\ns.magnified += t.magnified;";
+  options.finish = gain + R"(const R root = pow(s.sum + s.magnified * (s.sum == 0 ? 1 : 1.0 / 16777216), reciprocal(p));
+                   put(result, (s.sum == 0 ? root / gain : root));)";
+  return options;
+}
+
 void sum(const at::Tensor& out, const at::Tensor& input, c10::IntArrayRef dims, std::optional<c10::ScalarType> dtype) {
   static const Reduce kernel("sum", fold("0", "x", "add(a, b)", "value"));
   const DimMask mask = dims.empty() ? DimMask().flip() : at::dim_list_to_bitset(dims, input.dim());

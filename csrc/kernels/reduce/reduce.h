@@ -90,6 +90,9 @@ ReduceOptions fold(const std::string& identity, const std::string& element, cons
 // The options of a Euclidean norm of `element`, an expression of the inputs. Its squares do not underflow.
 ReduceOptions root_of_squares(const std::string& element, ReduceOptions options = {});
 
+// The same for the norm whose order is the scalar `p`. Its powers reach as far down as denormal numbers would.
+ReduceOptions root_of_powers(const std::string& element, ReduceOptions options = {});
+
 // Sums `input` over `dims`, or over all if there are none. `out` has one element for each sum, and any shape and dtype.
 // Elements are first rounded to `dtype` if there is one, and otherwise lose no precision.
 void sum(const at::Tensor& out, const at::Tensor& input, c10::IntArrayRef dims,

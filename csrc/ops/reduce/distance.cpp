@@ -53,7 +53,7 @@ const Metric& metric(double p) {
   static const Metric two("distance_2", kernels::root_of_squares("d"), "total == 0 ? 0 : d / total");
   static const Metric largest("distance_inf", "abs(d)", "maximum(a, b)", "value",
                               "narrow(Common, abs(d)) == total ? sgn(d) : 0");
-  static const Metric any("distance_p", "pow(abs(d), p)", "a + b", "pow(value, reciprocal(p))",
+  static const Metric any("distance_p", kernels::root_of_powers("d"),
                           "total == 0 ? 0 : sgn(d) * pow(div(abs(d), total), p - 1)");
   return p == 0 ? zero : p == 1 ? one : p == 2 ? two : std::isinf(p) ? largest : any;
 }

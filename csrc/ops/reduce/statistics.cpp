@@ -107,14 +107,14 @@ std::tuple<Tensor, Tensor> spread_and_mean(const Tensor& self, OptionalIntArrayR
 
 // Like `fold`, but of real values whatever the input is, and with the order `p`.
 Reduce real_fold(const std::string& name, const std::string& identity, const std::string& element,
-                 const std::string& combine, const std::string& result = "s.value") {
+                 const std::string& combine) {
   return {name,
           {.scalars = {"p"},
            .state = {"R value"},
            .identity = identity,
            .step = "s.value = " + combine + "(s.value, R(" + element + "));",
            .combine = "s.value = " + combine + "(s.value, t.value);",
-           .finish = "put(result, " + result + ");",
+           .finish = "put(result, s.value);",
            .dtypes = kInexacts}};
 }
 
@@ -124,7 +124,7 @@ const Reduce& norm_kernel(double p) {
   static const Reduce two("norm_2", kernels::root_of_squares("x", {.scalars = {"p"}, .dtypes = kInexacts}));
   static const Reduce largest = real_fold("norm_max", "0", "abs(x)", "maximum");
   static const Reduce smallest = real_fold("norm_min", "INFINITY", "abs(x)", "minimum");
-  static const Reduce other = real_fold("norm_p", "0", "pow(abs(x), p)", "add", "pow(s.value, reciprocal(p))");
+  static const Reduce other("norm_p", kernels::root_of_powers("x", {.scalars = {"p"}, .dtypes = kInexacts}));
   if (std::isinf(p)) return p > 0 ? largest : smallest;
   return p == 0 ? zero : p == 1 ? one : p == 2 ? two : other;
 }
