@@ -58,6 +58,23 @@ def move_then_change(x, y, ids):
     y.copy_(old)
 
 
+def snapshot(x, y, ids):
+    x[ids[:9]] = 1.0
+    first = x.clone()
+    x[1:] = 2.0
+    y.copy_(first)
+    add_rolled(x, y)
+    second = x.clone()
+    x.mul_(3)
+    return first, second
+
+
+def scatter_before_storing(x, y, ids):
+    total = x + y
+    total[ids] = total.clone()
+    return total
+
+
 def lists(x, y, ids):
     torch._foreach_add_([x, y], [y * 2, x.t().clone()])
 
@@ -79,6 +96,8 @@ CASES = [
     scatter,
     scatter_by_itself,
     shift_after_a_change,
+    snapshot,
+    scatter_before_storing,
     swap,
     move_then_change,
     lists,
@@ -94,6 +113,17 @@ def test_a_source_that_overlaps_its_target(function):
         return () if result is None else result
 
     check(returning, torch.randn(130, 130), torch.randn(130, 130), torch.randperm(130))
+
+
+def test_a_clone_of_a_changed_input_has_its_own_memory():
+    def function(x):
+        x[1:] = 2.0
+        return x.clone()
+
+    x = torch.zeros(4, 8, device="vk")
+    result = torch.compile(function)(x)
+    x.zero_()
+    assert result.sum(1).tolist() == [0, 16, 16, 16]
 
 
 def test_an_update_at_the_same_positions_needs_no_copy():

@@ -118,6 +118,20 @@ def read_a_scatters_operands_first():
     _assert_reads_a_copy(lambda x, ids: x.index_put_((ids,), x[:3]), _empty(9, 9), _empty(3).view(torch.int32))
 
 
+def keep_snapshots_of_changed_inputs():
+    from torch._inductor.fx_passes import post_grad
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    def function(x, row):
+        changed = x.select_scatter(row, 0, 1)
+        x.copy_(changed)
+        return changed.clone()
+
+    graph = make_fx(function, tracing_mode="fake")(_empty(3, 4), _empty(4)).graph
+    post_grad.remove_noop_ops(graph)
+    assert graph.find_nodes(op="call_function", target=aten.clone.default)
+
+
 def let_integers_from_positions_wrap():
     import sympy
     from torch._inductor.index_propagation import IndexPropagation

@@ -1,11 +1,14 @@
-"""A kernel that changes a tensor must not read that tensor at other positions, which other threads are writing."""
+"""What Inductor changes in place must not be read from other positions, nor be returned as if it were a copy."""
 
+import functools
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+from torch.fx import Graph, Node
+
 from torch_vk._patches.registry import patch
-from torch_vk._patches.wrapping import wrap
+from torch_vk._patches.wrapping import wrap, wrap_everywhere
 
 
 def _read_first(lowering: ModuleType, source: Any, target: Any) -> Any:
@@ -20,12 +23,11 @@ def _read_first(lowering: ModuleType, source: Any, target: Any) -> Any:
         return node
 
     written, read = buffer_of(target), buffer_of(source)
-    if not isinstance(written, ir.Buffer):
-        return source
-    if isinstance(read, ir.Buffer) and read.get_name() == written.get_name():
+    name = written.get_name() if isinstance(written, ir.Buffer) else None  # Else it has not been stored yet.
+    if read is written or (isinstance(read, ir.Buffer) and read.get_name() == name):
         source = lowering.clone(source)
         source.realize()
-    elif isinstance(read, ir.Loops) and written.get_name() in read.get_read_names():
+    elif isinstance(read, ir.Loops) and name in read.get_read_names():
         source.realize()
     return source
 
@@ -49,3 +51,20 @@ def read_a_scatters_operands_first(lowering: ModuleType) -> None:
         return put(target, indices, _read_first(lowering, values, target), *args, **kwargs)
 
     wrap(lowering, "index_put_impl_", index_put)
+
+
+@patch("torch._inductor.fx_passes.post_grad", "remove_noop_ops", "noop_registry")
+def keep_snapshots_of_changed_inputs(module: ModuleType) -> None:
+    """Inductor drops the clone of `x[i] = y; return x.clone()`, and then returns the memory of `x` itself."""
+
+    def remove_noop_ops(remove: Callable[[Graph], None], graph: Graph) -> None:
+        from torch_vk._inductor.passes.mutations import snapshots
+
+        targets: dict[Node, Any] = {node: node.target for node in snapshots(graph)}
+        for node, target in targets.items():
+            node.target = functools.partial(target)  # The pass does not know this one.
+        remove(graph)
+        for node, target in targets.items():
+            node.target = target
+
+    wrap_everywhere(module, "remove_noop_ops", remove_noop_ops)
