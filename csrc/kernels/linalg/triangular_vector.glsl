@@ -1,6 +1,5 @@
 // Solves a triangular system of up to THREADS rows by substitution. A group owns one right-hand side, and a thread one
-// row, which it reads a few columns ahead of its use. An upper triangle is a lower one with its rows and columns
-// reversed.
+// row, which it reads ahead of its use. An upper triangle is a lower one with its rows and columns reversed.
 #include "linalg/triangular_system.glsl"
 
 // Columns whose loads are in flight together.

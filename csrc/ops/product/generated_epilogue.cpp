@@ -24,6 +24,7 @@ class GeneratedEpilogue : public torch::CustomClassHolder {
   void matmul(const Tensor& out, const Tensor& a, const Tensor& b, const std::vector<Tensor>& operands,
               const std::vector<double>& scalars) const {
     check_tensors(out, a, b, 2, 3);
+    kernels::check_dtype("matmul", a.scalar_type(), kernels::kNumbers);
     TORCH_CHECK(a.size(-1) == b.size(-2) && out.size(-2) == a.size(-2) && out.size(-1) == b.size(-1) &&
                     (out.dim() == 2 || (a.size(0) == out.size(0) && b.size(0) == out.size(0))),
                 "Epilogue: shapes ", a.sizes(), " and ", b.sizes(), " do not multiply to ", out.sizes());
@@ -34,6 +35,7 @@ class GeneratedEpilogue : public torch::CustomClassHolder {
                    const Sizes& padding, const Sizes& dilation, bool transposed, int64_t groups,
                    const std::vector<Tensor>& operands, const std::vector<double>& scalars) const {
     check_tensors(out, input, weight, 4, 5);
+    kernels::check_dtype("convolution", input.scalar_type(), kernels::kIntegers | kernels::kFloats);
     const auto fits = [&](const Sizes& values, int64_t least) {
       return std::ssize(values) == out.dim() - 2 && std::ranges::min(values) >= least;
     };

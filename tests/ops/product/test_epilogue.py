@@ -141,3 +141,6 @@ def test_generated_code_refuses_tensors_that_do_not_fit():
         epilogue.matmul(x.clone(), x, x[:3], [x], [])
     with pytest.raises(RuntimeError, match="do not convolve"):
         epilogue.convolution(image.clone(), image, image, [1, 1], [0, 0], [1, 1], False, 1, [image], [])
+    image = image.cfloat()
+    with pytest.raises(NotImplementedError, match="ComplexFloat"):
+        epilogue.convolution(image.clone(), image, image, [1, 1], [0, 0], [1, 1], False, 1, [image], [])
