@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 SHADERS = Path(__file__).parent.parent / "csrc/kernels"
-HEADER = struct.Struct("4Q")  # Mirrors csrc/runtime/disk_cache.cpp.
+HEADER = struct.Struct("4Q")  # Mirrors csrc/runtime/compiler/disk_cache.cpp.
 VALIDATE = ["spirv-val", "--target-env", "vulkan1.2", "-"]
 TRANSLATE = ["spirv-cross", "--msl", "--msl-version", "30000", "-"]
 

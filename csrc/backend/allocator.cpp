@@ -9,7 +9,7 @@
 #include "backend/stream.h"
 #include "backend/trace.h"
 #include "runtime/graph.h"
-#include "runtime/kernel_errors.h"
+#include "runtime/late_errors/kernel_errors.h"
 
 namespace torch_vk {
 namespace {

@@ -10,10 +10,10 @@
 #include "backend/generator.h"
 #include "backend/graph.h"
 #include "backend/stream.h"
+#include "runtime/compiler/disk_cache.h"
 #include "runtime/counters.h"
-#include "runtime/disk_cache.h"
 #include "runtime/error.h"
-#include "runtime/kernel_errors.h"
+#include "runtime/late_errors/kernel_errors.h"
 
 namespace torch_vk {
 namespace {

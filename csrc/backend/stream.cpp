@@ -4,7 +4,7 @@
 #include <c10/util/Exception.h>
 
 #include "backend/device.h"
-#include "runtime/kernel_errors.h"
+#include "runtime/late_errors/kernel_errors.h"
 
 namespace torch_vk {
 namespace {

@@ -3,7 +3,7 @@
 
 #include "backend/bindings.h"
 #include "backend/device.h"
-#include "runtime/kernel_errors.h"
+#include "runtime/late_errors/kernel_errors.h"
 
 namespace torch_vk::ops {
 

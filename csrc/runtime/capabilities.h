@@ -30,7 +30,7 @@ struct Capabilities {
   bool keeps_float16_denormals = false;
   bool keeps_float32_denormals = false;
   bool keeps_float64_denormals = false;
-  // Whether the driver takes so long over unrolled loops that kernels keep them short. Shaders see SOFTWARE_DRIVER.
+  // Whether the driver takes so long over unrolled loops that kernels keep them short. Shaders see SHORT_UNROLLING.
   bool short_unrolling = false;
   // The size of every subgroup, each full, with arithmetic, ballots and shuffles. Zero: use no subgroup operation.
   uint32_t subgroup_size = 0;

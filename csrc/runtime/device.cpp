@@ -6,7 +6,7 @@
 #include "runtime/error.h"
 #include "runtime/features.h"
 #include "runtime/handles.h"
-#include "runtime/kernel_errors.h"
+#include "runtime/late_errors/kernel_errors.h"
 #include "runtime/quirks/quirks.h"
 #include "runtime/short_copy.h"
 #include "runtime/stream.h"

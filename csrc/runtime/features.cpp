@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "runtime/compiler.h"
+#include "runtime/compiler/compiler.h"
 #include "runtime/environment.h"
 #include "runtime/error.h"
 #include "runtime/quirks/quirks.h"

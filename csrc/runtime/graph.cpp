@@ -4,7 +4,7 @@
 
 #include "runtime/command_buffer.h"
 #include "runtime/counters.h"
-#include "runtime/kernel_errors.h"
+#include "runtime/late_errors/kernel_errors.h"
 #include "runtime/schedule.h"
 #include "runtime/transfer.h"
 

@@ -1,7 +1,7 @@
 #include "runtime/pipeline.h"
 
-#include "runtime/compiler.h"
-#include "runtime/disk_cache.h"
+#include "runtime/compiler/compiler.h"
+#include "runtime/compiler/disk_cache.h"
 #include "runtime/error.h"
 #include "runtime/handles.h"
 #include "runtime/intern.h"

@@ -6,7 +6,7 @@
 #include "runtime/counters.h"
 #include "runtime/error.h"
 #include "runtime/graph.h"
-#include "runtime/kernel_errors.h"
+#include "runtime/late_errors/kernel_errors.h"
 
 namespace torch_vk::runtime {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "runtime/buffer.h"
 #include "runtime/counters.h"
-#include "runtime/kernel_errors.h"
+#include "runtime/late_errors/kernel_errors.h"
 
 namespace torch_vk::runtime {
 namespace {

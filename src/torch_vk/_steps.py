@@ -86,9 +86,8 @@ class GeneralRecord:
                 olds = {key: before.get(key, _ABSENT) for key in now.keys() | before.keys()}
                 self._changes += [(place, key, old) for key, old in olds.items() if now.get(key, _ABSENT) is not old]
         self._tables = self._copies = []
-        self._weights = [
-            (parameter, old) for parameter, old in self._weights if not torch._C._is_alias_of(parameter, old)
-        ]
+        is_alias = torch._C._is_alias_of  # type: ignore[attr-defined]
+        self._weights = [(parameter, old) for parameter, old in self._weights if not is_alias(parameter, old)]
         return not self._weights and all(old.is_cpu for _, _, old in self._changes if isinstance(old, Tensor))
 
     def undo(self, optimizer: Optimizer) -> None:

@@ -64,6 +64,7 @@ def test_mixed_dtypes_are_promoted(first, second):
 
 
 def test_operands_are_rounded_to_the_common_dtype_first():
+    assert_matches_cpu(torch.add, torch.tensor([2049]).int(), torch.tensor([-2048.0]).half(), exact=True)
     assert_matches_cpu(torch.eq, torch.tensor([2049, 2050]), torch.tensor([2048.0, 2048.0]).half(), exact=True)
     assert (torch.tensor([0.1], dtype=torch.bfloat16, device="vk") == 0.1).item()
 

@@ -1,5 +1,5 @@
 // The kernel cache on disk: whatever happens to its files, the answer is the stored kernel or a miss.
-#include "runtime/disk_cache.h"
+#include "runtime/compiler/disk_cache.h"
 
 #include <gtest/gtest.h>
 

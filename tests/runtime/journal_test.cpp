@@ -1,4 +1,4 @@
-#include "runtime/journal.h"
+#include "runtime/late_errors/journal.h"
 
 #include <gtest/gtest.h>
 

@@ -9,7 +9,7 @@
 #include "bench.h"
 #include "runtime/counters.h"
 #include "runtime/graph.h"
-#include "runtime/kernel_errors.h"
+#include "runtime/late_errors/kernel_errors.h"
 
 namespace torch_vk::runtime {
 namespace {

@@ -3,7 +3,7 @@
 #include "backend/allocator.h"
 #include "backend/stream.h"
 #include "kernels/launch/step_guard.h"
-#include "runtime/kernel_errors.h"
+#include "runtime/late_errors/kernel_errors.h"
 
 namespace torch_vk::kernels {
 namespace {

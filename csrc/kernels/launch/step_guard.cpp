@@ -6,7 +6,7 @@
 #include "backend/stream.h"
 #include "kernels/launch/launch.h"
 #include "runtime/graph.h"
-#include "runtime/kernel_errors.h"
+#include "runtime/late_errors/kernel_errors.h"
 
 namespace torch_vk::kernels {
 namespace {

@@ -10,7 +10,7 @@ struct Bounds {
 
 layout(buffer_reference, std430, buffer_reference_align = 8) readonly buffer ErrorSlot { uint64_t record; };
 
-// See runtime/kernel_errors.h.
+// See runtime/late_errors/kernel_errors.h.
 layout(buffer_reference, std430, buffer_reference_align = 8) buffer ErrorRecord {
   uint64_t self;
   uint64_t alarm;

@@ -119,7 +119,11 @@ IF_FLOAT64(CONVERT_FROM(Complex128))
 
 ElementValue narrow_value(Element p, ElementValue x) {
   uvec4 bits = uvec4(0);
+#if ElementType == FLOAT16
+  bits.x = float16_bits_by_integers(x);  // Mesa drops a conversion to float16 and back as if it changed nothing.
+#else
   pack(p, bits, 0, x);
+#endif
   return unpack(p, bits, 0);
 }
 

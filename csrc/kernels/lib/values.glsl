@@ -99,16 +99,13 @@ FOR_EACH_FLOAT_VALUE(FLOAT_TO_INTEGER)
 #define to_Complex64(x) Complex64(float(real(x)), float(imag(x)))
 #define to_Complex128(x) Complex128(double(real(x)), double(imag(x)))
 
-// Both round to nearest even.
+// These round to nearest even.
 uint bfloat16_bits(float x) {
   const uint bits = floatBitsToUint(x);
   return (bits & 0x7fffffffu) > 0x7f800000u ? 0x7fc0u : (bits + 0x7fffu + (bits >> 16 & 1u)) >> 16;
 }
 
-uint float16_bits(float x) {
-#if USES_FLOAT16 && HAS_FLOAT16 && KEEPS_FLOAT16_DENORMALS
-  return packFloat2x16(f16vec2(x, 0.0));
-#else
+uint float16_bits_by_integers(float x) {
   const uint bits = floatBitsToUint(x);
   const uint sign_bit = bits >> 16 & 0x8000u;
   const uint magnitude = bits & 0x7fffffffu;
@@ -116,6 +113,13 @@ uint float16_bits(float x) {
   // Below 2^-14 the result counts steps of 2^-24.
   if (magnitude < 0x38800000u) return sign_bit | uint(roundEven(uintBitsToFloat(magnitude) * 16777216.0));
   return sign_bit | min((magnitude - 0x38000000u + 0xfffu + (magnitude >> 13 & 1u)) >> 13, 0x7c00u);
+}
+
+uint float16_bits(float x) {
+#if USES_FLOAT16 && HAS_FLOAT16 && KEEPS_FLOAT16_DENORMALS
+  return packFloat2x16(f16vec2(x, 0.0));
+#else
+  return float16_bits_by_integers(x);
 #endif
 }
 

@@ -5,7 +5,7 @@
 
 #include "runtime/environment.h"
 #include "runtime/error.h"
-#include "runtime/handles.h"
+#include "runtime/instance.h"
 #include "runtime/platform.h"
 
 namespace torch_vk::runtime {
@@ -24,11 +24,6 @@ std::chrono::seconds hold_time() {
     throw Error("TORCH_VK_HOLD_CLOCK is \"" + text + "\", but must be a whole number of seconds, up to 65535");
   }
   return std::chrono::seconds(seconds);
-}
-
-bool boosts_new_devices(const vk::raii::PhysicalDevice& device) {
-  const auto properties = device.getProperties2<vk::PhysicalDeviceProperties2, vk::PhysicalDeviceDriverProperties>();
-  return properties.get<vk::PhysicalDeviceDriverProperties>().driverID == vk::DriverId::eNvidiaProprietary;
 }
 
 // Starts the process at the first call, and again after it has failed.
@@ -89,8 +84,7 @@ void ClockKeeper::run() {
 
 ClockKeeper* clock_keeper(const Adapter& adapter, uint32_t queue_family) {
   const std::chrono::seconds hold = hold_time();
-  const vk::raii::PhysicalDevice& physical = adapter.handle->device;
-  if (hold == 0s || !boosts_new_devices(physical)) return nullptr;
+  if (hold == 0s) return nullptr;
   static Keepers keepers;
   const std::scoped_lock lock(keepers.mutex);
   ClockKeeper*& keeper = keepers.of_adapter[&adapter];

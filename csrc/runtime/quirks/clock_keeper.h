@@ -44,7 +44,7 @@ class ClockKeeper {
   std::thread thread_;
 };
 
-// The keeper of an adapter's clock, which ends with the process. Null where none is needed or wanted.
+// The keeper of an adapter's clock, which ends with the process. Null if the user wants none.
 ClockKeeper* clock_keeper(const Adapter& adapter, uint32_t queue_family);
 
 }  // namespace torch_vk::runtime

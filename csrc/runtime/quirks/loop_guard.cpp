@@ -3,7 +3,7 @@
 #include <atomic>
 #include <cstddef>
 
-#include "runtime/compiler.h"
+#include "runtime/compiler/compiler.h"
 #include "runtime/error.h"
 
 namespace torch_vk::runtime {

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "runtime/compiler.h"
+#include "runtime/compiler/compiler.h"
 
 namespace torch_vk::runtime {
 

@@ -6,6 +6,7 @@ from types import ModuleType
 from typing import Any
 
 import torch
+from torch._compile import _disable_dynamo
 from torch.optim import Optimizer
 
 from torch_vk._patches.registry import patch
@@ -24,9 +25,9 @@ def _wants_traced_guard() -> bool:
 vars(_wants_traced_guard)["_dynamo_marked_constant"] = True  # `assume_constant_result`, without importing Dynamo.
 
 # Dynamo must not trace the guard, but may compile the step and the closure within it.
-_untraced = functools.partial(torch._disable_dynamo, recursive=False)
-_begin = torch._disable_dynamo(lambda optimizer: Step(optimizer))
-_end = torch._disable_dynamo(lambda steps: steps and steps.pop().end())
+_untraced = functools.partial(_disable_dynamo, recursive=False)
+_begin = _disable_dynamo(lambda optimizer: Step(optimizer))
+_end = _disable_dynamo(lambda steps: steps and steps.pop().end())
 
 
 @_untraced

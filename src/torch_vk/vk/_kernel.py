@@ -33,7 +33,7 @@ class Kernel:
         type_names = [pointer_type(dtype) for dtype in dtypes]
         self._handle = native.define_kernel(name, source, threads, type_names, dtypes, written, alignments, checks)
         # Streams and captured graphs keep the library's kernel for as long as they need it.
-        weakref.finalize(self, native.release_kernel, self._handle).atexit = False
+        weakref.finalize(self, native.release_kernel, self._handle).atexit = False  # type: ignore[misc]
         self.launch: Callable[[Sequence[torch.Tensor], Sequence[int]], None] = functools.partial(
             native.launch_kernel.default, self._handle
         )

@@ -1,4 +1,4 @@
-#include "runtime/disk_cache.h"
+#include "runtime/compiler/disk_cache.h"
 
 #include <algorithm>
 #include <cstring>

@@ -1,4 +1,4 @@
-#include "runtime/compiler.h"
+#include "runtime/compiler/compiler.h"
 
 #include <glslang/Public/ResourceLimits.h>
 #include <glslang/Public/ShaderLang.h>

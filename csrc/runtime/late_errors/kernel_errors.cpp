@@ -1,4 +1,4 @@
-#include "runtime/kernel_errors.h"
+#include "runtime/late_errors/kernel_errors.h"
 
 #include <algorithm>
 #include <chrono>

@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "runtime/device.h"
-#include "runtime/journal.h"
+#include "runtime/late_errors/journal.h"
 
 namespace torch_vk::runtime {
 
