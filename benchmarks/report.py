@@ -13,7 +13,6 @@ from pathlib import Path
 
 from matplotlib import rc_context
 from matplotlib.figure import Figure
-from speed import FLOORS
 
 Groups = dict[str, dict[str, float]]
 
@@ -36,13 +35,12 @@ def mean(cases: dict[str, float]) -> float:
 
 
 def print_table(groups: Groups) -> None:
-    print("| group | cases | geometric mean | its floor | worst case | its floor | best case |\n" + "|---" * 7 + "|")
+    print("| group | cases | geometric mean | worst case | best case |\n" + "|---" * 5 + "|")
     for group, cases in groups.items():
-        least, mean_floor = FLOORS[group]
         worst, best = min(cases, key=cases.__getitem__), max(cases, key=cases.__getitem__)
         print(
-            f"| {group} | {len(cases)} | **{mean(cases):.2f}** | {mean_floor} "
-            f"| {cases[worst]:.2f}, {worst} | {least} | {cases[best]:.2f}, {best} |"
+            f"| {group} | {len(cases)} | **{mean(cases):.2f}** "
+            f"| {cases[worst]:.2f}, {worst} | {cases[best]:.2f}, {best} |"
         )
 
 
