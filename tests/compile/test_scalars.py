@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch._inductor.utils import run_and_get_code
 
-from tests.compile.compare import assert_same, on_vk, with_gradients
+from tests.compile.compare import assert_same, check, on_vk, with_gradients
 
 
 def check_beside_the_cpu(function, tensors, others, compiled=None):
@@ -51,6 +51,26 @@ def test_scalars_take_no_dispatch_and_no_copy():
     x, s = torch.rand(2048, device="vk"), torch.tensor(0.25)
     _, (code,) = run_and_get_code(torch.compile(lambda s, x: (1 - s**2) * x), s, x)
     assert (code.count(".launch("), code.count(".item()"), code.count("copy_")) == (1, 1, 0)
+
+
+def test_constants_from_the_cpu_are_computed_on_the_device():
+    def function(x):
+        positions = (torch.arange(6) * 2).to(x.device)
+        return torch.tensor([1.0, 2.0])[1] * x + positions + torch.tensor(0.3) * x / torch.ones(())
+
+    compiled = torch.compile(function, fullgraph=True)
+    _, counts = (check(function, torch.randn(5, 6), compiled=compiled) for _ in range(2))
+    assert (counts["dispatches"], counts["bytes_to_device"]) == (1, 0)
+
+
+def test_scalars_in_branches_fills_and_transfers():
+    def function(x, ids, s):
+        chosen = torch.cond(s > 1, lambda x, s: s * x, lambda x, s: (s - x) * (x > x.t()), (x, s))
+        return chosen, x.index_fill(0, ids, s), x.clone().fill_(s), x.sum(0).to("cpu", non_blocking=True) * s
+
+    compiled = torch.compile(function, fullgraph=True)
+    for s in (0.5, 2.0):
+        check_beside_the_cpu(function, [torch.randn(5, 5), torch.tensor([3])], [torch.tensor(s)], compiled)
 
 
 def test_gradients_reach_both_devices():

@@ -50,6 +50,11 @@ def sum_the_gradient_of_a_bias_apart():
     assert aten.sum.dim_IntList in _traced(gradients, _empty(2, 4, 5), _empty(2, 3, 5), _empty(4, 3, 1))
 
 
+def fill_indices_with_a_cpu_scalar():
+    ids = torch.zeros(1, dtype=torch.long, device="vk")
+    assert aten.index_put.default in _traced(lambda x, *rest: x.index_fill(0, *rest), _empty(3), ids, torch.tensor(2.0))
+
+
 def trace_resizing_whole():
     traced = _traced(lambda x: F.interpolate(x, scale_factor=2, mode="bilinear"), _empty(1, 2, 3, 4))
     assert aten.upsample_bilinear2d.default in traced

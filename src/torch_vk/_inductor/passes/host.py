@@ -20,7 +20,6 @@ aten, prims = torch.ops.aten, torch.ops.prims
 MOST_ELEMENTS = 1024  # Of a small tensor. Larger ones gain from the CPU backend's fusion.
 
 _TRANSFERS = (aten.copy.default, aten.copy_.default, prims.device_put.default)
-_CONSTANTS = (aten.full.default, aten.scalar_tensor.default)
 _PUTS = (aten.index_put.default, aten._unsafe_index_put.default)
 
 
@@ -77,21 +76,41 @@ def _can_join_kernels(node: Node, op: OpOverload, device: torch.device) -> bool:
     return _is_generated(node) and not is_left_to_eager(node, op)
 
 
-def _place_small_result(node: Node, op: OpOverload) -> None:
-    device = _kernel_device(list(node.users)) if _is_scalar(node) else None
-    if device and op in _CONSTANTS:
-        return
-    if device and _can_join_kernels(node, op, device):
-        node.meta["val"] = _relabelled(node, device)
-    else:
-        lower_with(node, eagerly)
-
-
 def _reads_cpu_memory(node: Node) -> bool:
     """Given positions that are on the CPU, Inductor calls the eager kernel itself, and in place if it can."""
     operands = [tensor for operand in node.all_input_nodes for tensor in _tensors(operand)]
     on_cpu = [tensor for tensor in operands if tensor.is_cpu and tensor.dim() > 0]
     return any(node.target not in _PUTS or tensor.dtype not in (torch.int32, torch.int64) for tensor in on_cpu)
+
+
+def _constants(graph: Graph) -> set[Node]:
+    """The CPU tensors that Inductor can write as formulas, such as `arange` and literals."""
+    found: set[Node] = set()
+    for node in graph.nodes:
+        formula = _is_generated(node) and found.issuperset(filter(_tensors, node.all_input_nodes))
+        if node.op == "get_attr" or (formula and not on_vk(node.meta.get("val"))):
+            found.add(node)
+    return found
+
+
+def _place_small_results(graph: Graph) -> None:
+    constants, formulas = _constants(graph), set()
+
+    def takes_formulas(user: Node) -> bool:
+        return user in formulas or (on_vk(user.meta.get("val")) and (user.target in _TRANSFERS or _is_generated(user)))
+
+    for node in reversed(graph.nodes):
+        op, results = node.target, _tensors(node)
+        if not (results and isinstance(op, OpOverload) and all(tensor.is_cpu for tensor in results)):
+            continue
+        device = _kernel_device(list(node.users)) if _is_scalar(node) else None
+        small = all(statically_known_true(tensor.numel() <= MOST_ELEMENTS) for tensor in results)
+        if device and _can_join_kernels(node, op, device):
+            node.meta["val"] = _relabelled(node, device)
+        elif node in constants and all(map(takes_formulas, node.users)):
+            formulas.add(node)  # It is computed on the device, and never exists on the host.
+        elif small and op.namespace in ("aten", "prims") and not op.is_view:
+            lower_with(node, eagerly)
 
 
 def place_small_tensors(graph: Graph) -> None:
@@ -100,12 +119,9 @@ def place_small_tensors(graph: Graph) -> None:
         mixed = on_vk(node.meta.get("val")) and _is_generated(node)
         if mixed and (_reads_cpu_memory(node) or any(tensor.is_cpu for tensor in _tensors(node))):
             lower_with(node, eagerly)
-    for node in reversed(graph.nodes):
-        op, results = node.target, _tensors(node)
-        if not (results and isinstance(op, OpOverload) and op.namespace in ("aten", "prims")) or op.is_view:
-            continue
-        if all(tensor.is_cpu and statically_known_true(tensor.numel() <= MOST_ELEMENTS) for tensor in results):
-            _place_small_result(node, op)
+        elif node.target is prims.device_put.default and not on_vk(node.meta["val"]):
+            node.args, node.kwargs = node.args[:2], {}  # Inductor waits for `non_blocking` only on GPUs that it knows.
+    _place_small_results(graph)
     for node in list(graph.nodes):
         if any(map(_is_scalar, node.all_input_nodes)) and (device := _kernel_device([node])):
             _pass_scalars_as_arguments(node, device)

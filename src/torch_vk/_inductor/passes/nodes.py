@@ -1,11 +1,14 @@
 """Finds a graph's nodes on "vk", and gives one of them a lowering of its own."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, cast
 
+import torch
 from torch._inductor import lowering
+from torch._inductor.virtualized import NullHandler, V
 from torch._ops import OpOverload
 from torch.fx import Graph, Node
+from torch.utils._pytree import tree_leaves
 
 from torch_vk._inductor.operators import on_vk
 
@@ -22,6 +25,9 @@ def lower_with(node: Node, function: Callable[..., Any]) -> None:
     op = node.target
 
     def lower(*args: Any, **kwargs: Any) -> Any:
+        # Inductor also calls a branch of `torch.cond` with fake tensors, to learn its results.
+        if isinstance(V.graph, NullHandler) or any(isinstance(leaf, torch.Tensor) for leaf in tree_leaves(args)):
+            return cast(OpOverload, op)(*args, **kwargs)
         return function(op, *args, **kwargs)
 
     lower.__name__ = lower.__qualname__ = str(op).replace(".", "_")

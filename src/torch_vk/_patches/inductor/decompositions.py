@@ -49,6 +49,19 @@ def sum_the_gradient_of_a_bias_apart(module: ModuleType) -> None:
     module.fast_random_decomps.cache_clear()
 
 
+@patch("torch._inductor.decomposition", "decompositions", "fast_random_decomps.cache_clear")
+def fill_indices_with_a_cpu_scalar(module: ModuleType) -> None:
+    """The decomposition of `index_fill` refuses a value that is on the CPU, which eager mode takes."""
+    decompose = module.decompositions[aten.index_fill.int_Tensor]
+
+    @functools.wraps(decompose)
+    def index_fill(x: torch.Tensor, dim: int, index: torch.Tensor, value: torch.Tensor) -> Any:
+        return decompose(x, dim, index, value.to(x.device, x.dtype) if on_vk(x) and value.is_cpu else value)
+
+    module.decompositions[aten.index_fill.int_Tensor] = index_fill
+    module.fast_random_decomps.cache_clear()
+
+
 @patch("torch._inductor.decomposition")
 def trace_resizing_whole(module: ModuleType) -> None:
     """Tracing takes resizing apart before autograd sees it, unless the device's own dispatch key has an entry."""
