@@ -184,6 +184,19 @@ def keep_alpha_beside_a_float():
     _assert_follows(lambda x, a: x.add(a, alpha=2), _with_floats(0.7), dynamic=True, backend="aot_eager")
 
 
+def write_out_specialized_floats():
+    from torch._dynamo.backends.common import aot_autograd
+
+    def compiler(traced, inputs):
+        assert not traced.graph.find_nodes(op="call_function", target=aten._local_scalar_dense.default)
+        return traced
+
+    x = torch.tensor([0.5, 2.0], requires_grad=True)
+    _assert_follows(
+        lambda x, a: x * a + x**a, [lambda: (x, 0.7)], dynamic=True, backend=aot_autograd(fw_compiler=compiler)
+    )
+
+
 def guard_how_inputs_overlap():
     def function(target, source):
         target.add_(1)

@@ -87,7 +87,7 @@ def _constants(graph: Graph) -> set[Node]:
     """The CPU tensors that Inductor can write as formulas, such as `arange` and literals."""
     found: set[Node] = set()
     for node in graph.nodes:
-        formula = _is_generated(node) and found.issuperset(filter(_tensors, node.all_input_nodes))
+        formula = _is_generated(node) and all(each in found for each in node.all_input_nodes if _tensors(each))
         if node.op == "get_attr" or (formula and not on_vk(node.meta.get("val"))):
             found.add(node)
     return found

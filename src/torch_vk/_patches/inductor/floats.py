@@ -44,3 +44,18 @@ def keep_alpha_beside_a_float(module: ModuleType) -> None:
             node.target = target
 
     wrap(module, "tensorify_python_scalars", tensorify)
+
+
+@patch("torch._functorch._aot_autograd.graph_compile", "tensorify_python_scalars")
+def write_out_specialized_floats(module: ModuleType) -> None:
+    """A derivative that compares a float fixes its value, but leaves a read of it that Inductor cannot lower."""
+
+    def tensorify(original: Callable[..., None], traced: torch.fx.GraphModule, *args: Any, **kwargs: Any) -> None:
+        original(traced, *args, **kwargs)
+        for read in traced.graph.find_nodes(op="call_function", target=torch.ops.aten._local_scalar_dense.default):
+            value = read.meta["val"]
+            if isinstance(value, torch.SymFloat) and value.node.expr.is_number and "unbacked_bindings" not in read.meta:
+                read.replace_all_uses_with(float(value.node.expr))
+                traced.graph.erase_node(read)
+
+    wrap(module, "tensorify_python_scalars", tensorify)
