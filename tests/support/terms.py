@@ -25,7 +25,7 @@ class Jitter(TorchDispatchMode):
         if tensor.dtype.to_real() != torch.float64 or tensor.layout != torch.strided:
             return tensor
         shares = self.share * torch.randn(tensor.shape, dtype=torch.float64, generator=self.generator)
-        return tensor.where(tensor == 1, tensor * (1 + shares))  # A probability must not pass one.
+        return tensor * (1 + shares.where(tensor != 1, -shares.abs()))  # A probability must not pass one.
 
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
         if not function.is_view and torch.Tag.inplace_view not in function.tags:
