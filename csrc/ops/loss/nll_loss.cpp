@@ -21,6 +21,7 @@ at::TensorOptions total_options(const Tensor& self) {
 }
 
 struct Forward : at::meta::structured_nll_loss_forward {
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): `structured` finds it by this name.
   void meta(const Tensor& self, const Tensor& target, at::OptionalTensorRef weight, int64_t reduction,
             int64_t ignore_index) {
     const bool widens = !maybe_get_output(1).defined() && self.itemsize() == 2;

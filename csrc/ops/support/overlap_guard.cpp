@@ -68,8 +68,8 @@ class Guard final : public c10::OperatorKernel {
       });
     }
     const std::vector<StandIn> stand_ins = separate_outputs(arguments, outputs);
-    std::vector<int64_t> counts;
-    for (const Tensor& output : outputs) counts.push_back(output.numel());
+    std::vector<int64_t> counts(outputs.size());
+    std::ranges::transform(outputs, counts.begin(), &Tensor::numel);
 
     kernel_.callBoxed(op, keys, stack);
 
