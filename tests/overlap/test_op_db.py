@@ -90,8 +90,8 @@ def test_inputs_are_read_first(op, dtype, request):
             for case in itertools.product(movable & set(written), movable - set(written), PLACEMENTS):
                 try:
                     expected = outcome(function, values, written, *case, shared=False)
-                except (RuntimeError, IndexError):
-                    continue  # Such as an in-place call that would broadcast.
+                except (RuntimeError, IndexError, TypeError):
+                    continue  # Such as an in-place call that would broadcast, or `as_tuple` with `out`.
                 try:
                     actual = outcome(function, values, written, *case, shared=True)
                     torch.testing.assert_close(actual, expected, equal_nan=True)

@@ -6,7 +6,6 @@
 #include <ATen/ops/_addmm_activation_meta.h>
 #include <ATen/ops/addmm_meta.h>
 #include <ATen/ops/addmv_meta.h>
-#include <ATen/ops/baddbmm_meta.h>
 #include <ATen/ops/bmm_meta.h>
 #include <ATen/ops/mm_meta.h>
 
@@ -56,6 +55,17 @@ void addmm_activation(const Tensor& addend, const Tensor& a, const Tensor& b, co
   check_dtype("_addmm_activation", a.scalar_type(), gelu ? kFloats : kIntegers | kFloats);
   add_product("_addmm_activation", addend, a, b, beta, alpha, out, gelu ? Activation::gelu : Activation::relu);
 }
+
+// ATen's own `meta` function copies the addend into the output, which may share memory with a factor.
+struct BaddbmmMeta : at::meta::structured_bmm {
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): `structured` finds it by this name.
+  void meta(const Tensor& addend, const Tensor& a, const Tensor& b, const Scalar& /*beta*/, const Scalar& /*alpha*/) {
+    TORCH_CHECK(addend.dtype() == a.dtype(), "Input dtypes must be the same, got: input ", addend.dtype(),
+                ", batch1: ", a.dtype(), ", batch2: ", b.dtype());
+    at::expand_size(addend, {a.size(0), a.size(1), b.size(2)}, "baddbmm");
+    structured_bmm::meta(a, b);
+  }
+};
 
 // ATen has no `meta` function for this one.
 struct AddbmmMeta : at::impl::MetaBase {
@@ -116,8 +126,7 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   structured<meta::structured_mm>(m, "mm", "mm.out", [](const auto&... all) { product("mm", all...); });
   structured<meta::structured_bmm>(m, "bmm", "bmm.out", [](const auto&... all) { product("bmm", all...); });
   structured<meta::structured_addmm>(m, "addmm", "addmm.out", [](const auto&... all) { add_product("addmm", all...); });
-  structured<meta::structured_baddbmm>(m, "baddbmm", "baddbmm.out",
-                                       [](const auto&... all) { add_product("baddbmm", all...); });
+  structured<BaddbmmMeta>(m, "baddbmm", "baddbmm.out", [](const auto&... all) { add_product("baddbmm", all...); });
   structured<meta::structured_addmv>(m, "addmv", "addmv.out", addmv);
   structured<meta::structured__addmm_activation>(m, "_addmm_activation", "_addmm_activation.out", addmm_activation);
   structured<AddbmmMeta>(m, "addbmm", "addbmm.out", addbmm);

@@ -164,3 +164,10 @@ def test_float32_precision_is_what_the_user_allows(precision, error):
         torch.set_float32_matmul_precision("highest")
     assert torch.equal(ours[0], exact[0])
     assert (ours - exact)[1:].norm() < error * exact[1:].norm()
+
+
+def test_baddbmm_reads_a_factor_that_it_overwrites():
+    a, b, addend = noise(2, 5, 5), noise(2, 5, 5), noise(5)
+    ours = a.vk()
+    torch.baddbmm(addend.vk(), ours, b.vk(), out=ours)
+    torch.testing.assert_close(ours.cpu(), torch.baddbmm(addend, a, b))
