@@ -217,6 +217,27 @@ def test_no_step_is_applied_from_the_bad_one_until_the_error_is_raised(name, clo
     assert_same(ours.state(), cpu.state())
 
 
+def test_a_step_gets_its_arguments_as_they_were_given():
+    class Curious(optim.Optimizer):
+        def step(self, model, closure):
+            return model, closure(backward=False)
+
+    model = torch.nn.Linear(2, 2, device="vk")
+    assert Curious(model.parameters(), {}).step(model, closure=dict) == (model, {"backward": False})
+
+
+def test_a_scaled_step_is_skipped():
+    ours, scaler = Trainer(OPTIMIZERS["adamw-fused"]), torch.GradScaler("vk", init_scale=4)
+    ours.run(ours.good)
+    before = ours.state()
+    with raises():
+        scaler.scale(ours.model(ours.bad).sum()).backward()
+        scaler.step(ours.optimizer)
+        scaler.update()
+        torch.vk.synchronize()
+    assert_same(ours.state(), before, rtol=0, atol=0)
+
+
 def test_an_optimizer_that_reads_its_loss_raises_before_it_moves():
     ours = Trainer(lambda p: optim.LBFGS(p, max_iter=2), closure=True)
     before = copy.deepcopy(ours.model.state_dict())

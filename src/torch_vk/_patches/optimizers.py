@@ -1,6 +1,7 @@
-"""Optimizers."""
+"""Guards each optimizer's step, so that it is skipped while a kernel's error is pending."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -12,6 +13,8 @@ from torch.optim import Optimizer
 from torch_vk._patches.registry import patch
 from torch_vk._steps import Step
 from torch_vk.vk._utils import native
+
+Call = Callable[..., Any]
 
 
 def _wants_traced_guard() -> bool:
@@ -31,31 +34,33 @@ _end = _disable_dynamo(lambda steps: steps and steps.pop().end())
 
 
 @_untraced
-def _outside_guard(closure: Callable[..., Any], optimizer: Optimizer, steps: list[Step], *args: Any) -> Any:
+def _outside_guard(closure: Call, optimizer: Optimizer, steps: list[Step], /, *args: Any, **kwargs: Any) -> Any:
     _end(steps)
-    loss = closure(*args)
+    loss = closure(*args, **kwargs)
     steps.append(_begin(optimizer))
     return loss
 
 
 @_untraced
-def _under_guard(step: Callable[..., Any], optimizer: Optimizer, /, *args: Any, **kwargs: Any) -> Any:
+def _under_guard(step: Call, closure_is_first: bool, optimizer: Optimizer, /, *args: Any, **kwargs: Any) -> Any:
     steps = [_begin(optimizer)]
     try:
         if callable(closure := kwargs.get("closure")):
             kwargs["closure"] = functools.partial(_outside_guard, closure, optimizer, steps)
-        elif args and callable(args[0]):
+        elif closure_is_first and args and callable(args[0]):
             args = (functools.partial(_outside_guard, args[0], optimizer, steps), *args[1:])
         return step(optimizer, *args, **kwargs)
     finally:
         _end(steps)
 
 
-def _guarded(step: Callable[..., Any]) -> Callable[..., Any]:
+def _guarded(step: Call) -> Call:
+    closure_is_first = list(inspect.signature(step).parameters)[1:2] == ["closure"]
+
     @functools.wraps(step)
     def guarded_step(*args: Any, **kwargs: Any) -> Any:
         wanted = _wants_traced_guard() if torch.compiler.is_compiling() else native.is_initialized()
-        return _under_guard(step, *args, **kwargs) if wanted else step(*args, **kwargs)
+        return _under_guard(step, closure_is_first, *args, **kwargs) if wanted else step(*args, **kwargs)
 
     return guarded_step
 
