@@ -169,3 +169,13 @@ LONG = {
 @pytest.mark.parametrize("name", LONG)
 def test_long_work_is_done_to_its_end(name):
     assert_matches_cpu(LONG[name], torch.ones(1 << 20), sums=True)
+
+
+def test_a_step_that_follows_a_bad_index():
+    weight = torch.ones(4, device="vk", requires_grad=True)
+    weight.grad, optimizer = torch.ones_like(weight), torch.optim.SGD([weight], 0.5, fused=True)
+    weight.grad[torch.tensor([9]).vk()]
+    with pytest.raises(IndexError):  # noqa: PT012
+        optimizer.step()
+        torch.vk.synchronize()
+    assert weight.tolist() == [1] * 4
