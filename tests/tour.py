@@ -69,7 +69,7 @@ STOPS = {
     "transpose": lambda: (lambda a: a.mT.contiguous(), noise(3, 70, 130)),
     "flip and join": lambda: (lambda a, b: torch.cat([a.flip(1), b], 1), noise(9, 70), noise(9, 31)),
     "sum": lambda: (lambda a: (a.sum(), a.sum(0), a.sum(1)), noise(300, 700)),
-    "moments and extrema": lambda: (lambda a: (a.var(1), a.argmax(1)), noise(5, 3000)),
+    "moments and extrema": lambda: (lambda a: (a.var(1), a.std(1), a.argmax(1)), noise(5, 3000)),
     "scan": lambda: (lambda a: (a.cumsum(1), a.cumsum(0), a.view(-1).cumsum(0)), integers(70, 1500)),
     "softmax": lambda: (F.softmax, leaf(7, 1000), 1),
     "short softmax": lambda: (F.log_softmax, leaf(70, 10), 1),
