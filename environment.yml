@@ -47,6 +47,7 @@ dependencies:
   - ruff
   - mypy
   - pip:
+      - bitsandbytes
       - diffusers
       - expecttest
       - lightning
@@ -54,3 +55,4 @@ dependencies:
       - onnxruntime
       - onnxscript
       - peft
+      - torchao
