@@ -23,7 +23,7 @@ export CMAKE_CXX_COMPILER_LAUNCHER := ccache
 export CCACHE_SLOPPINESS := pch_defines,time_macros,include_file_mtime,include_file_ctime
 export CCACHE_DEPEND := 1
 
-.PHONY: build demo test test-full test-runtime test-sanitizers test-drivers test-models benchmark wheel lint format clean
+.PHONY: build demo test test-full test-runtime test-sanitizers test-drivers test-compilers test-models benchmark wheel lint format clean
 .NOTPARALLEL:
 
 build: build/dev/build.ninja $(ENV)/.installed
@@ -59,6 +59,9 @@ test-sanitizers: $(SANITIZERS:%=build/sanitize-%/build.ninja)
 test-drivers: build
 	OMP_NUM_THREADS=1 $(PYTHON) scripts/test_drivers.py $(DRIVERS) -n $(WORKERS) $(DRIVER_TESTS) $(ARGS)
 
+test-compilers: build build/mesa/.unpacked
+	$(PYTHON) -m pytest tests/compilers/check_compilers.py $(ARGS)
+
 test-models: build
 	$(PYTHON) -m pytest -m pretrained $(ARGS)
 
@@ -81,7 +84,7 @@ format: $(ENV)/.created
 	$(ENV)/bin/ruff format
 
 clean:
-	rm -rf build/dev build/drivers build/sanitize-* build/tidy build/wheel-* dist src/torch_vk/*.so
+	rm -rf build/compilers build/dev build/drivers build/mesa build/sanitize-* build/tidy build/wheel-* dist src/torch_vk/*.so
 
 $(ENV)/.created: environment.yml
 	$(or $(HOST_PYTHON),python3) scripts/create_environment.py $< $(ENV)
@@ -91,6 +94,10 @@ $(ENV)/.created: environment.yml
 $(ENV)/.installed: pyproject.toml $(ENV)/.created
 	$(PYTHON) -m pip install --quiet --no-build-isolation --no-deps --editable . \
 	  --config-settings wheel.cmake=false --config-settings editable.mode=inplace
+	touch $@
+
+build/mesa/.unpacked: scripts/unpack_mesa.py | $(ENV)/.created
+	$(PYTHON) $< $(@D)
 	touch $@
 
 build/dev/build.ninja: $(ENV)/.created

@@ -25,15 +25,20 @@ TRANSLATE = ["spirv-cross", "--msl", "--msl-version", "30000", "-"]
 @dataclass(frozen=True)
 class Kernel:
     path: Path
-    parts: list[str]  # The files that its source was made from, and its name.
+    source: str
     spirv: bytes
+
+    @property
+    def parts(self) -> list[str]:
+        """The files that its source was made from, and its name."""
+        return re.findall(r'^#line 1 "(.*)"', self.source, re.MULTILINE)
 
 
 def read_kernel(path: Path) -> Kernel:
     entry = path.read_bytes()
     _, key_bytes, spirv_bytes, _ = HEADER.unpack_from(entry)
     key, rest = entry[HEADER.size : HEADER.size + key_bytes], entry[HEADER.size + key_bytes :]
-    return Kernel(path, re.findall(r'^#line 1 "(.*)"', key.decode(), re.MULTILINE), rest[:spirv_bytes])
+    return Kernel(path, key[key.index(b"#version") :].decode(), rest[:spirv_bytes])
 
 
 def complaints(command: list[str], kernels: list[Kernel]) -> list[str]:

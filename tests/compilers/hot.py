@@ -1,0 +1,135 @@
+"""The hot kernels, at the sizes of real models. A case only launches, so its tensors need no values."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+
+FLOAT, HALF, BFLOAT = torch.float32, torch.float16, torch.bfloat16
+FLOATS, USUAL = (FLOAT, HALF, BFLOAT), (FLOAT, HALF)
+
+
+@dataclass(frozen=True)
+class Case:
+    launch: Callable  # Takes `new`, which makes a tensor of the case's dtype from its shape.
+    dtypes: tuple[torch.dtype, ...] = USUAL
+    multiplies: bool = False  # Whether its products are large enough to need the instructions in gpus.py.
+
+
+def new_tensor(*shape, dtype, memory_format=torch.contiguous_format):
+    return torch.empty(shape, dtype=dtype, device="vk", memory_format=memory_format)
+
+
+def trained(function, *tensors):
+    """Forward and backward."""
+    result = function(*(tensor.requires_grad_(tensor.is_floating_point()) for tensor in tensors))
+    result.backward(torch.empty_like(result))
+
+
+def compiled(function):
+    return torch.compile(function, dynamic=False)
+
+
+def image(new, *shape):
+    return new(*shape, memory_format=torch.channels_last)
+
+
+def convolution(new, batch, inputs, outputs, side, window, **options):
+    weight = image(new, outputs, inputs // options.get("groups", 1), window, window)
+    trained(partial(F.conv2d, padding=window // 2, **options), image(new, batch, inputs, side, side), weight)
+
+
+def attention(new, head_size):
+    trained(partial(F.scaled_dot_product_attention, is_causal=True), *(new(4, 12, 1024, head_size) for _ in range(3)))
+
+
+def decoding(new):
+    F.scaled_dot_product_attention(new(1, 32, 1, 128), new(1, 8, 4096, 128), new(1, 8, 4096, 128), enable_gqa=True)
+
+
+def batch_norm(x, weight, bias):
+    return F.batch_norm(x, None, None, weight, bias, training=True)
+
+
+def adam(new):
+    parameter = new(4096, 1024)
+    parameter.grad = new(4096, 1024)
+    torch.optim.AdamW([parameter], fused=True).step()
+
+
+def block(x, residual, gain, bias, weight):
+    """What torch.compile fuses in a transformer: a sum with a norm, a product with an activation, and a softmax."""
+    return F.gelu(F.linear(F.layer_norm(x + residual, gain.shape, gain, bias), weight, bias)).mul(0.125).softmax(-1)
+
+
+def stage(x, weight, bias, residual):
+    return F.relu(batch_norm(x, weight, bias) + residual)
+
+
+def indices(*shape):
+    return new_tensor(*shape, dtype=torch.int64)
+
+
+CASES = {
+    "product": Case(lambda new: new(4096, 4096) @ new(4096, 4096), FLOATS, multiplies=True),
+    "product, b transposed": Case(lambda new: new(4096, 4096) @ new(4096, 4096).T, FLOATS, multiplies=True),
+    "product, a transposed": Case(lambda new: new(4096, 4096).T @ new(4096, 4096), FLOATS, multiplies=True),
+    "product of bytes": Case(lambda new: torch._int_mm(new(4096, 4096), new(4096, 4096).T), (torch.int8,), True),
+    "product with bias": Case(lambda new: F.linear(new(512, 768), new(768, 768), new(768)), multiplies=True),
+    "product, batched": Case(lambda new: new(48, 512, 64) @ new(48, 512, 64).mT, multiplies=True),
+    "product, small": Case(lambda new: F.linear(new(64, 64), new(64, 64))),
+    "product with a vector": Case(lambda new: F.linear(new(1, 4096), new(4096, 4096)), FLOATS),
+    "product with four vectors": Case(lambda new: F.linear(new(4, 4096), new(4096, 4096))),
+    "convolution": Case(lambda new: convolution(new, 32, 128, 128, 56, 3), FLOATS, multiplies=True),
+    "convolution, strided": Case(lambda new: convolution(new, 32, 128, 256, 56, 3, stride=2), multiplies=True),
+    "convolution, first": Case(lambda new: F.conv2d(new(32, 3, 224, 224), new(64, 3, 7, 7), stride=2, padding=3)),
+    "convolution, depthwise": Case(lambda new: convolution(new, 32, 144, 144, 56, 3, groups=144)),
+    "attention 64": Case(lambda new: attention(new, 64), FLOATS, multiplies=True),
+    "attention 128": Case(lambda new: attention(new, 128), FLOATS, multiplies=True),
+    "attention, decoding": Case(decoding, FLOATS),
+    "layer norm": Case(
+        lambda new: trained(
+            lambda x, *affine: F.layer_norm(x, (1024,), *affine), new(4096, 1024), new(1024), new(1024)
+        ),
+        FLOATS,
+    ),
+    "rms norm": Case(
+        lambda new: trained(lambda x, gain: F.rms_norm(x, (4096,), gain), new(2048, 4096), new(4096)), FLOATS
+    ),
+    "batch norm": Case(lambda new: trained(batch_norm, image(new, 32, 128, 56, 56), new(128), new(128))),
+    "group norm": Case(
+        lambda new: trained(lambda x, *affine: F.group_norm(x, 32, *affine), new(2, 320, 64, 64), new(320), new(320))
+    ),
+    "softmax": Case(lambda new: trained(partial(F.softmax, dim=1), new(4096, 1024)), FLOATS),
+    "softmax of a vocabulary": Case(lambda new: new(1, 151936).softmax(1)),
+    "cross entropy": Case(lambda new: trained(F.cross_entropy, new(512, 50304), indices(512))),
+    "add": Case(lambda new: (new(1 << 24) + new(1 << 24), new(4096, 4096) + new(4096)), FLOATS),
+    "gelu": Case(lambda new: trained(F.gelu, new(1 << 24)), FLOATS),
+    "silu": Case(lambda new: trained(F.silu, new(1 << 24))),
+    "dropout": Case(lambda new: trained(F.dropout, new(1 << 24))),
+    "copy": Case(lambda new: (new(4096, 4096).T.contiguous(), torch.cat([new(4096, 512), new(4096, 512)], 1))),
+    "cast": Case(lambda new: new(1 << 24).float().to(new(1).dtype), (HALF, BFLOAT)),
+    "sum": Case(lambda new: [new(4096, 4096).sum(dim) for dim in (0, 1, None)], FLOATS),
+    "variance and maximum": Case(lambda new: (new(4096, 4096).var(1), new(8, 151936).argmax(1))),
+    "running sum": Case(lambda new: new(64, 50304).cumsum(1)),
+    "top k": Case(lambda new: new(8, 151936).topk(50)),
+    "embedding": Case(lambda new: trained(F.embedding, indices(8, 512), new(50304, 768))),
+    "max pool": Case(lambda new: trained(partial(F.max_pool2d, kernel_size=3, stride=2), image(new, 32, 64, 112, 112))),
+    "upsample": Case(lambda new: F.interpolate(new(2, 256, 64, 64), scale_factor=2, mode="bilinear")),
+    "adam": Case(adam),
+    "compiled block": Case(
+        lambda new: trained(compiled(block), new(4096, 1024), new(4096, 1024), new(1024), new(1024), new(1024, 1024)),
+        multiplies=True,
+    ),
+    "compiled batch norm": Case(
+        lambda new: trained(
+            compiled(stage), image(new, 32, 128, 56, 56), new(128), new(128), image(new, 32, 128, 56, 56)
+        ),
+        (HALF,),
+    ),
+    "compiled cross entropy": Case(
+        lambda new: trained(compiled(F.cross_entropy), new(512, 50304), indices(512)), (HALF,)
+    ),
+}
