@@ -90,6 +90,7 @@ Device::Handles::Handles(const Adapter& adapter)
 
 Device::Device(const Adapter& adapter) try
     : adapter_(adapter),
+      capabilities_(&adapter.capabilities),
       handles_(std::make_unique<Handles>(adapter)),
       buffers_(std::make_unique<Buffers>(*handles_)),
       memory_(source_within_budget(*this), capabilities().largest_allocation),
@@ -119,6 +120,13 @@ Device::~Device() {
   handles_->upload_stream.reset();
   handles_->download_stream.reset();
   handles_->loop_guard.reset();
+}
+
+void Device::revise(const std::function<void(Capabilities&)>& change) {
+  const std::scoped_lock lock(revisions_mutex_);
+  Capabilities revised = capabilities();
+  change(revised);
+  capabilities_.store(&revisions_.emplace_front(revised), std::memory_order_release);
 }
 
 Stream& Device::stream(size_t index) {

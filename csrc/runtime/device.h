@@ -3,6 +3,8 @@
 
 #include <array>
 #include <atomic>
+#include <forward_list>
+#include <functional>
 #include <memory>
 #include <mutex>
 
@@ -28,7 +30,10 @@ class Device {
   ~Device();
 
   const Adapter& adapter() const { return adapter_; }
-  const Capabilities& capabilities() const { return adapter_.capabilities; }
+  // At first the adapter's. The reference stays valid, and its contents the same, while the device is open.
+  const Capabilities& capabilities() const { return *capabilities_.load(std::memory_order_acquire); }
+  // Replaces them with a changed copy, which may use no feature that the adapter's lack. Kernels are compiled anew.
+  void revise(const std::function<void(Capabilities&)>& change);
 
   // Stream zero is the default one. Each is made at its first use.
   Stream& stream(size_t index);
@@ -54,6 +59,9 @@ class Device {
 
  private:
   const Adapter& adapter_;
+  std::atomic<const Capabilities*> capabilities_;
+  std::mutex revisions_mutex_;
+  std::forward_list<Capabilities> revisions_;
   std::unique_ptr<Handles> handles_;
   std::unique_ptr<Buffers> buffers_;
   Allocator memory_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "runtime/architecture.h"
 #include "runtime/compiler/compiler.h"
 #include "runtime/environment.h"
 #include "runtime/error.h"
@@ -15,49 +16,23 @@
 namespace torch_vk::runtime {
 namespace {
 
-template <class Features>
-Features features_of(const vk::raii::PhysicalDevice& device) {
-  auto features = device.getFeatures2<vk::PhysicalDeviceFeatures2, Features>().template get<Features>();
-  features.pNext = nullptr;
-  return features;
-}
-
-template <class Properties>
-Properties properties_of(const vk::raii::PhysicalDevice& device) {
-  return device.getProperties2<vk::PhysicalDeviceProperties2, Properties>().template get<Properties>();
-}
-
-// A subgroup size that every compute pipeline can be pinned to, or zero.
-uint32_t fixed_subgroup_size(const vk::raii::PhysicalDevice& device) {
+// A pipeline is pinned to a subgroup size, unless the device has only one.
+void query_subgroups(const vk::raii::PhysicalDevice& device, Capabilities& capabilities) {
   using Operation = vk::SubgroupFeatureFlagBits;
   const auto needed = Operation::eBasic | Operation::eVote | Operation::eArithmetic | Operation::eBallot |
                       Operation::eShuffle | Operation::eShuffleRelative;
   const auto subgroups = properties_of<vk::PhysicalDeviceVulkan11Properties>(device);
-  if ((subgroups.subgroupSupportedOperations & needed) != needed) return 0;
-  if (!features_of<vk::PhysicalDeviceVulkan12Features>(device).shaderSubgroupExtendedTypes) return 0;
-  if (!has_extension(device, VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME)) return 0;
+  if ((subgroups.subgroupSupportedOperations & needed) != needed) return;
+  if (!features_of<vk::PhysicalDeviceVulkan12Features>(device).shaderSubgroupExtendedTypes) return;
+  if (!has_extension(device, VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME)) return;
   const auto control = features_of<vk::PhysicalDeviceSubgroupSizeControlFeaturesEXT>(device);
   const auto sizes = properties_of<vk::PhysicalDeviceSubgroupSizeControlPropertiesEXT>(device);
-  if (!control.subgroupSizeControl || !control.computeFullSubgroups) return 0;
-  if (!(sizes.requiredSubgroupSizeStages & vk::ShaderStageFlagBits::eCompute)) return 0;
-  return std::clamp(32U, sizes.minSubgroupSize, sizes.maxSubgroupSize);
-}
-
-uint32_t count_compute_units(const vk::raii::PhysicalDevice& device) {
-  if (has_extension(device, VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME)) {
-    return properties_of<vk::PhysicalDeviceShaderSMBuiltinsPropertiesNV>(device).shaderSMCount;
-  }
-  if (has_extension(device, VK_AMD_SHADER_CORE_PROPERTIES_2_EXTENSION_NAME)) {
-    return properties_of<vk::PhysicalDeviceShaderCoreProperties2AMD>(device).activeComputeUnitCount;
-  }
-  switch (device.getProperties().deviceType) {
-    case vk::PhysicalDeviceType::eDiscreteGpu:
-      return 32;
-    case vk::PhysicalDeviceType::eCpu:
-      return 4;
-    default:
-      return 8;
-  }
+  if (!control.computeFullSubgroups) return;
+  capabilities.pins_subgroups =
+      control.subgroupSizeControl && (sizes.requiredSubgroupSizeStages & vk::ShaderStageFlagBits::eCompute);
+  if (!capabilities.pins_subgroups && sizes.minSubgroupSize != sizes.maxSubgroupSize) return;
+  capabilities.min_subgroup_size = sizes.minSubgroupSize;
+  capabilities.max_subgroup_size = sizes.maxSubgroupSize;
 }
 
 // Whether all of the device's own memory is also cached host memory.
@@ -81,9 +56,21 @@ size_t largest_allocation(const vk::raii::PhysicalDevice& device) {
 }
 
 // About a fifth of a second on the weakest GPU of its kind. Windows resets a GPU after two seconds.
-size_t max_submitted_work(const vk::raii::PhysicalDevice& device) {
+size_t max_submitted_work(const vk::raii::PhysicalDevice& device, uint32_t compute_units) {
   const bool discrete = device.getProperties().deviceType == vk::PhysicalDeviceType::eDiscreteGpu;
-  return count_compute_units(device) * (discrete ? size_t{2} << 30 : size_t{512} << 20);
+  return compute_units * (discrete ? size_t{2} << 30 : size_t{512} << 20);
+}
+
+// A device may tie the widths' rounding modes together. Declaring the same mode for all of them is then legal.
+void query_float16(const vk::PhysicalDeviceVulkan12Features& features,
+                   const vk::PhysicalDeviceVulkan12Properties& floats, Capabilities& capabilities) {
+  using Independence = vk::ShaderFloatControlsIndependence;
+  capabilities.rounds_with_float32 = floats.roundingModeIndependence == Independence::eNone;
+  capabilities.rounds_with_float64 = floats.roundingModeIndependence != Independence::eAll && capabilities.float64;
+  capabilities.float16 = features.shaderFloat16 && floats.shaderSignedZeroInfNanPreserveFloat16 &&
+                         floats.shaderRoundingModeRTEFloat16 &&
+                         (floats.shaderRoundingModeRTEFloat32 || !capabilities.rounds_with_float32) &&
+                         (floats.shaderRoundingModeRTEFloat64 || !capabilities.rounds_with_float64);
 }
 
 void query_matrix_shapes([[maybe_unused]] const vk::raii::PhysicalDevice& device,
@@ -102,8 +89,8 @@ void query_matrix_shapes([[maybe_unused]] const vk::raii::PhysicalDevice& device
                          shape.CType == (bytes ? vk::ComponentTypeKHR::eSint32 : vk::ComponentTypeKHR::eFloat32) &&
                          shape.scope == vk::ScopeKHR::eSubgroup && !shape.saturatingAccumulation;
       // Kernels address a matrix in units of 16 bytes.
-      const bool fits = bytes ? shape.MSize == 16 && shape.NSize == 16 && (shape.KSize == 16 || shape.KSize == 32)
-                              : std::max({shape.MSize, shape.NSize, shape.KSize}) <= 16;
+      const bool fits =
+          std::max(shape.MSize, shape.NSize) <= 16 && shape.KSize <= (bytes ? 32 : 16) && (!bytes || shape.KSize >= 16);
       if (typed && fits && shape.MSize * shape.NSize * shape.KSize > best.m * best.n * best.k) {
         best = {.m = shape.MSize, .n = shape.NSize, .k = shape.KSize};
       }
@@ -157,7 +144,8 @@ void hide_disabled(Capabilities& capabilities) {
       {"int64_atomics", [](Capabilities& c) { c.int64_atomics = false; }},
       {"long_submissions", [](Capabilities& c) { c.max_submitted_work = size_t{128} << 20; }},
       {"short_unrolling", [](Capabilities& c) { c.short_unrolling = false; }},
-      {"subgroups", [](Capabilities& c) { c.subgroup_size = 0; }},
+      {"sparse_binding", [](Capabilities& c) { c.sparse_binding = false; }},
+      {"subgroups", [](Capabilities& c) { c.subgroup_size = c.min_subgroup_size = c.max_subgroup_size = 0; }},
       {"unified_memory", [](Capabilities& c) { c.unified_memory = false; }},
       {"large_limits",
        [](Capabilities& c) {
@@ -165,7 +153,7 @@ void hide_disabled(Capabilities& capabilities) {
          c.shared_memory_bytes = 16384;
          c.push_constant_bytes = 128;
          c.max_groups = {65535, 65535, 65535};
-         c.largest_allocation = size_t{1} << 30;
+         c.largest_allocation = c.largest_memory_block = size_t{1} << 30;
        }},
   };
   for (const std::string& name : environment_list("TORCH_VK_DISABLE")) {
@@ -183,11 +171,6 @@ void hide_disabled(Capabilities& capabilities) {
 }
 
 }  // namespace
-
-bool has_extension(const vk::raii::PhysicalDevice& device, std::string_view name) {
-  return std::ranges::any_of(device.enumerateDeviceExtensionProperties(),
-                             [&](const auto& extension) { return name == extension.extensionName.data(); });
-}
 
 std::vector<std::string> missing_features(const vk::raii::PhysicalDevice& device) {
   if (device.getProperties().apiVersion < VK_API_VERSION_1_2) return {"Vulkan 1.2"};
@@ -211,33 +194,30 @@ Capabilities query_capabilities(const vk::raii::PhysicalDevice& device) {
       has_extension(device, VK_EXT_SHADER_ATOMIC_FLOAT_EXTENSION_NAME) ? features_of<Atomics>(device) : Atomics{};
   Capabilities capabilities{
       .float64 = device.getFeatures().shaderFloat64 != 0,
-      .float16 = features.shaderFloat16 && floats.shaderRoundingModeRTEFloat16 &&
-                 floats.shaderSignedZeroInfNanPreserveFloat16 &&
-                 floats.roundingModeIndependence == vk::ShaderFloatControlsIndependence::eAll,
       .float_atomics = atomics.shaderBufferFloat32AtomicAdd != 0,
       .float64_atomics = atomics.shaderBufferFloat32AtomicAdd && atomics.shaderBufferFloat64AtomicAdd,
       .int64_atomics = features.shaderBufferInt64Atomics != 0,
       .unified_memory = has_unified_memory(device),
+      .sparse_binding = device.getFeatures().sparseBinding != 0,
       .preserves_float32 = floats.shaderSignedZeroInfNanPreserveFloat32 != 0,
       .preserves_float64 = floats.shaderSignedZeroInfNanPreserveFloat64 != 0,
       .short_unrolling = device.getProperties().deviceType == vk::PhysicalDeviceType::eCpu,
-      .subgroup_size = fixed_subgroup_size(device),
-      .float16_matrix = {},
-      .bfloat16_matrix = {},
-      .int8_matrix = {},
-      .compute_units = count_compute_units(device),
       .max_threads = std::min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0]),
       .shared_memory_bytes = limits.maxComputeSharedMemorySize,
       .push_constant_bytes = std::min(limits.maxPushConstantsSize, 256U),
       .max_groups = limits.maxComputeWorkGroupCount,
       .largest_allocation = largest_allocation(device),
-      .max_submitted_work = max_submitted_work(device),
+      .largest_memory_block = largest_allocation(device),
   };
+  query_subgroups(device, capabilities);
+  query_float16(features, floats, capabilities);
   query_denormals(floats, capabilities);
   query_matrix_shapes(device, capabilities);
+  describe_architecture(device, capabilities);
+  capabilities.max_submitted_work = max_submitted_work(device, capabilities.compute_units);
   hide_faulty_capabilities(device, capabilities);
   hide_disabled(capabilities);
-  if (capabilities.subgroup_size != 0) {
+  if (capabilities.subgroup_size != 0 && capabilities.pins_subgroups) {
     // A pipeline that is pinned to a subgroup size may have only so many subgroups.
     const auto sizes = properties_of<vk::PhysicalDeviceSubgroupSizeControlPropertiesEXT>(device);
     const uint64_t pinned = uint64_t{capabilities.subgroup_size} * sizes.maxComputeWorkgroupSubgroups;
@@ -266,15 +246,18 @@ vk::raii::Device create_device(const vk::raii::PhysicalDevice& device, const Cap
       .vulkanMemoryModelDeviceScope =
           matrices && features_of<vk::PhysicalDeviceVulkan12Features>(device).vulkanMemoryModelDeviceScope,
   };
-  vk::PhysicalDeviceFeatures2 features{.pNext = &vulkan12,
-                                       .features = {.shaderFloat64 = capabilities.float64, .shaderInt64 = true}};
+  vk::PhysicalDeviceFeatures2 features{
+      .pNext = &vulkan12,
+      .features = {
+          .shaderFloat64 = capabilities.float64, .shaderInt64 = true, .sparseBinding = capabilities.sparse_binding}};
 
   std::vector<const char*> extensions;
   const auto enable = [&](const char* extension, auto& extra_features) {
     extensions.push_back(extension);
     extra_features.pNext = std::exchange(features.pNext, &extra_features);
   };
-  vk::PhysicalDeviceSubgroupSizeControlFeaturesEXT subgroups{.subgroupSizeControl = true, .computeFullSubgroups = true};
+  vk::PhysicalDeviceSubgroupSizeControlFeaturesEXT subgroups{.subgroupSizeControl = capabilities.pins_subgroups,
+                                                             .computeFullSubgroups = true};
   if (capabilities.subgroup_size != 0) enable(VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME, subgroups);
   vk::PhysicalDeviceShaderAtomicFloatFeaturesEXT atomics{.shaderBufferFloat32AtomicAdd = true,
                                                          .shaderBufferFloat64AtomicAdd = capabilities.float64_atomics};

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "runtime/capabilities.h"
-#include "runtime/vulkan.h"
+#include "runtime/physical_device.h"
 
 namespace torch_vk::runtime {
 
@@ -14,8 +14,6 @@ std::vector<std::string> missing_features(const vk::raii::PhysicalDevice& device
 
 // Leaves out whatever TORCH_VK_DISABLE names.
 Capabilities query_capabilities(const vk::raii::PhysicalDevice& device);
-
-bool has_extension(const vk::raii::PhysicalDevice& device, std::string_view name);
 
 // Enables the required features and those behind `capabilities`, and no others, so that the
 // validation layer notices a kernel that uses a hidden one.

@@ -23,7 +23,7 @@ std::vector<uint32_t> compile_checked(const std::string& name, const std::string
 }
 
 vk::raii::Pipeline create_pipeline(const Device& device, const std::string& name, const std::vector<uint32_t>& spirv,
-                                   uint32_t threads, const PipelineQuirks& quirks,
+                                   uint32_t subgroup_size, const PipelineQuirks& quirks,
                                    const vk::raii::PipelineCache& cache) {
   // A driver may crash on too much, and the validation layer does not know the limit that TORCH_VK_DISABLE sets.
   const size_t shared = shared_memory_bytes(spirv), limit = device.capabilities().shared_memory_bytes;
@@ -38,10 +38,9 @@ vk::raii::Pipeline create_pipeline(const Device& device, const std::string& name
                                           .module = *module,
                                           .pName = "main",
                                           .pSpecializationInfo = quirks.specialization()};
-  const uint32_t subgroup_size = device.capabilities().subgroup_size;
   const vk::PipelineShaderStageRequiredSubgroupSizeCreateInfoEXT fixed{.requiredSubgroupSize = subgroup_size};
-  if (subgroup_size != 0 && threads % subgroup_size == 0) {
-    stage.pNext = &fixed;
+  if (subgroup_size != 0) {
+    if (device.capabilities().pins_subgroups) stage.pNext = &fixed;
     stage.flags = vk::PipelineShaderStageCreateFlagBits::eRequireFullSubgroupsEXT;
   }
   return {handles.device, cache, vk::ComputePipelineCreateInfo{.stage = stage, .layout = *handles.layout}};
@@ -55,7 +54,7 @@ void set_debug_name(const vk::raii::Device& device, const vk::raii::Pipeline& pi
 
 }  // namespace
 
-Pipeline::Pipeline(Device& device, std::string_view name, const std::string& source, uint32_t threads,
+Pipeline::Pipeline(Device& device, std::string_view name, const std::string& source, uint32_t subgroup_size,
                    size_t argument_bytes)
     : name_(intern(name)) {
   static DiskCache disk(DiskCache::default_folder());
@@ -67,12 +66,13 @@ Pipeline::Pipeline(Device& device, std::string_view name, const std::string& sou
                           std::to_string(argument_bytes) + "\n" + text;
   const auto build = [&](std::optional<CachedKernel> stored) {
     const bool hit = stored.has_value();
-    CachedKernel kernel =
-        hit ? std::move(*stored) : CachedKernel{compile_checked(name_, text, argument_bytes, adapter.capabilities), {}};
+    CachedKernel kernel = hit ? std::move(*stored)
+                              : CachedKernel{compile_checked(name_, text, argument_bytes, device.capabilities()), {}};
     if (!hit) quirks.rewrite_spirv(kernel.spirv);
     const vk::raii::PipelineCache cache(
         logical, {.initialDataSize = kernel.pipeline_cache.size(), .pInitialData = kernel.pipeline_cache.data()});
-    handle_ = std::make_unique<Handle>(Handle{create_pipeline(device, name_, kernel.spirv, threads, quirks, cache)});
+    handle_ =
+        std::make_unique<Handle>(Handle{create_pipeline(device, name_, kernel.spirv, subgroup_size, quirks, cache)});
     if (adapter.handle->debug_names) set_debug_name(logical, handle_->pipeline, name_);
     if (hit) return;
     kernel.pipeline_cache = cache.getData();

@@ -21,8 +21,10 @@ class Pipeline {
  public:
   struct Handle;
 
-  // `threads` and `argument_bytes` must be what `source` declares. Goes through the disk cache.
-  Pipeline(Device& device, std::string_view name, const std::string& source, uint32_t threads, size_t argument_bytes);
+  // `subgroup_size` and `argument_bytes` must be what `source` declares; zero leaves the first to the driver. Goes
+  // through the disk cache.
+  Pipeline(Device& device, std::string_view name, const std::string& source, uint32_t subgroup_size,
+           size_t argument_bytes);
   ~Pipeline();
 
   const std::string& name() const { return name_; }

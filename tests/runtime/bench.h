@@ -49,7 +49,7 @@ inline Adapter preferred_adapter() {
 
 struct Bench {
   void open() { device.emplace(adapter); }
-  void compile() { pipeline.emplace(*device, "increment", kIncrement, 1, sizeof(IncrementArguments)); }
+  void compile() { pipeline.emplace(*device, "increment", kIncrement, 0, sizeof(IncrementArguments)); }
 
   Allocation send(Stream& stream, const Words& words) {
     Allocation block = device->memory().allocate(4 * words.size(), &stream);

@@ -29,7 +29,9 @@ void run(Mode mode, const at::Tensor& bins, const at::Tensor& places, const at::
     arguments.add(to_uint(tensor->size(0)));
   }
   arguments.add(to_uint(target.numel()));
-  if (backward) launch.multiplies(static_cast<double>(images.numel()) * static_cast<double>(bins.size(0)));
+  if (backward) {
+    launch.multiplies(static_cast<double>(images.numel()) * static_cast<double>(bins.size(0)), images.scalar_type());
+  }
   launch(kernel,
          {.threads = launch.threads(),
           .defines = {{"Data", images.scalar_type()},

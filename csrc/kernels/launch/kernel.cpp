@@ -9,13 +9,13 @@ namespace torch_vk::kernels {
 Kernel::Kernel(std::string name, std::string file, std::string declarations)
     : name_(std::move(name)), file_(std::move(file)), declarations_(std::move(declarations)) {}
 
-const runtime::Pipeline* Kernel::find(size_t hash, const runtime::Device& device, const Variant& variant,
+const runtime::Pipeline* Kernel::find(size_t hash, const runtime::Capabilities& capabilities, const Variant& variant,
                                       size_t argument_bytes, bool skippable) const {
   const std::scoped_lock lock(mutex_);
   for (auto [entry, end] = compiled_.equal_range(hash); entry != end; ++entry) {
     const Compiled& compiled = entry->second;
-    if (compiled.device == &device && compiled.argument_bytes == argument_bytes && compiled.skippable == skippable &&
-        compiled.variant == variant) {
+    if (compiled.capabilities == &capabilities && compiled.argument_bytes == argument_bytes &&
+        compiled.skippable == skippable && compiled.variant == variant) {
       return compiled.pipeline;
     }
   }
@@ -24,12 +24,12 @@ const runtime::Pipeline* Kernel::find(size_t hash, const runtime::Device& device
 
 const runtime::Pipeline& Kernel::pipeline(runtime::Device& device, const Variant& variant, size_t argument_bytes,
                                           bool skippable) const {
+  const runtime::Capabilities& capabilities = device.capabilities();
   size_t hash = variant.threads;
   for (const Define& define : variant.defines) hash = c10::hash_combine(hash, define.value);
-  if (const runtime::Pipeline* found = find(hash, device, variant, argument_bytes, skippable)) return *found;
+  if (const runtime::Pipeline* found = find(hash, capabilities, variant, argument_bytes, skippable)) return *found;
 
   // No lock is held while compiling, so two threads may both compile. That costs time only.
-  const runtime::Capabilities& capabilities = device.capabilities();
   TORCH_INTERNAL_ASSERT(variant.threads <= capabilities.max_threads, name_, " asks for too many threads");
   const bool pushed = fits_push_constants(capabilities, with_verdict(argument_bytes, skippable));
   const std::string source = shader_source({.name = name_,
@@ -37,12 +37,12 @@ const runtime::Pipeline& Kernel::pipeline(runtime::Device& device, const Variant
                                             .declarations = declarations_,
                                             .arguments_in_memory = !pushed,
                                             .skippable = skippable},
-                                           variant, device.adapter());
-  const auto* pipeline =
-      new runtime::Pipeline(device, name_, source, variant.threads,
-                            with_verdict(pushed ? argument_bytes : sizeof(runtime::Address), skippable));
+                                           variant, capabilities, device.adapter().name);
+  const auto* pipeline = new runtime::Pipeline(
+      device, name_, source, subgroup_size_for(capabilities, variant.threads, variant.subgroup_size),
+      with_verdict(pushed ? argument_bytes : sizeof(runtime::Address), skippable));
   const std::scoped_lock lock(mutex_);
-  compiled_.emplace(hash, Compiled{&device, variant, argument_bytes, skippable, pipeline});
+  compiled_.emplace(hash, Compiled{&capabilities, variant, argument_bytes, skippable, pipeline});
   return *pipeline;
 }
 

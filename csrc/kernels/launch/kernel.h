@@ -35,7 +35,14 @@ struct Variant {
 
   uint32_t threads;  // In one group, along one axis. The shader sees THREADS.
   c10::SmallVector<Define, 32> defines;
+  uint32_t subgroup_size = 0;  // Within the device's range, or zero for its usual one.
 };
+
+// What the shader sees as SUBGROUP_SIZE: zero, for no subgroup operations, unless the group consists of full subgroups.
+inline uint32_t subgroup_size_for(const runtime::Capabilities& capabilities, uint32_t threads, uint32_t wanted = 0) {
+  const uint32_t size = wanted != 0 ? wanted : capabilities.subgroup_size;
+  return size != 0 && threads % size == 0 ? size : 0;
+}
 
 // Meant to be a static object beside its launcher.
 class Kernel {
@@ -54,14 +61,14 @@ class Kernel {
 
  private:
   struct Compiled {
-    const runtime::Device* device;
+    const runtime::Capabilities* capabilities;  // Stands for the device too.
     Variant variant;
     size_t argument_bytes;
     bool skippable;
     const runtime::Pipeline* pipeline;
   };
 
-  const runtime::Pipeline* find(size_t hash, const runtime::Device& device, const Variant& variant,
+  const runtime::Pipeline* find(size_t hash, const runtime::Capabilities& capabilities, const Variant& variant,
                                 size_t argument_bytes, bool skippable) const;
 
   std::string name_;

@@ -70,6 +70,14 @@ Bounds Launch::bounds(const char* operator_name) {
   return {raising_out_of_memory("memory", [&] { return stream_.error_slot(); }), operator_name};
 }
 
+void Launch::multiplies(double count, c10::ScalarType dtype) {
+  const c10::ScalarType real = c10::toRealValueType(dtype);
+  multiplications_ = c10::isComplexType(dtype) ? 4 * count : count;
+  if (real == c10::kHalf) multiplications_ *= capabilities().float16_cost;
+  if (real == c10::kDouble) multiplications_ *= capabilities().float64_cost;
+  if (real == c10::kLong) multiplications_ *= capabilities().int64_cost;
+}
+
 void Launch::dispatch(const Kernel& kernel, const Variant& variant, Grid grid, std::span<const std::byte> arguments) {
   const auto record = [&] {
     const void* verdict = step_verdict(device_, stream_);

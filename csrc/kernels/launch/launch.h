@@ -107,7 +107,7 @@ class Launch {
 
   // For a kernel whose time goes into arithmetic: its count in the next dispatch, which is split among several
   // submissions if it would outlast the driver's patience.
-  void multiplies(double count) { multiplications_ = count; }
+  void multiplies(double count, c10::ScalarType dtype);
 
   // Records the dispatch, then forgets what was declared, so that the next one can follow.
   template <class Arguments>
@@ -130,7 +130,7 @@ class Launch {
   runtime::Stream& stream_;
   c10::SmallVector<runtime::Access, 16> accesses_;
   c10::SmallVector<runtime::Allocation, 2> tables_;
-  double multiplications_ = 0;
+  double multiplications_ = 0;  // In the time that as many take in float32.
   bool checks_ = false;
   std::shared_ptr<const void> owner_;
 };

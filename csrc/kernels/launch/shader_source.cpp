@@ -52,10 +52,9 @@ class SourceWriter {
   std::ostringstream text_;
 };
 
-void define_capabilities(SourceWriter& source, const runtime::Capabilities& capabilities, uint32_t threads) {
-  const uint32_t subgroup_size = capabilities.subgroup_size;
-  source.define("THREADS", threads);
-  source.define("SUBGROUP_SIZE", subgroup_size != 0 && threads % subgroup_size == 0 ? subgroup_size : 0);
+void define_capabilities(SourceWriter& source, const runtime::Capabilities& capabilities, const Variant& variant) {
+  source.define("THREADS", variant.threads);
+  source.define("SUBGROUP_SIZE", subgroup_size_for(capabilities, variant.threads, variant.subgroup_size));
   source.define("HAS_FLOAT16", capabilities.float16);
   source.define("HAS_FLOAT_ATOMICS", capabilities.float_atomics);
   source.define("HAS_INT64_ATOMICS", capabilities.int64_atomics);
@@ -98,17 +97,18 @@ std::string with_early_return(std::string text) {
 
 }  // namespace
 
-std::string shader_source(const ShaderTemplate& shader, const Variant& variant, const runtime::Adapter& adapter) {
+std::string shader_source(const ShaderTemplate& shader, const Variant& variant,
+                          const runtime::Capabilities& capabilities, std::string_view device_name) {
   std::set<c10::ScalarType> dtypes;
   for (const Define& define : variant.defines) {
     if (define.is_dtype) dtypes.insert(static_cast<c10::ScalarType>(define.value));
   }
   const bool float64 = dtypes.contains(c10::kDouble) || dtypes.contains(c10::kComplexDouble);
-  TORCH_CHECK_TYPE(!float64 || adapter.capabilities.float64, shader.name, ": ", adapter.name,
+  TORCH_CHECK_TYPE(!float64 || capabilities.float64, shader.name, ": ", device_name,
                    " cannot compute in float64 or complex128. Convert to float32, or use the CPU.");
 
   SourceWriter source;
-  define_capabilities(source, adapter.capabilities, variant.threads);
+  define_capabilities(source, capabilities, variant);
   source.define("USES_FLOAT64", float64);
   source.define("USES_FLOAT16", dtypes.contains(c10::kHalf) || dtypes.contains(c10::kComplexHalf));
   source.define("USES_COMPLEX", std::ranges::any_of(dtypes, c10::isComplexType));

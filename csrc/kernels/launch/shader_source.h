@@ -18,6 +18,7 @@ struct ShaderTemplate {
 
 // In order: the device's capabilities as macros, lib/prelude.glsl, a pointer type for each dtype, the variant's
 // parameters, the declarations, and the file, if any. Includes are expanded, so the text stands alone.
-std::string shader_source(const ShaderTemplate& shader, const Variant& variant, const runtime::Adapter& adapter);
+std::string shader_source(const ShaderTemplate& shader, const Variant& variant,
+                          const runtime::Capabilities& capabilities, std::string_view device_name);
 
 }  // namespace torch_vk::kernels

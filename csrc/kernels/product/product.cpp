@@ -3,7 +3,7 @@
 #include <ATen/OpMathType.h>
 
 #include "backend/tensor.h"
-#include "kernels/product/tiles.h"
+#include "kernels/product/choice.h"
 
 namespace torch_vk::kernels {
 namespace {
@@ -51,6 +51,7 @@ int64_t output_width(const Product& product, const Tiling& tiling) {
 Variant multiplying_variant(const Product& product, const Tiling& tiling, const Capabilities& capabilities) {
   const Tile& tile = tiling.tile;
   Variant variant = variant_for(product, tiling.engine, tiling.threads, output_width(product, tiling));
+  variant.subgroup_size = tiling.subgroup_size;
   variant.defines.append({{"SPLIT", tiling.splits > 1},
                           {"A_ALONG_K", product.a.along_k},
                           {"B_ALONG_K", product.b.along_k},
@@ -98,7 +99,7 @@ void launch_product(const KernelTemplate& shader, c10::Device device, const Prod
                                  .k_per_split = to_uint(k_per_split),
                                  .threads_per_output = tiling.threads_per_output});
   describe(launch, variant, arguments);
-  launch.multiplies(static_cast<double>(product.batches * product.m * product.n) * product.k);
+  launch.multiplies(static_cast<double>(product.batches * product.m * product.n) * product.k, product.dtype);
   launch(applied.function->kernel(shader), variant,
          {ceil_div(product.m, tile.m) * ceil_div(product.n, tile.n), tiling.splits, product.batches}, arguments);
   if (split) add_partial_sums(shader, partial_sums, product, epilogue, describe);

@@ -1,9 +1,10 @@
 #include "kernels/product/tiles.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <utility>
+
+#include "kernels/product/matvec.h"
 
 namespace torch_vk::kernels {
 namespace {
@@ -40,14 +41,10 @@ bool holds_whole_vectors(const Tile& tile, int64_t width) {
   return tile.m % width == 0 && tile.n % width == 0 && tile.k % width == 0;
 }
 
-// The columns that a thread of the matrix-vector engine owns. More share each load of `a`, and take more registers.
-constexpr int kMatvecColumns = 4;
 // A shorter part of the inner dimension does not repay its partial sums.
 constexpr int64_t kShortestSplit = 128;
 // Multiplications below which a product's time is all latency, for each compute unit.
 constexpr int64_t kSmallProduct = 1 << 18;
-// No thread loops longer than this: rounding errors grow with a sum's length, and old lavapipe ends long loops.
-constexpr int64_t kLongestSplit = 1 << 16;
 
 // Costs are in the time that one compute unit takes for one multiplication with the engine's best tile.
 struct Costs {
@@ -60,16 +57,6 @@ constexpr Costs kCooperativeCosts{.dispatch = 5e6, .partial_sum = 400, .tile_k =
 // A compute unit needs this many threads to hide the latency of their loads.
 constexpr double kThreadsToFillUnit = 256;
 
-struct Forced {
-  std::optional<size_t> index;
-  size_t most_candidates = 0;
-};
-thread_local Forced forced;
-
-uint32_t subgroup_size_for(uint32_t threads, const Capabilities& capabilities) {
-  return capabilities.subgroup_size != 0 && threads % capabilities.subgroup_size == 0 ? capabilities.subgroup_size : 0;
-}
-
 Tiling tiling_for(Engine engine, Tile tile, const Capabilities& capabilities, runtime::MatrixShape shape) {
   uint32_t threads = tile.m / tile.part_m * (tile.n / tile.part_n);
   if (engine == Engine::cooperative) {
@@ -79,7 +66,7 @@ Tiling tiling_for(Engine engine, Tile tile, const Capabilities& capabilities, ru
     threads *= capabilities.subgroup_size;
   }
   return {
-      .engine = engine, .tile = tile, .threads = threads, .subgroup_size = subgroup_size_for(threads, capabilities)};
+      .engine = engine, .tile = tile, .threads = threads, .subgroup_size = subgroup_size_for(capabilities, threads)};
 }
 
 // An upper bound, with the padding that the shaders add.
@@ -92,44 +79,6 @@ size_t shared_bytes(const Tiling& tiling, c10::ScalarType dtype) {
   return tile.stages * (operand(tile.m) + operand(tile.n));
 }
 
-double estimate_time(const Tiling& tiling, const Product& product, const Capabilities& capabilities) {
-  const Costs& costs = tiling.engine == Engine::cooperative ? kCooperativeCosts : kRegisterCosts;
-  const Tile& tile = tiling.tile;
-  const int64_t groups = product.batches * ceil_div(product.m, tile.m) * ceil_div(product.n, tile.n) * tiling.splits;
-  const auto groups_per_unit = static_cast<double>(ceil_div(groups, capabilities.compute_units));
-  const double speed = tile.speed * std::sqrt(std::min(1.0, groups_per_unit * tiling.threads / kThreadsToFillUnit));
-  const int64_t k = round_up(ceil_div(product.k, tiling.splits), tile.k) + costs.tile_k;
-  const double time = groups_per_unit * tile.m * tile.n * static_cast<double>(k) / speed;
-  if (tiling.splits == 1) return time;
-  const auto partial_sums = static_cast<double>(tiling.splits * product.batches * product.m * product.n);
-  return time + costs.dispatch + costs.partial_sum * partial_sums / capabilities.compute_units;
-}
-
-Tiling matvec_tiling(const Capabilities& capabilities, const Product& product) {
-  const uint32_t threads = std::min(capabilities.max_threads, 256U);
-  const int64_t width = product.packed_width != 0 ? product.packed_width : vector_width(product.dtype);
-  const int64_t vectors = ceil_div(product.k, width);
-  const int64_t outputs = product.batches * ceil_div(product.n, kMatvecColumns);
-  // Sharing an output among more threads fills the device, and costs a longer reduction.
-  const int64_t wanted_threads = int64_t{capabilities.compute_units} * 1024;
-  const int64_t sharing =
-      std::min({std::max<int64_t>(32, ceil_div(wanted_threads, outputs)), vectors, int64_t{threads}});
-  Tiling tiling{.engine = Engine::matvec,
-                .threads = threads,
-                .subgroup_size = subgroup_size_for(threads, capabilities),
-                .threads_per_output = std::bit_ceil<uint32_t>(sharing)};
-  tiling.tile = {.m = product.m == 1 ? 1 : static_cast<int>(kMatvecRows),
-                 .n = static_cast<int>(threads / tiling.threads_per_output) * kMatvecColumns,
-                 .k = static_cast<int>(tiling.threads_per_output * width),
-                 .part_n = kMatvecColumns};
-  // The second dispatch pays only if it spares each thread this many steps.
-  constexpr int64_t kStepsPerSplit = 16;
-  const int64_t steps = ceil_div(product.k, tiling.tile.k);
-  const int64_t to_fill = std::min(wanted_threads / (outputs * tiling.threads_per_output), steps / kStepsPerSplit);
-  tiling.splits = std::max({int64_t{1}, to_fill, steps / (kLongestSplit / 8)});
-  return tiling;
-}
-
 }  // namespace
 
 runtime::MatrixShape matrix_shape(const Capabilities& capabilities, c10::ScalarType dtype) {
@@ -139,9 +88,7 @@ runtime::MatrixShape matrix_shape(const Capabilities& capabilities, c10::ScalarT
 }
 
 Tilings candidates(const Capabilities& capabilities, const Product& product) {
-  if (product.m <= kMatvecRows && product.k > 0 && product.a.along_k && product.b.along_k) {
-    return {matvec_tiling(capabilities, product)};
-  }
+  if (suits_matvec(product)) return {matvec_tiling(capabilities, product)};
   const runtime::MatrixShape shape = matrix_shape(capabilities, product.dtype);
   const double per_matrix = static_cast<double>(product.m * product.n) * product.k;
   // Within one cooperative multiplication, a tile is nearly all padding, and registers round more closely.
@@ -173,24 +120,17 @@ Tilings candidates(const Capabilities& capabilities, const Product& product) {
   return tilings;
 }
 
-Tiling choose_tiling(const Capabilities& capabilities, const Product& product) {
-  const Tilings tilings = candidates(capabilities, product);
-  if (forced.index) {
-    forced.most_candidates = std::max(forced.most_candidates, tilings.size());
-    return tilings[*forced.index % tilings.size()];
-  }
-  if (tilings.size() == 1) return tilings[0];
-  const Tiling* best = tilings.data();
-  double best_time = std::numeric_limits<double>::infinity();
-  for (const Tiling& tiling : tilings) {
-    if (const double time = estimate_time(tiling, product, capabilities); time < best_time) {
-      best_time = time;
-      best = &tiling;
-    }
-  }
-  return *best;
+double estimate_time(const Tiling& tiling, const Product& product, const Capabilities& capabilities) {
+  const Costs& costs = tiling.engine == Engine::cooperative ? kCooperativeCosts : kRegisterCosts;
+  const Tile& tile = tiling.tile;
+  const int64_t groups = product.batches * ceil_div(product.m, tile.m) * ceil_div(product.n, tile.n) * tiling.splits;
+  const auto groups_per_unit = static_cast<double>(ceil_div(groups, capabilities.compute_units));
+  const double speed = tile.speed * std::sqrt(std::min(1.0, groups_per_unit * tiling.threads / kThreadsToFillUnit));
+  const int64_t k = round_up(ceil_div(product.k, tiling.splits), tile.k) + costs.tile_k;
+  const double time = groups_per_unit * tile.m * tile.n * static_cast<double>(k) / speed;
+  if (tiling.splits == 1) return time;
+  const auto partial_sums = static_cast<double>(tiling.splits * product.batches * product.m * product.n);
+  return time + costs.dispatch + costs.partial_sum * partial_sums / capabilities.compute_units;
 }
-
-size_t force_candidate(std::optional<size_t> index) { return std::exchange(forced, {.index = index}).most_candidates; }
 
 }  // namespace torch_vk::kernels

@@ -1,9 +1,12 @@
-// The ways to cut a product into groups on a device, and the choice among them.
+// The ways to cut a product into groups on a device, and what each should cost.
 #pragma once
 
 #include "kernels/product/product.h"
 
 namespace torch_vk::kernels {
+
+// No thread loops longer than this: rounding errors grow with a sum's length, and old lavapipe ends long loops.
+constexpr int64_t kLongestSplit = 1 << 16;
 
 // Mirrors product.glsl.
 enum class Engine : uint8_t { registers, cooperative, matvec, sum_splits };
@@ -19,7 +22,7 @@ struct Tiling {
   Engine engine;
   Tile tile;
   uint32_t threads;
-  // What the kernel is compiled for, or zero for no subgroup operations. A pipeline can only have the device's size.
+  // What the kernel is compiled for, or zero for no subgroup operations.
   uint32_t subgroup_size;
   int64_t splits = 1;  // Groups that share one output tile, each summing a part of the inner dimension.
   uint32_t threads_per_output = 1;
@@ -34,12 +37,7 @@ using Tilings = c10::SmallVector<Tiling, 28>;
 // The tilings that fit the device and are worth compiling for the product. There is always one.
 Tilings candidates(const Capabilities& capabilities, const Product& product);
 
-// The candidate that a cost model expects to be the fastest. It times nothing, so the order of sums, and with it the
-// result, is the same in every run.
-Tiling choose_tiling(const Capabilities& capabilities, const Product& product);
-
-// Makes this thread's products take their candidate number `index`, counting round, or with none choose again.
-// Returns the most candidates that a product has had since the last call.
-size_t force_candidate(std::optional<size_t> index);
+// In arbitrary units, which compare the tilings of one engine.
+double estimate_time(const Tiling& tiling, const Product& product, const Capabilities& capabilities);
 
 }  // namespace torch_vk::kernels

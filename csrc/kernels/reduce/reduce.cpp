@@ -144,8 +144,8 @@ void Reduce::launch(const ReduceCall& call) const {
   for (size_t i = 0; i < call.inputs.size(); ++i) offsets.add(arguments, {plan.reduced.strides[0][i]});
   add_dims(arguments, offsets, plan.reduced, 1, call.inputs.size());
   add_dims(arguments, offsets, plan.kept, 0, call.inputs.size() + 1);
-  launch.multiplies(
-      static_cast<double>(first.numel()));  // Over expanded inputs, as in `cdist`, that is far more than their bytes.
+  // Over expanded inputs, as in `cdist`, that is far more than their bytes.
+  launch.multiplies(static_cast<double>(first.numel()), first.scalar_type());
   launch(kernel_, variant, {plan.groups, plan.slices}, arguments);
   if (plan.slices == 1) return;
 

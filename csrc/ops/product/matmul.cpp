@@ -12,7 +12,7 @@
 #include "backend/bindings.h"
 #include "backend/tensor.h"
 #include "kernels/launch/dtypes.h"
-#include "kernels/product/tiles.h"
+#include "kernels/product/choice.h"
 #include "ops/support/structured.h"
 
 namespace torch_vk::ops {

@@ -48,7 +48,11 @@ void add_float_modes(std::vector<uint32_t>& spirv, const Capabilities& capabilit
     }
     if (spirv[at] != (3U << 16 | kOpTypeFloat)) continue;  // bfloat16 has a fourth word.
     const uint32_t width = spirv[at + 2];
-    if (width == 16 && capabilities.float16) add(kRoundingModeRte, width);
+    if (width == 16 && capabilities.float16) {
+      add(kRoundingModeRte, 16);
+      if (capabilities.rounds_with_float32) add(kRoundingModeRte, 32);
+      if (capabilities.rounds_with_float64) add(kRoundingModeRte, 64);
+    }
     if (width == 16   ? capabilities.float16
         : width == 32 ? capabilities.preserves_float32
                       : capabilities.preserves_float64) {

@@ -1,0 +1,43 @@
+#include "kernels/product/matvec.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace torch_vk::kernels {
+namespace {
+
+// The columns that a thread of the matrix-vector engine owns. More share each load of `a`, and take more registers.
+constexpr int kMatvecColumns = 4;
+
+}  // namespace
+
+bool suits_matvec(const Product& product) {
+  return product.m <= kMatvecRows && product.k > 0 && product.a.along_k && product.b.along_k;
+}
+
+Tiling matvec_tiling(const Capabilities& capabilities, const Product& product) {
+  const uint32_t threads = std::min(capabilities.max_threads, 256U);
+  const int64_t width = product.packed_width != 0 ? product.packed_width : vector_width(product.dtype);
+  const int64_t vectors = ceil_div(product.k, width);
+  const int64_t outputs = product.batches * ceil_div(product.n, kMatvecColumns);
+  // Sharing an output among more threads fills the device, and costs a longer reduction.
+  const int64_t wanted_threads = int64_t{capabilities.compute_units} * 1024;
+  const int64_t sharing =
+      std::min({std::max<int64_t>(32, ceil_div(wanted_threads, outputs)), vectors, int64_t{threads}});
+  Tiling tiling{.engine = Engine::matvec,
+                .threads = threads,
+                .subgroup_size = subgroup_size_for(capabilities, threads),
+                .threads_per_output = std::bit_ceil<uint32_t>(sharing)};
+  tiling.tile = {.m = product.m == 1 ? 1 : static_cast<int>(kMatvecRows),
+                 .n = static_cast<int>(threads / tiling.threads_per_output) * kMatvecColumns,
+                 .k = static_cast<int>(tiling.threads_per_output * width),
+                 .part_n = kMatvecColumns};
+  // The second dispatch pays only if it spares each thread this many steps.
+  constexpr int64_t kStepsPerSplit = 16;
+  const int64_t steps = ceil_div(product.k, tiling.tile.k);
+  const int64_t to_fill = std::min(wanted_threads / (outputs * tiling.threads_per_output), steps / kStepsPerSplit);
+  tiling.splits = std::max({int64_t{1}, to_fill, steps / (kLongestSplit / 8)});
+  return tiling;
+}
+
+}  // namespace torch_vk::kernels
