@@ -76,7 +76,7 @@ void note_differing(Key elements[ITEMS], Row row) {
   UNROLL for (uint i = 0; i < ITEMS; ++i)
     differences |= key_of(elements[i], args.ordering) ^ first;
   const uvec2 words = subgroupOr(unpackUint2x32(uint64_t(differences)));
-  UNROLL for (uint i = 0; 4 * i < SIZE; ++i) {
+  UNROLL for (uint i = 0; i < (SIZE + 3) / 4; ++i) {
     if (subgroupElect()) atomicOr(differing_words[i], words[i]);
   }
   barrier();

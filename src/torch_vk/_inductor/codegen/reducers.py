@@ -1,4 +1,4 @@
-"""Each kind of reduction as a state that merges; see the macros of kernels/lib/fused.glsl."""
+"""Each kind of reduction as a state that merges; see the macros of kernels/lib/fused_reduce.glsl."""
 
 from dataclasses import dataclass
 

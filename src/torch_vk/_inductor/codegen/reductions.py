@@ -75,7 +75,7 @@ class Reductions:
         reducer = reducer_for(kind, src_dtype, self.arithmetic)
         key = (reducer, tuple(self._parts_in.places[node]) if self._parts_in else value)
         if key not in self._accumulators:
-            self.program.preamble[reducer.definition] = None
+            self.program.preamble |= dict.fromkeys(['#include "lib/fused_reduce.glsl"', reducer.definition])
             self._accumulators[key] = self._accumulate(reducer, self._operands(node, reducer, kind, value))
         accumulator = self._accumulators[key]
         accumulator.nodes.append(node)
