@@ -35,11 +35,19 @@ class Kernel:
     def shared_bytes(self):
         return self.statistics["LDS size" if "LDS size" in self.statistics else "Workgroup Memory Size"]
 
+    def _listing(self, suffix):
+        """Its lines. Listings take time, so the whole test makes them only for hot kernels."""
+        path = self.path.with_suffix(suffix)
+        return path.read_text().splitlines() if path.exists() else []
+
     @cached_property
     def assembly(self):
-        """Its lines. Disassembling takes time, so the whole test does it only for hot kernels."""
-        path = self.path.with_suffix(".s")
-        return path.read_text().splitlines() if path.exists() else []
+        return self._listing(".s")
+
+    @property
+    def loops_not_unrolled(self):
+        """Those that are still there after optimization, though the source asks to unroll them."""
+        return count(r"loop +// unroll", self._listing(".nir"))
 
     @cached_property
     def inner_loop(self):

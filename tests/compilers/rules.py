@@ -25,6 +25,13 @@ def keeps_to_its_registers(case, gpu):
             yield f"{kernel} spills {kernel.spills}, with {kernel.spills_in_inner_loop} accesses in its inner loop"
 
 
+def is_unrolled_as_asked(case, gpu):
+    """Mesa counts a loop's trips only if it compares the counter itself with a constant: not `i * A < B`."""
+    for kernel in case.kernels:
+        if loops := kernel.loops_not_unrolled:
+            yield f"{kernel} keeps {loops} loops that are marked UNROLL; look for '// unroll' in {kernel.path.name}.nir"
+
+
 def multiplies_with_the_best_instructions(case, gpu):
     if instruction := gpu.instructions.get(case.multiplies):
         kernels = [kernel for kernel in case.kernels if MULTIPLIERS.fullmatch(kernel.name)]
@@ -35,7 +42,7 @@ def multiplies_with_the_best_instructions(case, gpu):
             yield from (f"{kernel} has no {instruction}" for kernel in lacking if kernel.shared_bytes)
 
 
-RULES = [compiles_in_time, keeps_to_its_registers, multiplies_with_the_best_instructions]
+RULES = [compiles_in_time, keeps_to_its_registers, is_unrolled_as_asked, multiplies_with_the_best_instructions]
 
 
 def faults(rule, cases, gpu):

@@ -1,5 +1,5 @@
-// Records what the compiler makes of each pipeline. Pipeline N leaves N.spv, N.json and perhaps N.s in the folder,
-// and each use of it adds the line N to the file `used`. So does a failure to compile it.
+// Records what the compiler makes of each pipeline. Pipeline N leaves N.spv, N.json, N.name and perhaps N.nir and N.s
+// in the folder. Each use of it adds the line N to the file `used`, and so does a failure to compile it.
 #pragma once
 
 #include <ctime>
@@ -52,19 +52,21 @@ inline std::string statistics(VkDevice device, VkPipeline pipeline) {
   return members;
 }
 
-// The machine's code is the last of a pipeline's representations.
-inline std::string assembly(VkDevice device, VkPipeline pipeline) {
+// The first is Mesa's optimized intermediate code, NIR, and the last is the machine's.
+inline std::vector<std::string> representations(VkDevice device, VkPipeline pipeline) {
   const VkPipelineExecutableInfoKHR info{.sType = VK_STRUCTURE_TYPE_PIPELINE_EXECUTABLE_INFO_KHR, .pipeline = pipeline};
   const auto get = REAL(vkGetPipelineExecutableInternalRepresentationsKHR);
   uint32_t count = 8;
   std::vector<VkPipelineExecutableInternalRepresentationKHR> all(
       count, {VK_STRUCTURE_TYPE_PIPELINE_EXECUTABLE_INTERNAL_REPRESENTATION_KHR});
   get(device, &info, &count, all.data());
-  auto& last = all.at(count - 1);
-  std::vector<char> text(last.dataSize + 1);
-  last.pData = text.data();
+  std::vector<std::string> texts(count);
+  for (uint32_t i = 0; i < count; ++i) {
+    texts[i].resize(all[i].dataSize);
+    all[i].pData = texts[i].data();
+  }
   get(device, &info, &count, all.data());
-  return text.data();
+  return texts;
 }
 
 inline VkResult create_device(VkPhysicalDevice physical, const VkDeviceCreateInfo* info,
@@ -110,7 +112,11 @@ inline VkResult create_pipeline(VkDevice device, VkPipelineCache /*cache*/, uint
   if (result == VK_SUCCESS) {
     pipelines[*made] = {.number = number};
     record += statistics(device, *made);
-    if (disassembles) append(number + ".s", assembly(device, *made));
+    if (disassembles) {
+      const std::vector<std::string> texts = representations(device, *made);
+      append(number + ".nir", texts.front());
+      append(number + ".s", texts.back());
+    }
   } else {
     append("used", number + "\n");
   }
