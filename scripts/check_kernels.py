@@ -45,6 +45,8 @@ def complaints(command: list[str], kernels: list[Kernel]) -> list[str]:
     def complaint(kernel: Kernel) -> str | None:
         result = subprocess.run(command, input=kernel.spirv, capture_output=True)
         name = next((part for part in kernel.parts if not part.endswith(".glsl")), "kernel")
+        if b"clang::optnone" in result.stdout:
+            return f"{command[0]}: {name} ({kernel.path}) calls a function that Metal may not optimize"
         return f"{command[0]}: {name} ({kernel.path}): {result.stderr.decode()[:500]}" if result.returncode else None
 
     if shutil.which(command[0]) is None:

@@ -16,7 +16,8 @@ from pathlib import Path
 
 from check_kernels import check
 
-FOLDER = Path(__file__).resolve().parent.parent / "build/drivers"
+ROOT = Path(__file__).resolve().parent.parent
+FOLDER = ROOT / "build/drivers"
 
 Variables = dict[str, str]
 
@@ -48,14 +49,22 @@ def debian12() -> Variables:
     return on_driver(next(unpack_debian_package("mesa-vulkan-drivers").rglob("libvulkan_lvp.so")))
 
 
+def apple() -> Variables:
+    """What MoltenVK lacks is hidden, and a loader poses as it, so that its workarounds apply."""
+    loader, source = FOLDER / "posing_loader.so", ROOT / "tests/backend/posing_loader.cpp"
+    flags = ["-std=c++20", "-shared", "-fPIC", f"-I{sys.prefix}/include", f"-Wl,-rpath,{sys.prefix}/lib"]
+    subprocess.run(["c++", *flags, source, "-ldl", "-o", loader], check=True)
+    variables = lavapipe(hidden="float64,int64_atomics,cooperative_matrix,sparse_binding")
+    return variables | {"TORCH_VK_LOADER": str(loader), "POSE_AS": "moltenvk"}
+
+
 PROFILES: dict[str, Callable[[], Variables]] = {
     "subgroup4": lambda: lavapipe(4),
     "subgroup8": lambda: lavapipe(8),
     "subgroup16": lambda: lavapipe(16),
     "debian12": debian12,
     "minimum": lambda: lavapipe(hidden="all"),
-    # MoltenVK pins no subgroup size, and cannot round float16 apart from other types.
-    "apple": lambda: lavapipe(hidden="float64,float16,int64_atomics,subgroups"),
+    "apple": apple,
 }
 
 

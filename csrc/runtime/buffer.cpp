@@ -1,63 +1,83 @@
 #include "runtime/buffer.h"
 
+#include <algorithm>
+#include <limits>
+#include <optional>
+
 #include "runtime/error.h"
+#include "runtime/physical_device.h"
+#include "runtime/quirks/moltenvk.h"
+#include "runtime/quirks/quirks.h"
 
 namespace torch_vk::runtime {
 namespace {
 
-using Flag = vk::MemoryPropertyFlagBits;
+// Smaller blocks fit what is left in several heaps better, and use up more of the 4,096 that a driver may allow.
+constexpr size_t kSparseBlockBytes = size_t{256} << 20;
 
-// The properties to try for each kind, best first.
-std::vector<vk::MemoryPropertyFlags> preferences(MemoryKind kind) {
-  const auto mapped = Flag::eHostVisible | Flag::eHostCoherent;
-  switch (kind) {
-    case MemoryKind::device:
-      return {Flag::eDeviceLocal};
-    case MemoryKind::unified:
-      return {mapped | Flag::eHostCached | Flag::eDeviceLocal};
-    case MemoryKind::host:
-      return {mapped | Flag::eHostCached, mapped};
-    case MemoryKind::arguments:
-      return {mapped | Flag::eDeviceLocal, mapped};
-  }
-  return {};
+vk::raii::Buffer create_handle(const Device::Handles& handles, size_t size, vk::BufferCreateFlags flags) {
+  using Use = vk::BufferUsageFlagBits;
+  const std::vector<uint32_t>& families = handles.queue_families;
+  return {handles.device,
+          {.flags = flags,
+           .size = size,
+           .usage = Use::eStorageBuffer | Use::eShaderDeviceAddress | Use::eTransferSrc | Use::eTransferDst,
+           .sharingMode = families.size() > 1 ? vk::SharingMode::eConcurrent : vk::SharingMode::eExclusive,
+           .queueFamilyIndexCount = static_cast<uint32_t>(families.size()),
+           .pQueueFamilyIndices = families.data()}};
 }
 
-vk::raii::DeviceMemory allocate_memory(const Device::Handles& handles, const vk::MemoryRequirements& requirements,
-                                       MemoryKind kind) {
-  const auto memory = handles.physical.getMemoryProperties();
-  const vk::MemoryAllocateFlagsInfo addressable{.flags = vk::MemoryAllocateFlagBits::eDeviceAddress};
-  for (const vk::MemoryPropertyFlags wanted : preferences(kind)) {
-    // Vulkan lists the plainer of two types first, so only the first match is tried.
-    for (uint32_t index = 0; index < memory.memoryTypeCount; ++index) {
-      const vk::MemoryType& type = memory.memoryTypes[index];
-      if ((requirements.memoryTypeBits >> index & 1) == 0 || (type.propertyFlags & wanted) != wanted) continue;
-      if (requirements.size > memory.memoryHeaps[type.heapIndex].size) continue;
-      try {
-        return {handles.device, {.pNext = &addressable, .allocationSize = requirements.size, .memoryTypeIndex = index}};
-      } catch (const vk::OutOfDeviceMemoryError&) {
-        break;
-      } catch (const vk::OutOfHostMemoryError&) {
-        break;
-      }
-    }
+// Waits until it is done, so that any queue may use the buffer at once.
+void bind_sparse(Device::Handles& handles, vk::Buffer buffer, const std::vector<vk::SparseMemoryBind>& binds) {
+  const vk::SparseBufferMemoryBindInfo info{
+      .buffer = buffer, .bindCount = static_cast<uint32_t>(binds.size()), .pBinds = binds.data()};
+  const vk::raii::Fence bound(handles.device, vk::FenceCreateInfo{});
+  {
+    const std::scoped_lock lock(handles.binding_queue->mutex);
+    handles.binding_queue->handle.bindSparse(vk::BindSparseInfo{.bufferBindCount = 1, .pBufferBinds = &info}, *bound);
   }
-  return nullptr;
+  handles.health.vital(
+      [&] { return handles.device.waitForFences(*bound, VK_TRUE, std::numeric_limits<uint64_t>::max()); });
 }
 
 }  // namespace
 
+size_t largest_sparse_buffer(const vk::raii::PhysicalDevice& device) {
+  const size_t addresses = std::min<size_t>(device.getProperties().limits.sparseAddressSpaceSize, size_t{1} << 48);
+  if (!has_extension(device, VK_KHR_MAINTENANCE_4_EXTENSION_NAME) || understates_buffer_limit(device)) return addresses;
+  return std::min<size_t>(addresses, properties_of<vk::PhysicalDeviceMaintenance4PropertiesKHR>(device).maxBufferSize);
+}
+
 struct Buffers::Buffer : Memory {
-  Buffer(Buffers& owner, vk::raii::DeviceMemory memory, vk::raii::Buffer handle)
-      : owner(owner), memory(std::move(memory)), handle(std::move(handle)) {}
+  Buffer(Buffers& owner, size_t bytes, vk::BufferCreateFlags flags)
+      : owner(owner), block_bytes(bytes), handle(create_handle(owner.handles_, bytes, flags)) {
+    size = bytes;
+  }
 
   ~Buffer() override {
-    const std::scoped_lock lock(owner.mutex_);
-    owner.by_address_.erase(address);
+    {
+      const std::scoped_lock lock(owner.mutex_);
+      owner.by_address_.erase(address);
+    }
+    std::optional<IdleQueues> idle;
+    if (owner.handles_.frees_only_when_idle && !blocks.empty()) idle.emplace(owner.handles_);
+    handle.clear();
+    blocks.clear();
+  }
+
+  bool add_block(const vk::MemoryRequirements& requirements, MemoryKind kind) {
+    vk::raii::DeviceMemory block = allocate_memory(owner.handles_, requirements, kind);
+    if (!*block) return false;
+    mappings.push_back(kind == MemoryKind::device ? nullptr
+                                                  : static_cast<std::byte*>(block.mapMemory(0, VK_WHOLE_SIZE)));
+    blocks.push_back(std::move(block));
+    return true;
   }
 
   Buffers& owner;
-  vk::raii::DeviceMemory memory;
+  size_t block_bytes;  // Of each block but the last.
+  std::vector<vk::raii::DeviceMemory> blocks;
+  std::vector<std::byte*> mappings;
   vk::raii::Buffer handle;
 };
 
@@ -69,24 +89,37 @@ std::unique_ptr<Memory> Buffers::allocate(size_t size, MemoryKind kind) {
   }
 }
 
-std::unique_ptr<Memory> Buffers::create(size_t size, MemoryKind kind) {
-  using Use = vk::BufferUsageFlagBits;
-  const std::vector<uint32_t>& families = handles_.queue_families;
-  vk::raii::Buffer handle(
-      handles_.device,
-      {.size = size,
-       .usage = Use::eStorageBuffer | Use::eShaderDeviceAddress | Use::eTransferSrc | Use::eTransferDst,
-       .sharingMode = families.size() > 1 ? vk::SharingMode::eConcurrent : vk::SharingMode::eExclusive,
-       .queueFamilyIndexCount = static_cast<uint32_t>(families.size()),
-       .pQueueFamilyIndices = families.data()});
-  vk::raii::DeviceMemory memory = allocate_memory(handles_, handle.getMemoryRequirements(), kind);
-  if (!*memory) return nullptr;
-  handle.bindMemory(*memory, 0);
+std::unique_ptr<Buffers::Buffer> Buffers::create_whole(size_t size, MemoryKind kind) {
+  auto buffer = std::make_unique<Buffer>(*this, size, vk::BufferCreateFlags{});
+  if (!buffer->add_block(buffer->handle.getMemoryRequirements(), kind)) return nullptr;
+  buffer->handle.bindMemory(*buffer->blocks[0], 0);
+  buffer->mapped = buffer->mappings[0];
+  return buffer;
+}
 
-  auto buffer = std::make_unique<Buffer>(*this, std::move(memory), std::move(handle));
-  buffer->size = size;
+std::unique_ptr<Buffers::Buffer> Buffers::create_sparse(size_t size, MemoryKind kind) {
+  if (handles_.binding_queue == nullptr || !holds_tensors(kind) || size > tensor_budget(handles_)) return nullptr;
+  auto buffer = std::make_unique<Buffer>(*this, size, vk::BufferCreateFlagBits::eSparseBinding);
+  const vk::MemoryRequirements whole = buffer->handle.getMemoryRequirements();
+  if (whole.size < size) return nullptr;  // The driver has cut the size to 32 bits.
+  buffer->block_bytes = std::min(kSparseBlockBytes, largest_block_) / whole.alignment * whole.alignment;
+  std::vector<vk::SparseMemoryBind> binds;
+  for (size_t offset = 0; offset < whole.size; offset += buffer->block_bytes) {
+    vk::MemoryRequirements block = whole;
+    block.size = std::min<size_t>(buffer->block_bytes, whole.size - offset);
+    if (!buffer->add_block(block, kind)) return nullptr;
+    binds.push_back({.resourceOffset = offset, .size = block.size, .memory = *buffer->blocks.back()});
+  }
+  bind_sparse(handles_, *buffer->handle, binds);
+  return buffer;
+}
+
+std::unique_ptr<Memory> Buffers::create(size_t size, MemoryKind kind) {
+  std::unique_ptr<Buffer> buffer = size <= largest_block_ ? create_whole(size, kind) : nullptr;
+  // What no heap can give in one block, several may give together.
+  if (!buffer && size > std::min(kSparseBlockBytes, largest_block_)) buffer = create_sparse(size, kind);
+  if (!buffer) return nullptr;
   buffer->address = handles_.device.getBufferAddress({.buffer = *buffer->handle});
-  if (kind != MemoryKind::device) buffer->mapped = static_cast<std::byte*>(buffer->memory.mapMemory(0, VK_WHOLE_SIZE));
   const std::scoped_lock lock(mutex_);
   by_address_[buffer->address] = buffer.get();
   return buffer;
@@ -97,8 +130,14 @@ BufferOffset Buffers::locate(Address address) {
   auto found = by_address_.upper_bound(address);
   if (found != by_address_.begin()) {
     const Buffer& buffer = *(--found)->second;
-    const vk::DeviceSize offset = address - buffer.address;
-    if (offset < buffer.size) return {*buffer.handle, offset, buffer.mapped ? buffer.mapped + offset : nullptr};
+    if (const size_t offset = address - buffer.address; offset < buffer.size) {
+      const size_t within_block = offset % buffer.block_bytes;
+      std::byte* const mapping = buffer.mappings[offset / buffer.block_bytes];
+      return {.buffer = *buffer.handle,
+              .offset = offset,
+              .mapped = mapping != nullptr ? mapping + within_block : nullptr,
+              .bytes_left = std::min(buffer.block_bytes - within_block, buffer.size - offset)};
+    }
   }
   throw Error("torch-vk was handed an address that is not in this device's memory");
 }

@@ -1,4 +1,5 @@
-// Memory from the driver, each allocation covered by one buffer.
+// Memory from the driver, each range of addresses covered by one buffer. A buffer that is too long for one block of
+// memory is sparse: it lies in several.
 #pragma once
 
 #include <map>
@@ -6,38 +7,40 @@
 #include <mutex>
 
 #include "runtime/allocator.h"
-#include "runtime/handles.h"
+#include "runtime/heaps.h"
 
 namespace torch_vk::runtime {
 
-enum class MemoryKind : uint8_t {
-  device,     // The device's own.
-  unified,    // The device's own, and mapped.
-  host,       // Quick for the host to read and write.
-  arguments,  // Written once by the host, read by every group of a kernel.
-};
+// For a device that has sparse binding.
+size_t largest_sparse_buffer(const vk::raii::PhysicalDevice& device);
 
 // A place in a buffer, as transfer commands and the host name it.
 struct BufferOffset {
   vk::Buffer buffer;
   vk::DeviceSize offset;
   std::byte* mapped;  // Null unless the host can reach it.
+  // From here to the end of the block of memory. The mapping ends there, and so must a copy: RADV counts one in 32
+  // bits.
+  size_t bytes_left;
 };
 
 class Buffers {
  public:
-  explicit Buffers(const Device::Handles& handles) : handles_(handles) {}
+  Buffers(Device::Handles& handles, size_t largest_block) : handles_(handles), largest_block_(largest_block) {}
 
-  // Returns null when the driver has no memory left.
+  // Returns null when the driver has no memory left. Only memory for tensors may exceed the largest block.
   std::unique_ptr<Memory> allocate(size_t size, MemoryKind kind);
   BufferOffset locate(Address address);
 
  private:
   struct Buffer;
 
+  std::unique_ptr<Buffer> create_whole(size_t size, MemoryKind kind);
+  std::unique_ptr<Buffer> create_sparse(size_t size, MemoryKind kind);
   std::unique_ptr<Memory> create(size_t size, MemoryKind kind);
 
-  const Device::Handles& handles_;
+  Device::Handles& handles_;
+  const size_t largest_block_;
   std::mutex mutex_;
   std::map<Address, const Buffer*> by_address_;
 };

@@ -71,10 +71,14 @@ void CommandBuffer::copy(Address target, Address source, size_t size) {
     dispatch(*kernel, {.count = {1, 1, 1}}, std::as_bytes(std::span(&arguments, 1)));
     return;
   }
-  const BufferOffset from = device_.buffers().locate(source);
-  const BufferOffset to = device_.buffers().locate(target);
-  commands_.copyBuffer(from.buffer, to.buffer,
-                       vk::BufferCopy{.srcOffset = from.offset, .dstOffset = to.offset, .size = size});
+  for (size_t done = 0; done < size;) {
+    const BufferOffset from = device_.buffers().locate(source + done);
+    const BufferOffset to = device_.buffers().locate(target + done);
+    const size_t bytes = std::min({size - done, from.bytes_left, to.bytes_left});
+    commands_.copyBuffer(from.buffer, to.buffer,
+                         vk::BufferCopy{.srcOffset = from.offset, .dstOffset = to.offset, .size = bytes});
+    done += bytes;
+  }
 }
 
 void CommandBuffer::end() {

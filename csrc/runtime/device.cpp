@@ -1,6 +1,7 @@
 #include "runtime/device.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "runtime/buffer.h"
 #include "runtime/error.h"
@@ -39,17 +40,20 @@ std::vector<uint32_t> choose_queue_families(const vk::raii::PhysicalDevice& devi
   return {choose_compute_family(device), static_cast<uint32_t>(copying - families.begin())};
 }
 
-Allocator::Source source(Buffers& buffers, MemoryKind kind) {
-  return [&buffers, kind](size_t size) { return buffers.allocate(size, kind); };
+// Prefers the family that computes. Some versions of RADV bind sparse memory only on a family that does nothing else.
+std::optional<uint32_t> choose_binding_family(const vk::raii::PhysicalDevice& device, uint32_t compute_family) {
+  const auto families = device.getQueueFamilyProperties();
+  const auto binds = [](const vk::QueueFamilyProperties& family) {
+    return static_cast<bool>(family.queueFlags & vk::QueueFlagBits::eSparseBinding);
+  };
+  if (binds(families[compute_family])) return compute_family;
+  const auto other = std::ranges::find_if(families, binds);
+  if (other == families.end()) return std::nullopt;
+  return static_cast<uint32_t>(other - families.begin());
 }
 
-// A driver may grant more than its budget, and then pages memory out or starves the desktop that shares it.
-Allocator::Source source_within_budget(Device& device) {
-  return [&device](size_t size) -> std::unique_ptr<Memory> {
-    if (device.handles().reports_budget && size > device.free_memory()) return nullptr;
-    return device.buffers().allocate(size,
-                                     device.capabilities().unified_memory ? MemoryKind::unified : MemoryKind::device);
-  };
+Allocator::Source source(Buffers& buffers, MemoryKind kind) {
+  return [&buffers, kind](size_t size) { return buffers.allocate(size, kind); };
 }
 
 [[noreturn]] void fail_to_open(const Adapter& adapter, const std::string& cause) {
@@ -65,6 +69,7 @@ Device::Handles::Handles(const Adapter& adapter)
       timestamp_bits(physical.getQueueFamilyProperties()[queue_families[0]].timestampValidBits),
       nanoseconds_per_tick(physical.getProperties().limits.timestampPeriod),
       reports_budget(has_extension(physical, VK_EXT_MEMORY_BUDGET_EXTENSION_NAME)),
+      tensor_heaps(choose_tensor_heaps(physical)),
       device(nullptr),
       layout(nullptr) {
   const std::vector<float> priorities(kMaxQueues, 1.0F);
@@ -75,12 +80,20 @@ Device::Handles::Handles(const Adapter& adapter)
                       .queueCount = std::min(offered, wanted.empty() ? kMaxQueues : kMaxCopyQueues),
                       .pQueuePriorities = priorities.data()});
   }
+  const auto binding_family =
+      adapter.capabilities.sparse_binding ? choose_binding_family(physical, queue_families[0]) : std::nullopt;
+  if (binding_family && std::ranges::count(queue_families, *binding_family) == 0) {
+    wanted.push_back({.queueFamilyIndex = *binding_family, .queueCount = 1, .pQueuePriorities = priorities.data()});
+  }
   device = create_device(physical, adapter.capabilities, wanted);
   for (const vk::DeviceQueueCreateInfo& family : wanted) {
     const bool computes = family.queueFamilyIndex == queue_families[0];
+    const bool copies = !computes && family.queueFamilyIndex == queue_families.back();
+    std::deque<Queue>& opened = computes ? queues : copies ? copy_queues : other_queues;
     for (uint32_t index = 0; index < family.queueCount; ++index) {
-      (computes ? queues : copy_queues).emplace_back(device, family.queueFamilyIndex, index, computes);
+      opened.emplace_back(device, family.queueFamilyIndex, index, computes);
     }
+    if (family.queueFamilyIndex == binding_family) binding_queue = &opened.back();
   }
 
   const vk::PushConstantRange range{.stageFlags = vk::ShaderStageFlagBits::eCompute,
@@ -92,10 +105,11 @@ Device::Device(const Adapter& adapter) try
     : adapter_(adapter),
       capabilities_(&adapter.capabilities),
       handles_(std::make_unique<Handles>(adapter)),
-      buffers_(std::make_unique<Buffers>(*handles_)),
-      memory_(source_within_budget(*this), capabilities().largest_allocation),
-      host_memory_(source(*buffers_, MemoryKind::host), capabilities().largest_allocation),
-      argument_memory_(source(*buffers_, MemoryKind::arguments), capabilities().largest_allocation),
+      buffers_(std::make_unique<Buffers>(*handles_, capabilities().largest_memory_block)),
+      memory_(source(*buffers_, capabilities().unified_memory ? MemoryKind::unified : MemoryKind::device),
+              capabilities().largest_allocation),
+      host_memory_(source(*buffers_, MemoryKind::host), capabilities().largest_memory_block),
+      argument_memory_(source(*buffers_, MemoryKind::arguments), capabilities().largest_memory_block),
       errors_(std::make_unique<KernelErrors>(*this)) {
   if (!capabilities().unified_memory) handles_->short_copy = ShortCopy::compile(*this);
   std::deque<Queue>& copying = handles_->copy_queues;
@@ -108,6 +122,7 @@ Device::Device(const Adapter& adapter) try
   handles_->upload_stream = std::move(upload_stream);
   handles_->loop_guard = std::move(quirks.loop_guard);
   handles_->clock_keeper = quirks.clock_keeper;
+  handles_->frees_only_when_idle = quirks.frees_only_when_idle;
 } catch (const vk::SystemError& error) {
   fail_to_open(adapter, error.what());
 } catch (const DeviceLost&) {
@@ -142,17 +157,9 @@ Stream& Device::stream(size_t index) {
 }
 
 size_t Device::free_memory() {
-  const size_t total = adapter_.memory_bytes;
-  const auto unused = [](size_t limit, size_t used) { return limit - std::min(limit, used); };
-  if (!handles_->reports_budget) {
-    return unused(total, memory_.stats().reserved_bytes.current);
-  }
-  const auto properties =
-      handles_->physical
-          .getMemoryProperties2<vk::PhysicalDeviceMemoryProperties2, vk::PhysicalDeviceMemoryBudgetPropertiesEXT>();
-  const auto& budget = properties.get<vk::PhysicalDeviceMemoryBudgetPropertiesEXT>();
-  const uint32_t heap = adapter_.handle->main_heap;
-  return unused(std::min<size_t>(total, budget.heapBudget[heap]), budget.heapUsage[heap]);
+  const size_t budget = tensor_budget(*handles_);
+  if (handles_->reports_budget) return budget;
+  return budget - std::min<size_t>(budget, memory_.stats().reserved_bytes.current);
 }
 
 void Device::synchronize() {

@@ -17,8 +17,7 @@ namespace torch_vk::runtime {
 
 struct Adapter::Handle {
   vk::raii::PhysicalDevice device;
-  bool debug_names;    // Whether the instance has VK_EXT_debug_utils.
-  uint32_t main_heap;  // The largest heap of the device's own memory.
+  bool debug_names;  // Whether the instance has VK_EXT_debug_utils.
 };
 
 struct Queue {
@@ -39,10 +38,13 @@ struct Device::Handles {
   uint32_t timestamp_bits;               // Zero where the queues have no clock.
   double nanoseconds_per_tick;
   bool reports_budget;
+  std::vector<uint32_t> tensor_heaps;  // Best first.
   vk::raii::Device device;
   mutable Health health;
   std::deque<Queue> queues;
   std::deque<Queue> copy_queues;
+  std::deque<Queue> other_queues;
+  Queue* binding_queue = nullptr;  // One of those, which binds memory to sparse buffers. Null without sparse binding.
   // Large transfers run on these, beside the kernels.
   std::unique_ptr<Stream> upload_stream;
   std::unique_ptr<Stream> download_stream;
@@ -50,6 +52,7 @@ struct Device::Handles {
   vk::raii::PipelineLayout layout;        // Of every pipeline: push constants and nothing else.
   std::unique_ptr<Pipeline> short_copy;   // Null where memory is unified, and the host makes most copies itself.
   ClockKeeper* clock_keeper = nullptr;
+  bool frees_only_when_idle = false;
 };
 
 // Timestamp queries, each used once.

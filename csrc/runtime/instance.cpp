@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <span>
 
+#include "runtime/buffer.h"
 #include "runtime/environment.h"
 #include "runtime/error.h"
 #include "runtime/features.h"
@@ -120,13 +121,7 @@ Adapter describe(vk::raii::PhysicalDevice device, bool debug_names) {
   adapter.vendor_id = properties.vendorID;
   adapter.kind = kind_of(properties.deviceType);
   const auto memory = device.getMemoryProperties();
-  uint32_t main_heap = 0;
-  for (uint32_t index = 0; index < memory.memoryHeapCount; ++index) {
-    const vk::MemoryHeap& heap = memory.memoryHeaps[index];
-    if (!(heap.flags & vk::MemoryHeapFlagBits::eDeviceLocal) || heap.size <= adapter.memory_bytes) continue;
-    adapter.memory_bytes = heap.size;
-    main_heap = index;
-  }
+  for (const uint32_t heap : choose_tensor_heaps(device)) adapter.memory_bytes += memory.memoryHeaps[heap].size;
   if (properties.apiVersion >= VK_API_VERSION_1_2) {
     const auto driver = device.getProperties2<vk::PhysicalDeviceProperties2, vk::PhysicalDeviceDriverProperties>()
                             .get<vk::PhysicalDeviceDriverProperties>();
@@ -134,7 +129,10 @@ Adapter describe(vk::raii::PhysicalDevice device, bool debug_names) {
   }
   adapter.missing_features = missing_features(device);
   if (adapter.missing_features.empty()) adapter.capabilities = query_capabilities(device);
-  adapter.handle = std::make_shared<Adapter::Handle>(Adapter::Handle{std::move(device), debug_names, main_heap});
+  if (Capabilities& capabilities = adapter.capabilities; capabilities.sparse_binding) {
+    capabilities.largest_allocation = std::max(capabilities.largest_memory_block, largest_sparse_buffer(device));
+  }
+  adapter.handle = std::make_shared<Adapter::Handle>(Adapter::Handle{std::move(device), debug_names});
   return adapter;
 }
 

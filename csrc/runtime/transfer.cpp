@@ -38,6 +38,17 @@ void copy_pinned(Stream& stream, Address target, Address source, size_t size, Co
   non_blocking ? stream.submit() : stream.synchronize();
 }
 
+// Calls `visit` with the mapping of each block that a range of unified memory lies in, and its part of the range.
+template <class Visit>
+void for_each_mapping(Device& device, Address address, size_t size, Visit visit) {
+  for (size_t offset = 0; offset < size;) {
+    const BufferOffset place = device.buffers().locate(address + offset);
+    const size_t bytes = std::min(size - offset, place.bytes_left);
+    visit(place.mapped, offset, bytes);
+    offset += bytes;
+  }
+}
+
 Allocation staging(Stream& stream, size_t size) {
   Allocation block = stream.device().host_memory().allocate(size, nullptr);
   block->allocator().record_use(*block, stream);
@@ -97,7 +108,9 @@ void upload(Stream& stream, Address target, const void* source, size_t size, boo
   counters.bytes_to_device.add(size);
   Device& device = stream.device();
   if (device.capabilities().unified_memory && stream.reached(stream.ticket())) {
-    std::memcpy(device.buffers().locate(target).mapped, source, size);
+    for_each_mapping(device, target, size, [&](std::byte* mapped, size_t offset, size_t bytes) {
+      std::memcpy(mapped, static_cast<const std::byte*>(source) + offset, bytes);
+    });
   } else if (const Address pinned = use_pinned(stream, source)) {
     copy_pinned(stream, target, pinned, size, CommandKind::upload, non_blocking);
   } else {
@@ -120,7 +133,9 @@ void download(Stream& stream, void* target, Address source, size_t size, bool no
   } else if (device.capabilities().unified_memory) {
     device.errors().note_command(stream, std::array{Access{.begin = source, .end = source + size, .writes = false}});
     stream.synchronize();
-    std::memcpy(target, device.buffers().locate(source).mapped, size);
+    for_each_mapping(device, source, size, [&](const std::byte* mapped, size_t offset, size_t bytes) {
+      std::memcpy(static_cast<std::byte*>(target) + offset, mapped, bytes);
+    });
   } else {
     download_staged(stream, static_cast<std::byte*>(target), source, size);
   }

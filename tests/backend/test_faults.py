@@ -4,55 +4,23 @@ tests/runtime/faults_test.cpp fails each call of the runtime in turn. These test
 """
 
 import ctypes
-import multiprocessing
+import functools
 import os
-import shutil
-import subprocess
-import sys
-from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 
 import pytest
 import torch
 
 import torch_vk  # noqa: F401
+from tests.backend.loaders import build_loader, call_with_loader
 
 OUT_OF_HOST_MEMORY, OUT_OF_DEVICE_MEMORY, DEVICE_LOST = -1, -2, -4
 FOREVER = 2**31 - 1
 MIB = 1 << 20
 
 
-def with_loader(path, function, *args):
-    os.environ.update(TORCH_VK_LOADER=path, TORCH_VK_HOLD_CLOCK="0")
-    loader = ctypes.CDLL(path)
-    loader.failed_function.restype = ctypes.c_char_p
-    try:
-        return function(loader, *args)
-    except pytest.fail.Exception as failure:  # It cannot be pickled.
-        raise AssertionError(str(failure)) from None
-
-
 @pytest.fixture(scope="module")
 def with_faulty_loader(tmp_path_factory):
-    """Calls a function with the loader, in a process that has started no driver. A crash or a hang fails the test."""
-    folders = [Path(prefix, "include") for prefix in (sys.prefix, "/usr")]
-    headers = next((folder for folder in folders if (folder / "vulkan/vulkan_core.h").exists()), None)
-    if headers is None or shutil.which("c++") is None:
-        pytest.skip("needs a C++ compiler and the Vulkan headers")
-    library, source = str(tmp_path_factory.mktemp("loader") / "loader.so"), Path(__file__).parent / "faulty_loader.cpp"
-    flags = ["-std=c++20", "-shared", "-fPIC", f"-I{headers}", f"-Wl,-rpath,{sys.prefix}/lib"]
-    subprocess.run(["c++", *flags, source, "-ldl", "-o", library], check=True)
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["torch", "pytest", "torch.fx.experimental.symbolic_shapes", __name__])
-
-    def call(function, *args):
-        process = ProcessPoolExecutor(1, context)
-        try:
-            return process.submit(with_loader, library, function, *args).result(timeout=200)
-        finally:
-            process.shutdown(wait=False)
-
-    return call
+    return functools.partial(call_with_loader, build_loader("faulty_loader", tmp_path_factory.mktemp("loader")))
 
 
 def program():
@@ -90,6 +58,7 @@ def survive(loader, first, count, result):
         message = None
     except RuntimeError as error:
         message = str(error)
+    loader.failed_function.restype = ctypes.c_char_p
     failed = loader.failed_function()
     loader.fail_calls(0, 0, 0)
     assert failed or not message, message

@@ -7,7 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from tests.backend.process import run_python
+from tests.backend.process import in_new_process, run_python
 from tests.support import assert_close, noise
 
 ROW = 1 << 16
@@ -187,3 +187,25 @@ def test_transfers():
     on_host = marked().cpu()
     assert on_host[MARKS].tolist() == [1, 2, 3]
     assert on_host.to("vk").nonzero().flatten().tolist() == MARKS
+
+
+def compute_on_a_sparse_buffer(size, marks):
+    if torch.vk.get_device_properties().largest_allocation < size:
+        return print("skipped")
+    x = torch.ones(size, dtype=torch.uint8, device="vk")
+    x[marks] = torch.tensor([2, 3, 4], dtype=torch.uint8, device="vk")
+    assert (x > 1).nonzero().flatten().tolist() == marks
+    shifted = torch.zeros_like(x)
+    shifted[3:] = x[:-3]  # The copy crosses the blocks' ends at other places on its two sides.
+    on_host = shifted.cpu()
+    assert on_host[[mark + 3 for mark in marks]].tolist() == [2, 3, 4]
+    assert on_host.count_nonzero() == size - 3
+    assert torch.equal(on_host.vk()[3:], x[:-3])
+
+
+@large
+def test_a_tensor_of_several_blocks_of_memory():
+    """With blocks of at most 1 GiB, as if that were the driver's limit."""
+    result = in_new_process(compute_on_a_sparse_buffer, HUGE + (1 << 30), MARKS, TORCH_VK_DISABLE="large_limits")
+    if "skipped" in result.stdout:
+        pytest.skip("the driver has no sparse binding")

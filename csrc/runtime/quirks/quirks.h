@@ -9,15 +9,19 @@
 
 namespace torch_vk::runtime {
 
-// Takes away what the driver offers but gets wrong.
+// Takes away what the driver offers but gets wrong, and corrects what it misreports.
 void hide_faulty_capabilities(const vk::raii::PhysicalDevice& device, Capabilities& capabilities);
 
-// What works around a fault for as long as a device is open. Each is null on most drivers.
+// Whether sparse buffers work past the largest size that the driver names for a buffer.
+bool understates_buffer_limit(const vk::raii::PhysicalDevice& device);
+
+// What works around a fault for as long as a device is open. Most drivers need none of it.
 struct DeviceQuirks {
   explicit DeviceQuirks(Device& device);
 
   std::unique_ptr<LoopGuard> loop_guard;
   ClockKeeper* clock_keeper = nullptr;
+  bool frees_only_when_idle = false;
 };
 
 // What changes on a kernel's way from GLSL to a pipeline.
