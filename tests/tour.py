@@ -140,6 +140,29 @@ def test_int4_weights_are_decoded():
     assert torch.equal(torch._weight_int4pack_mm(x.vk(), packed, 32, scales).cpu(), (x.float() @ weight.t()).half())
 
 
+@pytest.mark.parametrize("levels", [16, 256])
+def test_codes_into_a_table_come_back(levels):
+    table, codes = torch.linspace(-1, 1, levels), torch.arange(3000) % levels
+    packed, absmax = torch.ops.torch_vk.quantize_blocks((3 * table[codes]).half().vk(), table.vk(), 512)
+    values = torch.ops.torch_vk.dequantize_blocks(packed, absmax, table.vk(), 512, [3000], torch.float32)
+    assert torch.equal(values.cpu(), 3 * table[codes])
+
+
+def test_rows_are_rounded_to_int8():
+    x = (torch.arange(5 * 255) % 255 - 127).view(5, 255)
+    assert torch.equal(torch.ops.torch_vk.quantize_rows((x.half() / 4).vk(), 0.0)[0].cpu(), x.char())
+
+
+def test_a_step_with_8_bit_state():
+    parameter, gradient = torch.ones(2, 3000, dtype=BFLOAT, device="vk")
+    states, absmax = torch.zeros(2, 3000, dtype=torch.uint8, device="vk"), torch.zeros(2, 12, device="vk")
+    state = [*states], [*absmax], [torch.linspace(-1, 1, 256).vk()] * 2
+    torch.ops.torch_vk.blockwise_step(
+        "adam", parameter, gradient, *state, [0.5] * 2, [0.25] * 2, 1, 0, 1, 1, 0, 0, None
+    )
+    assert [x.cpu().unique().tolist() for x in (parameter, states, absmax)] == [[0.5], [255], [0.25]]
+
+
 def test_a_users_shader_runs():
     x = torch.arange(300.0)
     source = "kernel void twice(Float32 x) { store(x, global_id().x, 2 * load(x, global_id().x)); }"

@@ -59,6 +59,13 @@ def adam(new):
     torch.optim.AdamW([parameter], fused=True).step()
 
 
+def adam_in_8_bits(new):
+    shapes = [(1 << 20, torch.uint8), (1 << 12, FLOAT), (256, FLOAT)]
+    state = ([new_tensor(size, dtype=dtype) for _ in range(2)] for size, dtype in shapes)
+    numbers = [0.9, 0.999], [0.1, 0.001], 1, 0, 1, 1e-3, 1e-8, 0
+    torch.ops.torch_vk.blockwise_step("adam", new(1 << 20), new(1 << 20), *state, *numbers, None)
+
+
 def block(x, residual, gain, bias, weight):
     """What torch.compile fuses in a transformer: a sum with a norm, a product with an activation, and a softmax."""
     return F.gelu(F.linear(F.layer_norm(x + residual, gain.shape, gain, bias), weight, bias)).mul(0.125).softmax(-1)
@@ -119,6 +126,10 @@ CASES = {
     "max pool": Case(lambda new: trained(partial(F.max_pool2d, kernel_size=3, stride=2), image(new, 32, 64, 112, 112))),
     "upsample": Case(lambda new: F.interpolate(new(2, 256, 64, 64), scale_factor=2, mode="bilinear")),
     "adam": Case(adam),
+    "adam, 8 bits": Case(adam_in_8_bits, (BFLOAT,)),
+    "rounding to int8": Case(
+        lambda new: [torch.ops.torch_vk.round_rows(new(*shape), 6.0) for shape in [(1, 4096), (512, 14336)]], (HALF,)
+    ),
     "compiled block": Case(
         lambda new: trained(compiled(block), new(4096, 1024), new(4096, 1024), new(1024), new(1024), new(1024, 1024)),
         multiplies=True,
