@@ -1,6 +1,5 @@
 """The "vk" device for PyTorch, on Vulkan compute. Importing this package registers it as `torch.vk`."""
 
-import os
 from pathlib import Path
 
 import torch
@@ -27,5 +26,4 @@ torch.ops.load_library(_library_path())  # type: ignore[no-untyped-call]
 from torch_vk import _register, integrations  # noqa: E402
 
 _register.register()
-if os.environ.get("TORCH_VK_AS_CUDA") == "1":
-    integrations._install(as_cuda=True)  # Unlike `enable`, it starts no driver.
+integrations._install_by_default()

@@ -8,6 +8,7 @@ from types import ModuleType
 Adapter = Callable[[ModuleType], None]
 
 _waiting: dict[str, list[Adapter]] = {}
+_for_packages: dict[str, list[Adapter]] = {}
 
 
 def when_imported(name: str, adapt: Adapter) -> None:
@@ -20,6 +21,13 @@ def when_imported(name: str, adapt: Adapter) -> None:
         _watch(spec)  # It is half run: its own `import torch` has loaded us.
     else:
         _adapt(name)
+
+
+def when_any_imported(package: str, adapt: Adapter) -> None:
+    """`when_imported` for every module of a top-level package."""
+    _for_packages.setdefault(package, []).append(adapt)
+    for name in [name for name in list(sys.modules) if name.partition(".")[0] == package]:
+        when_imported(name, adapt)
 
 
 def _adapt(name: str) -> None:
@@ -43,6 +51,9 @@ def _watch(spec: ModuleSpec) -> None:
 class _Finder:
     @classmethod
     def find_spec(cls, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        for adapt in _for_packages.get(name.partition(".")[0], ()):
+            if adapt not in _waiting.setdefault(name, []):
+                _waiting[name].append(adapt)
         if not _waiting.get(name):
             return None
         for finder in sys.meta_path[sys.meta_path.index(cls) + 1 :]:

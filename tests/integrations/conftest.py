@@ -1,2 +1,2 @@
-# Merely collecting that folder would enable the integrations in this process.
+# Its checks need a process of their own.
 collect_ignore = ["enabled"]

@@ -2,16 +2,15 @@ import sys
 from pathlib import Path
 
 import pytest
-import safetensors.torch
 import torch
 
 import torch_vk
-from tests.backend.process import run_python
+from tests.backend.process import in_new_process, run_python
 
 ENABLED = Path(__file__).parent / "enabled"
 
 
-def test_the_checks_in_a_process_that_enables_them():
+def test_the_checks_in_a_process_with_two_devices():
     options = ["-q", "--tb=short", "-p", "no:cacheprovider", f"--confcutdir={ENABLED}"]
     variables = {"TORCH_VK_VISIBLE_DEVICES": "0,0", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": 1, "HF_HUB_OFFLINE": 1}
     loopback = "lo0" if sys.platform == "darwin" else "lo"
@@ -20,11 +19,20 @@ def test_the_checks_in_a_process_that_enables_them():
     assert result.returncode == 0, result.stdout + result.stderr
 
 
-def test_nothing_is_patched_unless_asked(tmp_path):
-    safetensors.torch.save_file({"x": torch.ones(1)}, tmp_path / "x")
-    with pytest.raises(safetensors.SafetensorError):
-        safetensors.torch.load_file(tmp_path / "x", device="vk")
+def test_cuda_is_not_mapped_unless_asked():
     assert not torch.ones(1, device="vk").is_cuda
+
+
+def test_the_variable_turns_the_default_off_until_enable():
+    def script():
+        from accelerate import PartialState
+
+        torch.ones(1, device="vk")
+        assert PartialState(cpu=True).default_device.type != "vk"
+        torch_vk.integrations.enable()
+        assert PartialState(cpu=True).default_device.type == "vk"
+
+    in_new_process(script, TORCH_VK_INTEGRATIONS=0)
 
 
 def test_enabling_without_a_device_is_an_error(monkeypatch):

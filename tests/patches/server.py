@@ -14,7 +14,7 @@ import pytest
 
 from tests.patches import probes
 from torch_vk import vk
-from torch_vk._patches import registry
+from torch_vk._patches import choice, registry
 from torch_vk._patches.registry import GROUPS
 
 
@@ -25,6 +25,8 @@ def run(entry, probe, skipped):
     os.environ.update(getattr(probe, "environment", {}))
     for group in GROUPS[: GROUPS.index(entry.group) + 1]:
         registry.install(group)
+    if entry.group != "pytorch":
+        choice.choose_vk()
     if not (skipped or entry.applied):
         return "broken", entry.misfit
     try:

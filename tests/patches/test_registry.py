@@ -8,7 +8,6 @@ import pytest
 from tests.backend.process import run_python
 from torch_vk import _imports
 from torch_vk._patches import registry
-from torch_vk._patches.rewriting import take_cuda_branches
 from torch_vk._patches.wrapping import require_names, wrap
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -98,21 +97,6 @@ def test_a_patch_may_be_skipped_or_meant_for_another_release(library, monkeypatc
     monkeypatch.setenv("TORCH_VK_SKIP_PATCHES", skipped)
     doubling(**versions).install()
     assert importlib.import_module("picky").first() == result
-
-
-def test_rewriting_takes_the_cuda_branch_or_fails_as_a_whole(library):
-    library(
-        "def choose(): return ['cuda:0', 'cudart', 'nccl']\n"
-        "def indifferent(): return 'cpu'\n"
-        "def demanding(torch): return [lambda: torch.cuda.get_arch_list()]\n"
-    )
-    picky = importlib.import_module("picky")
-    for other, problem in [(picky.indifferent, "no branch for CUDA"), (picky.demanding, "get_arch_list")]:
-        with pytest.raises(LookupError, match=problem):
-            take_cuda_branches(picky.choose, other)
-        assert picky.choose()[0] == "cuda:0"
-    take_cuda_branches(picky.choose)
-    assert picky.choose() == ["vk:0", "cudart", "gloo"]
 
 
 RENAMING = """

@@ -1,6 +1,7 @@
 """Each patch fits the installed version, and is still needed there."""
 
 import importlib
+import importlib.util
 import json
 import os
 import subprocess
@@ -47,9 +48,7 @@ def test_each_patch_has_a_reason_and_a_probe():
     assert all(entry.reason for entry in ENTRIES)
 
 
-@pytest.mark.parametrize("entry", [entry for entry in ENTRIES if entry.wanted], ids=lambda entry: entry.name)
-def test_the_patch_fits_and_is_needed(entry, in_fresh_process):
-    pytest.importorskip(entry.modules[0].partition(".")[0])
+def check_patch(entry, in_fresh_process):
     probe = PROBES[entry.name]
     if entry.group == "pytorch" and not hasattr(probe, "environment"):
         importlib.import_module(entry.modules[0])
@@ -61,3 +60,10 @@ def test_the_patch_fits_and_is_needed(entry, in_fresh_process):
     outcome, details = in_fresh_process(entry, skipped=True)
     print(details)
     assert outcome == "wrong", f"The probe passes without {entry.name}, so that can go. {details}"
+
+
+@pytest.mark.parametrize("entry", [entry for entry in ENTRIES if entry.wanted], ids=lambda entry: entry.name)
+def test_the_patch_fits_and_is_needed(entry, in_fresh_process):
+    if not importlib.util.find_spec(library := entry.modules[0].partition(".")[0]):
+        pytest.skip(f"{library} is not installed here. `make test-apps` runs this probe.")
+    check_patch(entry, in_fresh_process)

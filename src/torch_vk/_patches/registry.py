@@ -8,8 +8,9 @@ It runs once the program has imported that module. The targets are what it chang
 or a target is gone, or the function raises, the patch no longer fits: its targets are restored, it warns once, and the
 import goes on. `wrapping` and `rewriting` raise where a signature or a body is not as the patch expects.
 
-Every module of this package is found by itself, so it must import nothing heavy at its top. Each entry needs a
-function of the same name in tests/patches/probes, which shows that it is still needed.
+Every module of this package is found by itself, so it must import nothing heavy at its top. Applying a patch must
+start no driver: a library asks `choice` when it chooses. Each entry needs a function of the same name in
+tests/patches/probes, which shows that it is still needed.
 """
 
 import importlib
@@ -32,7 +33,7 @@ from torch_vk._imports import Adapter, when_imported
 
 log = logging.getLogger("torch_vk")
 
-# Folders whose patches a program asks for. The rest make the group "pytorch", which every program gets.
+# Folders whose patches `integrations` installs. The rest make the group "pytorch", which every program gets.
 OPTIONAL_GROUPS = ("libraries", "cuda")
 GROUPS = ("pytorch", *OPTIONAL_GROUPS)  # Each builds on those before it.
 

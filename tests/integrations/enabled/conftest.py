@@ -1,12 +1,18 @@
-"""`enable` cannot be undone, so the check_*.py files here run in a process that test_integrations.py starts."""
+"""The check_*.py files here run in a process that test_integrations.py starts.
+
+They need two devices, the first needs a process that has used none, and the last maps CUDA for good.
+"""
 
 import pytest
-import safetensors.torch  # noqa: F401  One library that is imported before the call. The others come after it.
 import torch
 
-import torch_vk
+import torch_vk  # noqa: F401
 
-torch_vk.integrations.enable()
+
+@pytest.fixture(autouse=True)
+def device_in_use():
+    """Libraries take a software device only then."""
+    torch.ones(1, device="vk")
 
 
 @pytest.fixture(autouse=True)

@@ -5,8 +5,12 @@ import os
 import torch
 import transformers
 
+import torch_vk
+
 from .check_lightning import Task, make_trainer
 from .models import Regressor, samples
+
+torch_vk.integrations.enable()
 
 
 class PlainTask(Task):

@@ -1,11 +1,14 @@
 import os
 import tempfile
 from types import SimpleNamespace
+from unittest import mock
 
+import pytest
 import torch
 
 from tests.patches.groups import group_of_one
 from tests.patches.probes import in_fresh_process
+from torch_vk._patches import choice
 
 
 def _assert_restores_the_generator(save, load):
@@ -33,6 +36,15 @@ def accelerate_defaults_to_vk():
     from accelerate import PartialState
 
     assert PartialState().device.type == "vk"
+
+
+def accelerate_chooses_again():
+    from accelerate import Accelerator
+
+    with mock.patch.object(choice, "takes_vk", return_value=False):
+        accelerator = Accelerator()
+    loader, model = accelerator.prepare(torch.utils.data.DataLoader([1]), torch.nn.Linear(1, 1).vk())
+    assert (model.weight.device.type, next(iter(loader)).device.type, accelerator.device.type) == ("vk",) * 3
 
 
 def accelerate_joins_ranks():
@@ -76,6 +88,22 @@ def accelerate_measures_memory():
     assert {0, 1} <= set(get_max_memory())
 
 
+def accelerate_quantizes_on_arrival():
+    from accelerate.utils import set_module_tensor_to_device
+
+    class Params4bit(torch.nn.Parameter):
+        """As bitsandbytes', it is quantized by its move from the CPU."""
+
+        def __new__(cls, data, requires_grad):
+            made_on.append(data.device.type)
+            return super().__new__(cls, data, requires_grad)
+
+    layer, made_on = torch.nn.Linear(1, 1), []
+    layer.weight = Params4bit(layer.weight.data, False)
+    set_module_tensor_to_device(layer, "weight", "vk", torch.ones(1, 1))
+    assert (made_on, layer.weight.device.type) == (["cpu", "cpu"], "vk")
+
+
 def safetensors_accepts_vk():
     from safetensors.torch import load_file, save_file
 
@@ -86,6 +114,14 @@ def safetensors_accepts_vk():
 
 def trainer_takes_vk():
     assert _training_arguments().device.type == "vk"
+
+
+def trainer_chooses_again():
+    from transformers import Trainer
+
+    with mock.patch.object(choice, "takes_vk", return_value=False):
+        arguments = _training_arguments()
+    assert Trainer(torch.nn.Linear(1, 1).vk(), arguments).model.weight.is_vk
 
 
 @in_fresh_process(TORCH_VK_VISIBLE_DEVICES="0,0")
@@ -104,6 +140,19 @@ def trainer_saves_the_generator():
     _assert_restores_the_generator(trainer._save_rng_state, trainer._load_rng_state)
 
 
+def trainer_measures_memory():
+    from transformers.trainer_utils import TrainerMemoryTracker
+
+    def train():
+        tracker.start()
+        torch.empty(1 << 20, device="vk")
+        tracker.stop_and_update_metrics(metrics)
+
+    tracker, metrics = TrainerMemoryTracker(), {}
+    train()
+    assert metrics["train_mem_gpu_peaked_delta"] >= 4 << 20
+
+
 def pipelines_take_vk():
     from transformers import FeatureExtractionPipeline, GPT2Config, GPT2Model
 
@@ -117,3 +166,71 @@ def device_maps_count_cached_memory():
     _leave_memory_in_the_cache()
     torch.vk.mem_get_info = lambda device: (0, 0)  # What is free varies with other processes.
     assert get_max_memory()[0] == torch.vk.memory_reserved()
+
+
+def processors_accept_vk():
+    from transformers.utils.type_validators import device_validator
+
+    device_validator("vk:0")
+
+
+def _assert_quantizes_on_vk(quantizer):
+    assert torch.device(quantizer.update_device_map(None, None)[""]).type == "vk"
+
+
+def four_bit_models_take_vk():
+    from transformers.quantizers.quantizer_bnb_4bit import Bnb4BitHfQuantizer
+
+    _assert_quantizes_on_vk(Bnb4BitHfQuantizer)
+
+
+def eight_bit_models_take_vk():
+    from transformers.quantizers.quantizer_bnb_8bit import Bnb8BitHfQuantizer
+
+    _assert_quantizes_on_vk(Bnb8BitHfQuantizer)
+
+
+def diffusers_quantizes_on_vk():
+    from diffusers.quantizers.bitsandbytes import BnB4BitDiffusersQuantizer, BnB8BitDiffusersQuantizer
+
+    _assert_quantizes_on_vk(BnB4BitDiffusersQuantizer)
+    _assert_quantizes_on_vk(BnB8BitDiffusersQuantizer)
+
+
+def diffusers_keeps_offloaded_pipelines():
+    from diffusers import DiffusionPipeline
+
+    class Pipeline(DiffusionPipeline):
+        def __init__(self, model):
+            self.register_modules(model=model)
+
+    pipeline = Pipeline(torch.nn.Linear(1, 1))
+    pipeline.enable_sequential_cpu_offload()
+    with pytest.raises(ValueError, match="sequential model offloading"):
+        pipeline.to("vk")
+
+
+@in_fresh_process(TORCH_VK_DISABLE="float64")
+def diffusers_narrows_float64():
+    from diffusers.utils.torch_utils import maybe_adjust_dtype_for_device
+
+    assert maybe_adjust_dtype_for_device(torch.float64, torch.device("vk")) == torch.float32
+    assert maybe_adjust_dtype_for_device(torch.float64, torch.device("cpu")) == torch.float64
+
+
+@in_fresh_process(TORCH_VK_DISABLE="float64")
+def avoid_float64_as_on_mps():
+    from diffusers import EulerDiscreteScheduler
+
+    scheduler, timesteps = EulerDiscreteScheduler(), torch.tensor([500.0], dtype=torch.float64)
+    noisy = [scheduler.add_noise(x, x, timesteps).cpu() for x in (torch.ones(1), torch.ones(1, device="vk"))]
+    torch.testing.assert_close(*noisy)
+
+
+def suspend_autocast_as_on_cuda():
+    from diffusers.models.transformers.transformer_z_image import TimestepEmbedder
+
+    seen = []
+    with torch.autocast("vk"), mock.patch.object(torch, "cos", lambda x: seen.append(torch.is_autocast_enabled("vk")) or x):
+        TimestepEmbedder.timestep_embedding(torch.ones(1, device="vk"), 4)
+    assert seen == [False]

@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 
+from torch_vk._patches.choice import to_vk
 from torch_vk._patches.cuda.module import KNOW_VK, LEGACY_TYPES, LegacyType, package_of
 from torch_vk._patches.registry import patch
 from torch_vk._patches.wrapping import stand_in, wrap, wrap_everywhere
@@ -20,15 +21,6 @@ from torch_vk.vk import _utils
 
 _FACTORIES = ("empty", "full", "ones", "rand", "randint", "randn", "zeros")
 _AUTOCAST_STATE = ("get_autocast_dtype", "is_autocast_enabled", "set_autocast_dtype", "set_autocast_enabled")
-
-
-def to_vk(value: Any) -> Any:
-    """The "vk" device for a CUDA one, in the same form. Anything else is returned as it is."""
-    if isinstance(value, str):
-        return "vk" + value[4:] if value == "cuda" or value.startswith("cuda:") else value
-    if isinstance(value, torch.device) and value.type == "cuda":
-        return torch.device("vk", value.index)
-    return value
 
 
 def call_on_vk(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

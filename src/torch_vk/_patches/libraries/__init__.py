@@ -1,1 +1,1 @@
-"""Makes libraries choose and accept "vk". `torch_vk.integrations.enable` installs these."""
+"""Makes libraries choose and accept "vk". `import torch_vk` installs these, unless TORCH_VK_INTEGRATIONS is 0."""

@@ -3,6 +3,7 @@
 Its one extension point, ACCELERATE_TORCH_DEVICE, overrules `cpu=True` and leaves torchrun's ranks to train apart.
 """
 
+import os
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -10,19 +11,32 @@ from typing import Any
 import torch
 
 from torch_vk import vk
+from torch_vk._patches import choice
 from torch_vk._patches.registry import patch
 from torch_vk._patches.rewriting import take_cuda_branches
-from torch_vk._patches.wrapping import wrap_everywhere, wrap_property
+from torch_vk._patches.wrapping import wrap, wrap_everywhere
 
 
 @patch("accelerate.state", "PartialState.default_device")
 def accelerate_defaults_to_vk(module: ModuleType) -> None:
     """accelerate takes its default device from a fixed list."""
+    take_cuda_branches(module.PartialState.default_device)
 
-    def default_device(original: Callable[..., Any], self: Any) -> Any:
-        return torch.device("vk") if vk.is_available() else original(self)
 
-    wrap_property(module.PartialState, "default_device", default_device)
+@patch("accelerate.accelerator", "Accelerator.prepare", "Accelerator.prepare_model", "PartialState")
+def accelerate_chooses_again(module: ModuleType) -> None:
+    """A process's first `Accelerator` settles on the CPU if it comes before the first use of a software device."""
+
+    def prepare(original: Callable[..., Any], self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        models = [value for value in (*args, *kwargs.values()) if isinstance(value, torch.nn.Module)]
+        if self.device.type == "cpu" and any(p.device.type == "vk" for model in models for p in model.parameters()):
+            state = module.PartialState()
+            if not state._cpu and "ACCELERATE_TORCH_DEVICE" not in os.environ:
+                self.state.device = state.device = state.default_device
+        return original(self, *args, **kwargs)
+
+    for name in ("prepare", "prepare_model"):
+        wrap(module.Accelerator, name, prepare)
 
 
 @patch("accelerate.state", "PartialState._prepare_backend", "PartialState.set_device")
@@ -42,7 +56,7 @@ def accelerate_scales_gradients(module: ModuleType) -> None:
     """accelerate would make CUDA's gradient scaler, which turns itself off."""
 
     def get_grad_scaler(original: Callable[..., Any], distributed_type: Any = None, **kwargs: Any) -> Any:
-        if distributed_type == "FSDP":
+        if distributed_type == "FSDP" or not choice.takes_vk():
             return original(distributed_type, **kwargs)
         return torch.GradScaler("vk", **kwargs)
 
@@ -70,3 +84,9 @@ def accelerate_empties_the_cache(module: ModuleType) -> None:
 def accelerate_measures_memory(module: ModuleType) -> None:
     """A device map spreads a model only over the devices on a fixed list."""
     take_cuda_branches(module.get_max_memory, module.get_balanced_memory)
+
+
+@patch("accelerate.utils.modeling", "set_module_tensor_to_device")
+def accelerate_quantizes_on_arrival(module: ModuleType) -> None:
+    """accelerate has bitsandbytes quantize a weight only as it places that on a device of a fixed list."""
+    take_cuda_branches(module.set_module_tensor_to_device)

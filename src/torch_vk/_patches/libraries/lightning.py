@@ -2,12 +2,15 @@
 
 import sys
 from collections.abc import Callable, Sequence
+from itertools import takewhile
 from types import ModuleType
 from typing import Any
 
 import torch
 
 from torch_vk import vk
+from torch_vk._patches import choice
+from torch_vk._patches.cpu_programs import program_uses_vk
 from torch_vk._patches.registry import installed_groups, patch
 from torch_vk._patches.wrapping import require_names, wrap, wrap_everywhere
 
@@ -55,7 +58,11 @@ class _Accelerator:
     @staticmethod
     def auto_device_count() -> int:
         # In a notebook Lightning would fork for the others, which the drivers do not survive.
-        return 1 if hasattr(sys, "ps1") else vk.device_count()
+        if hasattr(sys, "ps1"):
+            return 1
+        # An integrated GPU beside a card would hold back every step.
+        names = map(vk.get_device_name, range(vk.device_count()))
+        return len(list(takewhile(vk.get_device_name(0).__eq__, names)))
 
     @staticmethod
     def is_available() -> bool:
@@ -77,8 +84,8 @@ def _teach_connector(module: ModuleType, connector: Any, registry: Any) -> None:
 
     def check_flags(check: Callable[..., None], self: Any, *args: Any, **kwargs: Any) -> None:
         check(self, *args, **kwargs)
-        as_cuda = "cuda" in installed_groups
-        if self._accelerator_flag in ("auto", "gpu") or (self._accelerator_flag == "cuda" and as_cuda):
+        any_gpu = ("auto", "gpu", "cuda") if "cuda" in installed_groups else ("auto", "gpu")
+        if self._accelerator_flag in any_gpu and choice.takes_vk():
             self._accelerator_flag = "vk"
 
     def choose_strategy(choose: Callable[..., Any], self: Any) -> Any:
@@ -148,7 +155,8 @@ def lightning_isolates_the_generator(module: ModuleType) -> None:
     """Around a sanity check, Lightning restores the generators only of the CPU and CUDA."""
 
     def collect(original: Callable[..., Any], include_cuda: bool = True) -> Any:
-        return original(include_cuda) | ({"torch.vk": vk.get_rng_state_all()} if include_cuda else {})
+        states = {"torch.vk": vk.get_rng_state_all()} if include_cuda and program_uses_vk() else {}
+        return original(include_cuda) | states
 
     def restore(original: Callable[..., None], rng_state_dict: dict[str, Any]) -> None:
         original(rng_state_dict)

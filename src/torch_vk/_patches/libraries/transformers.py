@@ -5,6 +5,7 @@ from types import ModuleType
 from typing import Any
 
 from torch_vk import vk
+from torch_vk._patches import choice
 from torch_vk._patches.registry import patch
 from torch_vk._patches.rewriting import take_cuda_branches
 from torch_vk._patches.wrapping import require_names, wrap, wrap_everywhere, wrap_property
@@ -16,6 +17,20 @@ def trainer_takes_vk(module: ModuleType) -> None:
     take_cuda_branches(module.TrainingArguments._setup_devices)
 
 
+@patch("transformers.trainer", "Trainer.__init__")
+def trainer_chooses_again(module: ModuleType) -> None:
+    """`TrainingArguments` made before the program's first use of a software device have settled on the CPU."""
+
+    def construct(original: Callable[..., None], self: Any, /, *positional: Any, **named: Any) -> None:
+        arguments: Any = positional[1] if len(positional) > 1 else named.get("args")
+        settled = getattr(arguments, "__dict__", {}).get("_setup_devices")
+        if str(settled) == "cpu" and not arguments.use_cpu and choice.takes_vk():
+            del arguments._setup_devices
+        original(self, *positional, **named)
+
+    wrap(module.Trainer, "__init__", construct)
+
+
 @patch("transformers.training_args", "TrainingArguments.n_gpu")
 def trainer_takes_one_device(module: ModuleType) -> None:
     """With several devices `Trainer` turns to `DataParallel`, which copies the weights through the host in each step.
@@ -24,7 +39,8 @@ def trainer_takes_one_device(module: ModuleType) -> None:
     """
 
     def n_gpu(count: Callable[..., int], self: Any) -> int:
-        self._n_gpu = min(count(self), 1)
+        if count(self) > 1 and self.device.type == "vk":
+            self._n_gpu = 1
         return int(self._n_gpu)
 
     require_names(module.TrainingArguments.n_gpu.fget, "_n_gpu")
@@ -34,13 +50,20 @@ def trainer_takes_one_device(module: ModuleType) -> None:
 @patch("transformers.utils.import_utils", "is_torch_bf16_gpu_available")
 def trainer_allows_bfloat16(module: ModuleType) -> None:
     """`Trainer` refuses bfloat16 on a device that is not on a fixed list."""
-    wrap_everywhere(module, "is_torch_bf16_gpu_available", lambda original: vk.is_available() or original())
+    wrap_everywhere(module, "is_torch_bf16_gpu_available", lambda original: choice.takes_vk() or original())
 
 
 @patch("transformers.trainer", "Trainer._save_rng_state", "Trainer._load_rng_state")
 def trainer_saves_the_generator(module: ModuleType) -> None:
     """`Trainer` saves and restores the generators only of the devices on a fixed list."""
     take_cuda_branches(module.Trainer._save_rng_state, module.Trainer._load_rng_state)
+
+
+@patch("transformers.trainer_utils", *(f"TrainerMemoryTracker.{name}" for name in ("__init__", "start", "stop")))
+def trainer_measures_memory(module: ModuleType) -> None:
+    """`Trainer` reports the memory only of the devices on a fixed list."""
+    tracker = module.TrainerMemoryTracker
+    take_cuda_branches(tracker.__init__, tracker.start, tracker.stop)
 
 
 @patch("transformers.pipelines.base", "Pipeline.__init__", "Pipeline.device_placement")
@@ -58,3 +81,21 @@ def pipelines_take_vk(module: ModuleType) -> None:
 def device_maps_count_cached_memory(module: ModuleType) -> None:
     """A device map counts cached memory as free only on the devices of a fixed list."""
     take_cuda_branches(module.get_max_memory)
+
+
+@patch("transformers.utils.type_validators", "device_validator")
+def processors_accept_vk(module: ModuleType) -> None:
+    """Image and video processors refuse a device that is not on a fixed list."""
+    take_cuda_branches(module.device_validator)
+
+
+@patch("transformers.quantizers.quantizer_bnb_4bit", "Bnb4BitHfQuantizer.update_device_map")
+def four_bit_models_take_vk(module: ModuleType) -> None:
+    """Without a device map, a 4-bit model goes to a device from a fixed list."""
+    take_cuda_branches(module.Bnb4BitHfQuantizer.update_device_map)
+
+
+@patch("transformers.quantizers.quantizer_bnb_8bit", "Bnb8BitHfQuantizer.update_device_map")
+def eight_bit_models_take_vk(module: ModuleType) -> None:
+    """Without a device map, an 8-bit model goes to a device from a fixed list."""
+    take_cuda_branches(module.Bnb8BitHfQuantizer.update_device_map)
