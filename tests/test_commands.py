@@ -20,7 +20,10 @@ def place():
     print(make().device, flush=True)
 
 if __name__ == "__main__":
-    print(sys.argv[1:])
+    print(sys.argv[1:], flush=True)
+    early = multiprocessing.get_context("fork").Process(target=place)
+    early.start()
+    early.join()
     print(torch.compile(make, backend="aot_eager", fullgraph=True)().device, flush=True)
     child = multiprocessing.get_context("spawn").Process(target=place)
     child.start()
@@ -42,7 +45,7 @@ def test_run_gives_a_script_its_arguments_and_its_children_the_device(tmp_path):
     (tmp_path / "train.py").write_text(SCRIPT)
     (tmp_path / "neighbour.py").touch()
     result = run_python("-m", "torch_vk", "run", tmp_path / "train.py", "-m", "--help", "--", "x")
-    assert result.stdout.splitlines() == ["['-m', '--help', '--', 'x']", "vk:0", "vk:0"], result.stderr
+    assert result.stdout.splitlines() == ["['-m', '--help', '--', 'x']", "vk:0", "vk:0", "vk:0"], result.stderr
     assert result.returncode == 7
 
 

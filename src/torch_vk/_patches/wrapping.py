@@ -7,6 +7,8 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+_CAN_BE_SUBCLASSED = 1 << 10  # CPython's Py_TPFLAGS_BASETYPE.
+
 
 def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
     """Makes calls of `owner.name` go to `wrapper`, with the original function before their arguments."""
@@ -70,17 +72,24 @@ def require_names(function: Callable[..., Any], *names: str) -> None:
 def stand_in(original: type, construct: Callable[..., Any]) -> type:
     """A class that passes for `original`, an extension type that cannot be changed, but is called as `construct`."""
 
-    class StandIn(type):
+    class StandIn(type(original)):  # type: ignore[misc]
         def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-            return construct(*args, **kwargs)
+            return construct(*args, **kwargs) if cls is replacement else super().__call__(*args, **kwargs)
 
         def __instancecheck__(cls, instance: object) -> bool:
-            return isinstance(instance, original)
+            return isinstance(instance, original) if cls is replacement else type.__instancecheck__(cls, instance)
+
+        def __subclasscheck__(cls, kind: type) -> bool:
+            return issubclass(kind, original) if cls is replacement else type.__subclasscheck__(cls, kind)
 
         def __getattr__(cls, name: str) -> Any:
             return getattr(original, name)
 
-    return StandIn(original.__name__, (), {"__module__": original.__module__, "__doc__": original.__doc__})
+    bases = (original,) if original.__flags__ & _CAN_BE_SUBCLASSED else ()
+    replacement: type = StandIn(
+        original.__name__, bases, {"__module__": original.__module__, "__doc__": original.__doc__}
+    )
+    return replacement
 
 
 def rebind(name: str, original: object, replacement: object) -> None:

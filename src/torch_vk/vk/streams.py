@@ -29,7 +29,7 @@ class Stream(torch.Stream):
 
 class _EventType(type):
     def __instancecheck__(cls, instance: object) -> bool:
-        return type(instance) is torch.Event and instance.device.type == "vk"
+        return type(instance) is torch._C.Event and instance.device.type == "vk"
 
 
 class Event(torch.Event, metaclass=_EventType):

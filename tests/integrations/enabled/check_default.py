@@ -36,7 +36,9 @@ def test_importing_the_libraries_starts_no_driver():
 @pytest.mark.skipif(torch.cuda.device_count(), reason="the libraries would turn to CUDA")
 def test_only_a_software_device_waits_to_be_used(tmp_path, monkeypatch):
     def pretend(kind):
-        monkeypatch.setattr(choice, "_devices", lambda: (dataclasses.replace(torch.vk.get_device_properties(), kind=kind),))
+        monkeypatch.setattr(
+            choice, "_devices", lambda: (dataclasses.replace(torch.vk.get_device_properties(), kind=kind),)
+        )
 
     pretend("software")
     assert choices(tmp_path) == {"cpu"}

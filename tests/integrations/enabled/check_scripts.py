@@ -1,4 +1,4 @@
-"""What scripts written for CUDA do. This file comes last, so that the others run without `as_cuda`."""
+"""What scripts written for CUDA do. This file comes after those that run without `as_cuda`."""
 
 import io
 import pickle

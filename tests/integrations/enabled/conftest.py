@@ -1,6 +1,6 @@
 """The check_*.py files here run in a process that test_integrations.py starts.
 
-They need two devices, the first needs a process that has used none, and the last maps CUDA for good.
+They need two devices, the first needs a process that has used none, and the last two map CUDA for good.
 """
 
 import pytest

@@ -14,7 +14,8 @@ from typing import Any
 import torch
 
 from torch_vk._patches.choice import to_vk
-from torch_vk._patches.cuda.module import KNOW_VK, LEGACY_TYPES, LegacyType, package_of
+from torch_vk._patches.cuda.callers import believes_in_cuda
+from torch_vk._patches.cuda.counterparts import LEGACY_TYPES, LegacyType
 from torch_vk._patches.registry import patch
 from torch_vk._patches.wrapping import stand_in, wrap, wrap_everywhere
 from torch_vk.vk import _utils
@@ -25,6 +26,13 @@ _AUTOCAST_STATE = ("get_autocast_dtype", "is_autocast_enabled", "set_autocast_dt
 
 def call_on_vk(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     return function(*[to_vk(value) for value in args], **{name: to_vk(kwargs[name]) for name in kwargs})
+
+
+def _legacy_type(kind: Any) -> LegacyType | None:
+    """`torch.cuda.FloatTensor` or one of its kin, if `kind` is that or its name."""
+    if isinstance(kind, str) and kind.startswith("torch.cuda."):
+        return LEGACY_TYPES.get(kind.removeprefix("torch.cuda."))
+    return kind if isinstance(kind, LegacyType) else None
 
 
 def _wrap_builtin(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
@@ -40,6 +48,13 @@ def _translate_arguments_of(owner: Any, *names: str) -> None:
         _wrap_builtin(owner, name, call_on_vk)
 
 
+def _translate_arguments_of_class(name: str) -> None:
+    original = getattr(torch, name)
+    replacement = stand_in(original, partial(call_on_vk, original))
+    replacement.__module__ = "torch"  # An instance is pickled as a call of this class.
+    setattr(torch, name, replacement)
+
+
 @patch("torch", "Tensor.to", "accelerator._get_device_index")
 def map_device_arguments(module: ModuleType) -> None:
     """Scripts name CUDA to factories, to `Tensor.to` and as the default device."""
@@ -51,7 +66,9 @@ def map_device_arguments(module: ModuleType) -> None:
     _translate_arguments_of(torch.fft, "fftfreq", "rfftfreq")
     _translate_arguments_of(torch, "normal", *(f"{name}_like" for name in _FACTORIES))
     methods = ("to", "new", "new_empty", "new_empty_strided", "new_full", "new_ones", "new_tensor", "new_zeros")
-    _translate_arguments_of(torch.Tensor, *methods)
+    _translate_arguments_of(torch.Tensor, *methods, "pin_memory", "is_pinned")
+    _translate_arguments_of(torch._C._nn, "_parse_to")  # How modules and parameters of libraries read their `to`.
+    _translate_arguments_of(torch.UntypedStorage, "to", "pin_memory", "is_pinned")
     _translate_arguments_of(_device.DeviceContext, "__init__")
     for owner in (torch.accelerator, _utils):
         wrap_everywhere(owner, "_get_device_index", call_on_vk)
@@ -60,11 +77,35 @@ def map_device_arguments(module: ModuleType) -> None:
 @patch("torch", "Generator", "random.fork_rng")
 def map_generators(module: ModuleType) -> None:
     """Scripts make generators on CUDA, and `fork_rng` may mean CUDA when it is given no type of device."""
-    torch.Generator = stand_in(torch.Generator, partial(call_on_vk, torch.Generator))  # type: ignore[misc,assignment]
-    torch.Generator.__module__ = "torch"  # A generator is pickled as a call of this class.
+    _translate_arguments_of_class("Generator")
     wrap(
         torch.random, "fork_rng", lambda fork, *a, device_type="vk", **k: fork(*a, device_type=to_vk(device_type), **k)
     )
+
+
+@patch("torch", "Stream", "Event")
+def map_streams_and_events(module: ModuleType) -> None:
+    """Scripts name CUDA to the streams and events that serve any accelerator."""
+    for name in ("Stream", "Event"):
+        _translate_arguments_of_class(name)
+
+
+@patch("torch", "set_default_tensor_type")
+def map_default_tensor_type(module: ModuleType) -> None:
+    """Older scripts make CUDA the default device by naming one of its tensor types."""
+    set_device = False
+
+    def set_default(original: Callable[..., None], kind: Any, /) -> None:
+        nonlocal set_device
+        if legacy := _legacy_type(kind):
+            torch.set_default_dtype(legacy.dtype)
+        else:
+            original(kind)
+        if legacy or set_device:
+            torch.set_default_device("vk" if legacy else None)
+        set_device = bool(legacy)
+
+    wrap(torch, "set_default_tensor_type", set_default)
 
 
 @patch("torch", "Tensor.cuda", "Tensor.is_cuda", "Tensor.type", "UntypedStorage.cuda")
@@ -79,17 +120,16 @@ def map_tensor_methods(module: ModuleType) -> None:
         return self.to(device=target, non_blocking=non_blocking, **options)
 
     def convert(original: Callable[..., Any], self: torch.Tensor, dtype: Any = None, *args: Any, **kwargs: Any) -> Any:
-        if isinstance(dtype, str) and dtype.startswith("torch.cuda."):
-            dtype = LEGACY_TYPES.get(dtype.removeprefix("torch.cuda."), dtype)
-        if isinstance(dtype, LegacyType):
-            return self.to(self.device if self.device.type == "vk" else "vk", dtype.dtype)
+        if legacy := _legacy_type(dtype):
+            return self.to(self.device if self.device.type == "vk" else "vk", legacy.dtype)
         return original(self, dtype, *args, **kwargs)
 
     is_cuda: Any = torch.Tensor.is_cuda
 
     def passes_for_cuda(self: torch.Tensor) -> bool:
-        asks_as_script = package_of(sys._getframe(1)) not in KNOW_VK
-        return bool(is_cuda.__get__(self)) or (asks_as_script and self.device.type == "vk")
+        return bool(is_cuda.__get__(self)) or (
+            self.device.type == "vk" and believes_in_cuda(sys._getframe(1).f_globals)
+        )
 
     for owner in (torch.Tensor, FunctionalTensor, torch.UntypedStorage):
         wrap(owner, "cuda", cuda)
@@ -118,6 +158,16 @@ def map_checkpoints(module: ModuleType) -> None:
         return None if target == location else module.default_restore_location(storage, target)
 
     module.register_package(19, lambda storage: None, restore)  # Just ahead of CUDA's own.
+
+
+@patch("torch.jit._serialization", "load")
+def map_scripted_checkpoints(module: ModuleType) -> None:
+    """TorchScript restores tensors by itself, on the device that a script names."""
+
+    def load(original: Callable[..., Any], f: Any, map_location: Any = None, *args: Any, **kwargs: Any) -> Any:
+        return original(f, to_vk(map_location), *args, **kwargs)
+
+    wrap_everywhere(module, "load", load)
 
 
 @patch("torch.nn.parallel.data_parallel", "DataParallel.__init__")
@@ -168,3 +218,15 @@ def map_profiler(module: ModuleType) -> None:
         original(self, activities=mapped, **options)
 
     wrap(torch.profiler.profile, "__init__", start)
+
+
+@patch("torch.autograd.profiler", "profile.__init__")
+def map_autograd_profiler(module: ModuleType) -> None:
+    """Scripts ask the older profiler for CUDA's kernels."""
+
+    def start(original: Callable[..., None], self: Any, /, *args: Any, **options: Any) -> None:
+        if options.pop("use_cuda", False) or options.get("use_device") == "cuda":
+            options |= {"use_device": "vk", "use_kineto": True}
+        original(self, *args, **options)
+
+    wrap(module.profile, "__init__", start)
