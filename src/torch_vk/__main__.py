@@ -15,13 +15,16 @@ def main() -> int:
     for name, module in modules.items():
         module.add_arguments(commands.add_parser(name, help=module.__doc__, description=module.__doc__))
     arguments = parser.parse_args()
-    if arguments.command != "run" or not vk.is_available():
-        print(vk.show_config(), flush=True)
+    if arguments.command == "run":
+        return run.main(arguments)
+    print(vk.show_config(), flush=True)
     if not vk.is_available():
         return 1
     if arguments.command:
         return int(modules[arguments.command].main(arguments))
-    print("", *report.try_all(), sep="\n")
+    print()
+    for line in report.describe():
+        print(line, flush=True)
     return 0
 
 

@@ -42,7 +42,7 @@ def test_importing_torch_registers_the_device_and_starts_no_driver(python):
     result = python("""
         import sys, torch
         assert "libvulkan" not in open("/proc/self/maps").read()
-        assert "torch._dynamo" not in sys.modules
+        assert not sys.modules.keys() & {"torch._dynamo", "torch_vk._patches.inductor", "torch_vk._patches.libraries"}
         print("imported", file=sys.stderr)
         assert torch.arange(3).to("vk").tolist() == [0, 1, 2]
     """)

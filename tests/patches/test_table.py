@@ -48,6 +48,13 @@ def test_each_patch_has_a_reason_and_a_probe():
     assert all(entry.reason for entry in ENTRIES)
 
 
+def test_a_deferred_patch_is_read_before_its_module():
+    for entry in ENTRIES:
+        packages = registry.DEFERRED_FOLDERS.get(registry._folder_of(entry.change.__module__))
+        for module in entry.modules if packages else ():
+            assert any(f"{module}.".startswith(f"{package}.") for package in packages), f"{module}: see versions.py"
+
+
 def check_patch(entry, in_fresh_process):
     probe = PROBES[entry.name]
     if entry.group == "pytorch" and not hasattr(probe, "environment"):

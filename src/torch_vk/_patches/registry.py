@@ -9,8 +9,8 @@ or a target is gone, or the function raises, the patch no longer fits: its targe
 import goes on. `wrapping` and `rewriting` raise where a signature or a body is not as the patch expects.
 
 Every module of this package is found by itself, so it must import nothing heavy at its top. Applying a patch must
-start no driver: a library asks `choice` when it chooses. Each entry needs a function of the same name in
-tests/patches/probes, which shows that it is still needed.
+start no driver: a library asks `choice` when it chooses. A library needs a line in `versions`. Each entry needs a
+function of the same name in tests/patches/probes, which shows that it is still needed.
 """
 
 import importlib
@@ -22,20 +22,31 @@ import pkgutil
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from itertools import accumulate, pairwise
-from pathlib import Path
 from types import ModuleType
 
 import torch
 
-from torch_vk._imports import Adapter, when_imported
+from torch_vk._imports import Adapter, before_imported, when_imported
+from torch_vk._patches.versions import LIBRARIES
 
 log = logging.getLogger("torch_vk")
 
 # Folders whose patches `integrations` installs. The rest make the group "pytorch", which every program gets.
 OPTIONAL_GROUPS = ("libraries", "cuda")
 GROUPS = ("pytorch", *OPTIONAL_GROUPS)  # Each builds on those before it.
+# To keep `import torch` quick, these folders are read only as the program comes to a package that they change.
+DEFERRED_FOLDERS = {
+    "inductor": (
+        "torch._dynamo",
+        "torch._functorch._aot_autograd.autograd_cache",
+        "torch._functorch._aot_autograd.graph_compile",
+        "torch._inductor",
+    ),
+    "libraries": tuple(LIBRARIES),
+}
+_TOOLS = ("choice", "report", "rewriting")  # Modules that hold no entry.
 
 
 @dataclass
@@ -49,7 +60,8 @@ class Patch:
     wanted: bool  # Whether it is meant for this version of PyTorch.
     installed: bool = False
     applied: bool = False
-    misfit: str | None = None  # Why it could not be applied.
+    misfit: str | None = None  # Why it could not be applied,
+    misfit_in: str | None = None  # and to which module.
 
     @property
     def skipped(self) -> bool:
@@ -82,6 +94,7 @@ class Patch:
 
     def _report(self, module: str, problem: str) -> None:
         if self.misfit is None:
+            self.misfit_in = module
             self.misfit = f"The patch {self.name} does not fit this {module} ({problem}). Its reason: {self.reason}"
             log.warning("torch-vk: %s", self.misfit)  # Python's warnings would fail the import under `-W error`.
 
@@ -121,23 +134,46 @@ def patch(module: str | list[str], *targets: str, since: str = "0", before: str 
 
 
 def load(group: str) -> list[Patch]:
-    """A group's entries, by the names of their modules and then as they are written. Nothing is applied."""
-    for found in pkgutil.walk_packages([str(Path(__file__).parent)], f"{__package__}."):
-        if _group_of(found.name) == group:
-            importlib.import_module(found.name)
-    return [entry for entry in patches.values() if entry.group == group]
+    """A group's entries. Nothing is applied."""
+    return [entry for folder in _folders_of(group) for entry in _load_folder(folder)]
 
 
 def install(group: str) -> None:
     """Applies a group's patches: now to modules that have been imported, and to the others when they are."""
     installed_groups.add(group)
-    for entry in load(group):
+    for folder in _folders_of(group):
+        if folder in DEFERRED_FOLDERS:
+            before_imported(DEFERRED_FOLDERS[folder], partial(_install_folder, folder))
+        else:
+            _install_folder(folder)
+
+
+def _folders_of(group: str) -> list[str]:
+    return ["", "inductor"] if group == "pytorch" else [group]
+
+
+def _install_folder(folder: str) -> None:
+    for entry in _load_folder(folder):
         entry.install()
 
 
+@cache
+def _load_folder(folder: str) -> list[Patch]:
+    """By the names of their modules, and then as they are written."""
+    package = importlib.import_module(f"{__package__}.{folder}".rstrip("."))
+    for found in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
+        if (folder or not found.ispkg) and found.name.rpartition(".")[2] not in _TOOLS:
+            importlib.import_module(found.name)
+    return [entry for entry in patches.values() if _folder_of(entry.change.__module__) == folder]
+
+
+def _folder_of(module: str) -> str:
+    name = module.removeprefix(f"{__package__}.").partition(".")[0]
+    return name if name in (*OPTIONAL_GROUPS, *DEFERRED_FOLDERS) else ""
+
+
 def _group_of(module: str) -> str:
-    folder = module.removeprefix(f"{__package__}.").partition(".")[0]
-    return folder if folder in OPTIONAL_GROUPS else "pytorch"
+    return folder if (folder := _folder_of(module)) in OPTIONAL_GROUPS else "pytorch"
 
 
 def _release(version: str) -> tuple[int, ...]:

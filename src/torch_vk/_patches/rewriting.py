@@ -19,19 +19,19 @@ from torch_vk._imports import when_any_imported
 from torch_vk._patches import choice
 
 
-def take_cuda_branches(*members: Any) -> None:
+def take_cuda_branches(*members: Any, unreached: tuple[str, ...] = ()) -> None:
     """Makes functions or properties that choose among a fixed list of devices do for "vk" what they do for CUDA.
 
     A "vk" device then passes their tests for "cuda". While `choice.takes_vk()`, they also get "vk" for "cuda",
     `torch.vk` for `torch.cuda`, and Gloo for NCCL. It raises, and changes none of them, if one does not mention CUDA or
-    uses a name that `torch.vk` lacks.
+    uses a name that `torch.vk` lacks, other than those that the patch knows to be `unreached`.
     """
-    _rewrite(members, _CudaBranches)
+    _rewrite(members, _CudaBranches(unreached))
 
 
 def take_float32_branches(*members: Any) -> None:
     """Makes functions that avoid float64 on Apple's "mps" avoid it on a "vk" device that has none."""
-    _rewrite(members, _Float32Branches)
+    _rewrite(members, _Float32Branches())
 
 
 def throughout(package: ModuleType, rewrite: Callable[[Any], None], wanted: Callable[[set[str]], bool]) -> None:
@@ -107,6 +107,9 @@ class _CudaBranches(_Rules):
     subject = "CUDA"
     _DEVICE = r"cuda(:\d*)?"
 
+    def __init__(self, unreached: tuple[str, ...]) -> None:
+        self._unreached = unreached
+
     def prologue(self, parameters: list[str]) -> list[ast.stmt]:
         if "device" not in parameters:
             return []
@@ -136,6 +139,8 @@ class _CudaBranches(_Rules):
         if re.search(r"\b(backends|version)\.cuda\b", ast.unparse(node)) or not isinstance(node.ctx, ast.Load):
             return node
         if isinstance(node.value, ast.Attribute) and node.value.attr == "cuda" and not hasattr(vk, node.attr):
+            if node.attr in self._unreached:
+                return node
             raise LookupError(f"it uses torch.cuda.{node.attr}, which torch.vk lacks")
         self.generic_visit(node)
         if node.attr != "cuda":
@@ -180,28 +185,28 @@ def _function_behind(member: Any) -> Any:
     return inspect.unwrap(getattr(member, "fget", None) or getattr(member, "func", member))
 
 
-def _rewrite(members: tuple[Any, ...], rules: type[_Rules]) -> None:
+def _rewrite(members: tuple[Any, ...], rules: _Rules) -> None:
     functions = [_function_behind(member) for member in members]
     # The source knows nothing of an earlier rewriting, so its rules are applied again.
-    all_rules = [tuple(dict.fromkeys((*getattr(function, "_torch_vk_rules", ()), rules))) for function in functions]
+    all_rules = [getattr(function, "_torch_vk_rules", {}) | {rules.subject: rules} for function in functions]
     codes = list(map(_compile, functions, all_rules))
     for function, code, applied in zip(functions, codes, all_rules, strict=True):
         function.__globals__["_torch_vk"] = choice
         function.__code__, function._torch_vk_rules = code, applied
 
 
-def _compile(function: FunctionType, all_rules: tuple[type[_Rules], ...]) -> CodeType:
+def _compile(function: FunctionType, all_rules: dict[str, _Rules]) -> CodeType:
     code = function.__code__
     lines, first_line = inspect.getsourcelines(code)
     indented = lines[0][0].isspace()
     tree = ast.increment_lineno(ast.parse("if 1:\n" * indented + "".join(lines)), first_line - 1 - indented)
     definition = next(node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef))
-    for rules in all_rules:
+    for rules in all_rules.values():
         before = ast.dump(definition)
-        definition.body = [rules().visit(statement) for statement in definition.body]
+        definition.body = [rules.visit(statement) for statement in definition.body]
         if ast.dump(definition) == before:
             raise LookupError(f"{code.co_name} has no branch for {rules.subject}")
-        definition.body[:0] = rules().prologue(inspect.getargs(code).args)
+        definition.body[:0] = rules.prologue(inspect.getargs(code).args)
 
     # Scopes like the original's, so that its private names and the variables that it closes over stay the same.
     owner = (["_", *re.findall(r"(\w+)\.(?!<locals>)", function.__qualname__)])[-1]

@@ -143,14 +143,14 @@ def trainer_saves_the_generator():
 def trainer_measures_memory():
     from transformers.trainer_utils import TrainerMemoryTracker
 
-    def train():
+    def __init__():  # The tracker names a stage after its caller.
         tracker.start()
         torch.empty(1 << 20, device="vk")
         tracker.stop_and_update_metrics(metrics)
 
     tracker, metrics = TrainerMemoryTracker(), {}
-    train()
-    assert metrics["train_mem_gpu_peaked_delta"] >= 4 << 20
+    __init__()
+    assert metrics["init_mem_gpu_peaked_delta"] >= 4 << 20
 
 
 def pipelines_take_vk():
@@ -198,13 +198,18 @@ def diffusers_quantizes_on_vk():
 
 
 def diffusers_keeps_offloaded_pipelines():
-    from diffusers import DiffusionPipeline
+    from diffusers import DiffusionPipeline, ModelMixin
+
+    class Model(ModelMixin):
+        def __init__(self):
+            super().__init__()
+            self.weight = torch.nn.Parameter(torch.ones(1))
 
     class Pipeline(DiffusionPipeline):
         def __init__(self, model):
             self.register_modules(model=model)
 
-    pipeline = Pipeline(torch.nn.Linear(1, 1))
+    pipeline = Pipeline(Model())
     pipeline.enable_sequential_cpu_offload()
     with pytest.raises(ValueError, match="sequential model offloading"):
         pipeline.to("vk")
@@ -231,6 +236,9 @@ def suspend_autocast_as_on_cuda():
     from diffusers.models.transformers.transformer_z_image import TimestepEmbedder
 
     seen = []
-    with torch.autocast("vk"), mock.patch.object(torch, "cos", lambda x: seen.append(torch.is_autocast_enabled("vk")) or x):
+    with (
+        torch.autocast("vk"),
+        mock.patch.object(torch, "cos", lambda x: seen.append(torch.is_autocast_enabled("vk")) or x),
+    ):
         TimestepEmbedder.timestep_embedding(torch.ones(1, device="vk"), 4)
     assert seen == [False]

@@ -52,6 +52,7 @@ def lightning_reports_the_gpu():
 def lightning_isolates_the_generator():
     from lightning.pytorch.utilities.seed import isolate_rng
 
+    torch.ones(1).vk()
     state = torch.vk.get_rng_state()
     with isolate_rng():
         torch.vk.manual_seed(1234)
