@@ -7,6 +7,7 @@
 #include "backend/allocator.h"
 #include "backend/device.h"
 #include "backend/fallback.h"
+#include "backend/findings.h"
 #include "backend/generator.h"
 #include "backend/graph.h"
 #include "backend/stream.h"
@@ -42,12 +43,24 @@ std::tuple<std::string, std::string, std::vector<std::string>> describe_loader()
   return {instance.loader_version, device_count() == 0 ? why_no_device() : "", instance.loader_errors};
 }
 
+// Those that its kernels see, or will see once it is opened.
+Capabilities capabilities_of(const runtime::Adapter& adapter) {
+  const Capabilities* in_use = nullptr;
+  for_each_open_device([&](runtime::Device& device) {
+    if (&device.adapter() == &adapter) in_use = &device.capabilities();
+  });
+  if (in_use != nullptr) return *in_use;
+  Capabilities capabilities = adapter.capabilities;
+  apply_findings(adapter, capabilities);
+  return capabilities;
+}
+
 // Texts, numbers and missing features, the first two by their names in `DeviceProperties`.
 std::tuple<c10::Dict<std::string, std::string>, c10::Dict<std::string, int64_t>, std::vector<std::string>>
 describe_adapter(int64_t index) {
   constexpr std::array kKinds{"discrete", "integrated", "other", "software"};
   const runtime::Adapter& adapter = runtime::instance().adapters.at(index);
-  const Capabilities& capabilities = adapter.capabilities;
+  const Capabilities capabilities = capabilities_of(adapter);
   c10::Dict<std::string, std::string> texts;
   texts.insert("name", adapter.name);
   texts.insert("kind", kKinds.at(static_cast<size_t>(adapter.kind)));

@@ -7,6 +7,7 @@
 #include <charconv>
 
 #include "backend/autograd.h"
+#include "backend/findings.h"
 #include "runtime/environment.h"
 #include "runtime/platform.h"
 
@@ -106,7 +107,9 @@ runtime::Device& open_device(c10::DeviceIndex index) {
                       ". Run `python -m torch_vk` to see why no GPU is used.");
     }
     start_autograd_threads(device_count());
-    open_devices[index] = new runtime::Device(adapter);
+    auto device = std::make_unique<runtime::Device>(adapter);
+    device->revise([&](Capabilities& capabilities) { apply_findings(adapter, capabilities); });
+    open_devices[index] = device.release();
   }
   return *open_devices[index];
 }

@@ -5,6 +5,9 @@
 
 #include "backend/allocator.h"
 #include "backend/device.h"
+#include "backend/pointer.h"
+#include "backend/stream.h"
+#include "runtime/counters.h"
 
 namespace torch_vk {
 namespace {
@@ -18,17 +21,40 @@ c10::OptionalDeviceGuard switch_to(c10::Device device) {
   return c10::OptionalDeviceGuard(other ? std::optional(device) : std::nullopt);
 }
 
+// Takes the memory that carries kernels' arguments, which has no limit and no statistics.
+struct UnobservedAllocator final : c10::Allocator {
+  c10::DataPtr allocate(size_t size) override {
+    const c10::Device device(kVk, current_device());
+    runtime::Stream& stream = current_runtime_stream(device.index());
+    runtime::Allocator& memory = stream.device().argument_memory();
+    runtime::Block* block = raising_out_of_memory("memory", [&] { return memory.allocate(size, nullptr).release(); });
+    memory.record_use(*block, stream);
+    const auto free = [](void* context) { runtime::FreeBlock()(static_cast<runtime::Block*>(context)); };
+    return {pointer_to(block->address(), device.index()), block, free, device};
+  }
+
+  void copy_data(void* target, const void* source, size_t size) const override {
+    device_allocator().copy_data(target, source, size);
+  }
+};
+
+c10::Allocator* allocator() {
+  static auto* const unobserved = new UnobservedAllocator;
+  if (runtime::unobserved) return unobserved;
+  return &device_allocator();
+}
+
 }  // namespace
 
 at::Tensor empty(c10::IntArrayRef sizes, const at::TensorOptions& options) {
   const auto guard = switch_to(options.device());
-  return at::detail::empty_generic(sizes, &device_allocator(), kKeys, options.dtype().toScalarType(),
+  return at::detail::empty_generic(sizes, allocator(), kKeys, options.dtype().toScalarType(),
                                    options.memory_format_opt());
 }
 
 at::Tensor empty_strided(c10::IntArrayRef sizes, c10::IntArrayRef strides, const at::TensorOptions& options) {
   const auto guard = switch_to(options.device());
-  return at::detail::empty_strided_generic(sizes, strides, &device_allocator(), kKeys, options.dtype().toScalarType());
+  return at::detail::empty_strided_generic(sizes, strides, allocator(), kKeys, options.dtype().toScalarType());
 }
 
 void resize(c10::TensorImpl& tensor, c10::IntArrayRef sizes, at::OptionalIntArrayRef strides) {

@@ -2,6 +2,7 @@
 
 #include "runtime/compiler/compiler.h"
 #include "runtime/compiler/disk_cache.h"
+#include "runtime/compiler/refusal.h"
 #include "runtime/error.h"
 #include "runtime/handles.h"
 #include "runtime/intern.h"
@@ -78,6 +79,15 @@ Pipeline::Pipeline(Device& device, std::string_view name, const std::string& sou
     kernel.pipeline_cache = cache.getData();
     disk.store(key, kernel);
   };
+  const auto build_anew = [&] {
+    try {
+      build(std::nullopt);
+    } catch (const vk::SystemError& error) {
+      // Mesa has reported a failure of its compiler as a shortage of the host's memory.
+      if (error.code() == vk::Result::eErrorDeviceLost || error.code() == vk::Result::eErrorOutOfDeviceMemory) throw;
+      throw KernelRefused("The Vulkan driver could not build the kernel " + name_ + " (" + error.what() + ").");
+    }
+  };
   device.handles().health.repeatable([&] {
     try {
       build(disk.load(key));
@@ -86,7 +96,7 @@ Pipeline::Pipeline(Device& device, std::string_view name, const std::string& sou
     } catch (const vk::SystemError&) {
       // The driver may object to what it once stored, or need memory that the allocator has cached.
       device.memory().release_cache();
-      build(std::nullopt);
+      build_anew();
     }
   });
 }

@@ -82,7 +82,7 @@ void Stream::record(const Command& command, std::span<const Access> accesses, si
   const bool conflicts = hazards_.add(accesses);
   if (conflicts) counters.barriers.add();
   const CommandObserver observer = command_observer.load(std::memory_order_relaxed);
-  if (observer != nullptr && queue_.computes && device_.handles().timestamp_bits != 0) [[unlikely]] {
+  if (observer != nullptr && !unobserved && queue_.computes && device_.handles().timestamp_bits != 0) [[unlikely]] {
     batch.commands().barrier();
     Timestamp start = batch.timestamp(query_page_);
     record_command(batch);
@@ -283,7 +283,7 @@ void Stream::wait(Ticket ticket) {
   const vk::SemaphoreWaitInfo info{.semaphoreCount = 1, .pSemaphores = &*semaphore_->handle, .pValues = &ticket};
   while (!reached(ticket)) {
     const auto sleep = [&] { return device_.handles().device.waitSemaphores(info, kWaitSlice.count()); };
-    if (health.repeatable(sleep) == vk::Result::eTimeout) interrupt_poll()();
+    if (health.repeatable(sleep) == vk::Result::eTimeout && !unobserved) interrupt_poll()();
   }
   {
     const std::scoped_lock lock(mutex_);

@@ -2,9 +2,18 @@
 
 #include <c10/util/hash.h>
 
+#include "backend/device.h"
 #include "kernels/launch/shader_source.h"
+#include "kernels/tuning/guard.h"
 
 namespace torch_vk::kernels {
+namespace {
+
+bool is_float16(const Define& define) {
+  return define.is_dtype && c10::toRealValueType(static_cast<c10::ScalarType>(define.value)) == c10::kHalf;
+}
+
+}  // namespace
 
 Kernel::Kernel(std::string name, std::string file, std::string declarations)
     : name_(std::move(name)), file_(std::move(file)), declarations_(std::move(declarations)) {}
@@ -24,25 +33,33 @@ const runtime::Pipeline* Kernel::find(size_t hash, const runtime::Capabilities& 
 
 const runtime::Pipeline& Kernel::pipeline(runtime::Device& device, const Variant& variant, size_t argument_bytes,
                                           bool skippable) const {
-  const runtime::Capabilities& capabilities = device.capabilities();
   size_t hash = variant.threads;
   for (const Define& define : variant.defines) hash = c10::hash_combine(hash, define.value);
-  if (const runtime::Pipeline* found = find(hash, capabilities, variant, argument_bytes, skippable)) return *found;
+  const runtime::Pipeline* pipeline = find(hash, device.capabilities(), variant, argument_bytes, skippable);
+  if (pipeline != nullptr) return *pipeline;
 
   // No lock is held while compiling, so two threads may both compile. That costs time only.
-  TORCH_INTERNAL_ASSERT(variant.threads <= capabilities.max_threads, name_, " asks for too many threads");
-  const bool pushed = fits_push_constants(capabilities, with_verdict(argument_bytes, skippable));
-  const std::string source = shader_source({.name = name_,
-                                            .file = file_,
-                                            .declarations = declarations_,
-                                            .arguments_in_memory = !pushed,
-                                            .skippable = skippable},
-                                           variant, capabilities, device.adapter().name);
-  const auto* pipeline = new runtime::Pipeline(
-      device, name_, source, subgroup_size_for(capabilities, variant.threads, variant.subgroup_size),
-      with_verdict(pushed ? argument_bytes : sizeof(runtime::Address), skippable));
-  const std::scoped_lock lock(mutex_);
-  compiled_.emplace(hash, Compiled{&capabilities, variant, argument_bytes, skippable, pipeline});
+  const auto compile = [&] {
+    const runtime::Capabilities& capabilities = device.capabilities();
+    TORCH_INTERNAL_ASSERT(variant.threads <= capabilities.max_threads, name_, " asks for too many threads");
+    const bool pushed = fits_push_constants(capabilities, with_verdict(argument_bytes, skippable));
+    const std::string source = shader_source({.name = name_,
+                                              .file = file_,
+                                              .declarations = declarations_,
+                                              .arguments_in_memory = !pushed,
+                                              .skippable = skippable},
+                                             variant, capabilities, device.adapter().name);
+    pipeline = new runtime::Pipeline(device, name_, source,
+                                     subgroup_size_for(capabilities, variant.threads, variant.subgroup_size),
+                                     with_verdict(pushed ? argument_bytes : sizeof(runtime::Address), skippable));
+    const std::scoped_lock lock(mutex_);
+    compiled_.emplace(hash, Compiled{&capabilities, variant, argument_bytes, skippable, pipeline});
+  };
+  if (std::ranges::any_of(variant.defines, is_float16)) {
+    tuning::guarded({kVk, index_of(device)}, tuning::Check::conversion, c10::kHalf, compile);
+  } else {
+    compile();
+  }
   return *pipeline;
 }
 

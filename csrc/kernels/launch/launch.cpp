@@ -73,9 +73,11 @@ Bounds Launch::bounds(const char* operator_name) {
 void Launch::multiplies(double count, c10::ScalarType dtype) {
   const c10::ScalarType real = c10::toRealValueType(dtype);
   multiplications_ = c10::isComplexType(dtype) ? 4 * count : count;
-  if (real == c10::kHalf) multiplications_ *= capabilities().float16_cost;
+  if (real == c10::kHalf || real == c10::kBFloat16) multiplications_ *= capabilities().float16_cost;
   if (real == c10::kDouble) multiplications_ *= capabilities().float64_cost;
   if (real == c10::kLong) multiplications_ *= capabilities().int64_cost;
+  // A product of 64 bits is about four of 32, and many GPUs take longer over those than over floats.
+  if (real == c10::kInt || real == c10::kShort) multiplications_ *= std::max(capabilities().int64_cost / 4, 1.0F);
 }
 
 void Launch::dispatch(const Kernel& kernel, const Variant& variant, Grid grid, std::span<const std::byte> arguments) {

@@ -13,4 +13,7 @@ struct ShaderFile {
 
 std::span<const ShaderFile> shader_files();
 
+// Changes with any source file of the kernels, their launchers included.
+std::string_view kernels_digest();
+
 }  // namespace torch_vk::kernels

@@ -1,37 +1,54 @@
 #include "kernels/product/choice.h"
 
-#include <algorithm>
-#include <utility>
+#include "kernels/tuning/choice.h"
 
 namespace torch_vk::kernels {
 namespace {
 
-struct Forced {
-  std::optional<size_t> index;
-  size_t most_candidates = 0;
-};
-thread_local Forced forced;
+// Every kernel that is built on the product shares one kind, so that a tile which is wrong in one serves none, and one
+// that was never timed, such as a packed weight's, learns from the others.
+tuning::Problem describe(const KernelTemplate& shader, const Product& product) {
+  uint32_t traits = 0;
+  const bool convolves = std::string_view(shader.name) == "convolution";
+  const bool gathers_rows = convolves && product.output_axis.value_or(0) > 0;
+  for (const bool trait : {product.a.along_k, product.b.along_k, convolves, gathers_rows}) {
+    traits = traits << 1 | static_cast<uint32_t>(trait);
+  }
+  return {.kind = tuning::key_of(tuning::Family::product, product.dtype),
+          .traits = traits,
+          .sizes = {product.batches, product.m, product.n, product.k}};
+}
+
+tuning::Candidates describe(const Tilings& tilings, const Product& product, const Capabilities& capabilities) {
+  tuning::Candidates described;
+  for (const Tiling& tiling : tilings) {
+    const Tile& tile = tiling.tile;
+    described.push_back(
+        {.key = tuning::key_of(tiling.engine, tiling.threads, tiling.subgroup_size, tile.m, tile.n, tile.k, tile.part_m,
+                               tile.part_n, tile.stages),
+         .cost = tilings.size() > 1 ? estimate_time(tiling, product, capabilities) : 0,
+         .groups = product.batches * ceil_div(product.m, tile.m) * ceil_div(product.n, tile.n) * tiling.splits,
+         .length = round_up(ceil_div(product.k, tiling.splits), tile.k),
+         .partial_sums = tiling.splits > 1 ? tiling.splits * product.batches * product.m * product.n : 0});
+  }
+  return described;
+}
 
 }  // namespace
 
-Tiling choose_tiling(const Capabilities& capabilities, const Product& product) {
-  const Tilings tilings = candidates(capabilities, product);
-  if (forced.index) {
-    forced.most_candidates = std::max(forced.most_candidates, tilings.size());
-    return tilings[*forced.index % tilings.size()];
+Tiling choose_tiling(c10::Device device, const Capabilities& capabilities, const KernelTemplate& shader,
+                     const Product& product) {
+  const tuning::Problem problem = describe(shader, product);
+  Tilings tilings = candidates(capabilities, product);
+  tuning::Candidates described = describe(tilings, product, capabilities);
+  if (!tuning::has_usable(device, problem.kind, described) && !tuning::is_forced()) [[unlikely]] {
+    // A small product is offered few tiles, to spare compiles. A long batch of it is offered all.
+    Product repeated = product;
+    repeated.batches = std::max<int64_t>(product.batches, 1 << 24);
+    tilings = candidates(capabilities, repeated);
+    described = describe(tilings, product, capabilities);
   }
-  if (tilings.size() == 1) return tilings[0];
-  const Tiling* best = tilings.data();
-  double best_time = std::numeric_limits<double>::infinity();
-  for (const Tiling& tiling : tilings) {
-    if (const double time = estimate_time(tiling, product, capabilities); time < best_time) {
-      best_time = time;
-      best = &tiling;
-    }
-  }
-  return *best;
+  return tilings[tuning::choose(device, problem, described)];
 }
-
-size_t force_candidate(std::optional<size_t> index) { return std::exchange(forced, {.index = index}).most_candidates; }
 
 }  // namespace torch_vk::kernels

@@ -1,16 +1,11 @@
-// The choice among a product's tilings.
+// The choice among a product's tilings; see tuning/choice.h.
 #pragma once
 
 #include "kernels/product/tiles.h"
 
 namespace torch_vk::kernels {
 
-// The candidate that the cost model expects to be the fastest. It times nothing, so the order of sums, and with it the
-// result, is the same in every run.
-Tiling choose_tiling(const Capabilities& capabilities, const Product& product);
-
-// Makes this thread's products take their candidate number `index`, counting round, or with none choose again.
-// Returns the most candidates that a product has had since the last call.
-size_t force_candidate(std::optional<size_t> index);
+Tiling choose_tiling(c10::Device device, const Capabilities& capabilities, const KernelTemplate& shader,
+                     const Product& product);
 
 }  // namespace torch_vk::kernels

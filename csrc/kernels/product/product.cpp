@@ -4,6 +4,7 @@
 
 #include "backend/tensor.h"
 #include "kernels/product/choice.h"
+#include "kernels/tuning/guard.h"
 
 namespace torch_vk::kernels {
 namespace {
@@ -70,13 +71,11 @@ Variant multiplying_variant(const Product& product, const Tiling& tiling, const 
   return variant;
 }
 
-}  // namespace
-
-void launch_product(const KernelTemplate& shader, c10::Device device, const Product& product, const Epilogue& epilogue,
-                    DescribeOperands describe) {
-  if (product.batches == 0 || product.m == 0 || product.n == 0) return;
+void choose_and_launch(const KernelTemplate& shader, c10::Device device, const Product& product,
+                       const Epilogue& epilogue, DescribeOperands describe) {
   Launch launch(device);
-  Tiling tiling = choose_tiling(launch.capabilities(), product);
+  const Capabilities& capabilities = launch.capabilities();
+  Tiling tiling = choose_tiling(device, capabilities, shader, product);
   const Tile& tile = tiling.tile;
   const int64_t k_per_split = round_up(ceil_div(product.k, tiling.splits), tile.k);
   tiling.splits = product.k > 0 ? ceil_div(product.k, k_per_split) : 1;
@@ -86,7 +85,7 @@ void launch_product(const KernelTemplate& shader, c10::Device device, const Prod
   // The first dispatch of a split product is the same kernel whatever the epilogue.
   static const Epilogue none;
   const Epilogue& applied = split ? none : epilogue;
-  Variant variant = multiplying_variant(product, tiling, launch.capabilities());
+  Variant variant = multiplying_variant(product, tiling, capabilities);
   ArgumentPack arguments;
   applied.bind(launch, variant, arguments, product.dtype,
                {.width = output_width(product, tiling), .axis = product.output_axis});
@@ -103,6 +102,15 @@ void launch_product(const KernelTemplate& shader, c10::Device device, const Prod
   launch(applied.function->kernel(shader), variant,
          {ceil_div(product.m, tile.m) * ceil_div(product.n, tile.n), tiling.splits, product.batches}, arguments);
   if (split) add_partial_sums(shader, partial_sums, product, epilogue, describe);
+}
+
+}  // namespace
+
+void launch_product(const KernelTemplate& shader, c10::Device device, const Product& product, const Epilogue& epilogue,
+                    DescribeOperands describe) {
+  if (product.batches == 0 || product.m == 0 || product.n == 0) return;
+  tuning::guarded(device, tuning::Check::product, product.dtype,
+                  [&] { choose_and_launch(shader, device, product, epilogue, describe); });
 }
 
 at::Tensor empty_partial_sums(c10::Device device, const Product& product, int64_t splits) {

@@ -9,10 +9,9 @@
 #include <ATen/ops/bmm_meta.h>
 #include <ATen/ops/mm_meta.h>
 
-#include "backend/bindings.h"
 #include "backend/tensor.h"
 #include "kernels/launch/dtypes.h"
-#include "kernels/product/choice.h"
+#include "kernels/product/product.h"
 #include "ops/support/structured.h"
 
 namespace torch_vk::ops {
@@ -137,11 +136,6 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
          });
   m.impl("dot", dot);
   m.impl("vdot", vdot);
-}
-
-TORCH_LIBRARY_FRAGMENT(torch_vk, m) {
-  define_binding(m, "force_product_candidate",
-                 [](std::optional<int64_t> index) { return static_cast<int64_t>(kernels::force_candidate(index)); });
 }
 
 }  // namespace torch_vk::ops

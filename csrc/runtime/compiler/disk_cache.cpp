@@ -7,6 +7,7 @@
 #include <sstream>
 
 #include "runtime/environment.h"
+#include "runtime/error.h"
 #include "runtime/platform.h"
 
 namespace torch_vk::runtime {
@@ -16,12 +17,12 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kExtension = ".kernel";
 
-// An entry is this header, then the whole key, the SPIR-V and the driver's data.
+// An entry is this header, then the whole key, and two parts: for a kernel the SPIR-V and the driver's data.
 struct Header {
   uint64_t checksum;  // Of all that follows the header.
   uint64_t key_bytes;
-  uint64_t spirv_bytes;
-  uint64_t pipeline_cache_bytes;
+  uint64_t first_bytes;
+  uint64_t second_bytes;
 };
 
 uint64_t fnv1a(std::string_view bytes) {
@@ -70,19 +71,12 @@ void trim(const fs::path& folder, uintmax_t bytes) {
   }
 }
 
-}  // namespace
-
-fs::path DiskCache::default_folder() {
-  if (std::string chosen = environment_text("TORCH_VK_CACHE_DIR"); !chosen.empty()) return chosen;
-  const fs::path caches = user_cache_folder();
-  return caches.empty() ? caches : caches / "torch-vk";
-}
-
-fs::path DiskCache::path_of(const std::string& key) const {
-  if (folder_.empty()) return {};
+// Empty where there is no private folder.
+fs::path path_of(const fs::path& root, const std::string& key, std::string_view extension) {
+  if (root.empty()) return {};
   std::ostringstream name;
-  name << std::hex << fnv1a(key) << kExtension;
-  for (const fs::path& folder : {folder_, folder_ / ("user-" + user_id())}) {
+  name << std::hex << fnv1a(key) << extension;
+  for (const fs::path& folder : {root, root / ("user-" + user_id())}) {
     std::error_code error;
     if (fs::create_directories(folder, error)) fs::permissions(folder, fs::perms::owner_all, error);
     if (is_private(folder)) return folder / name.str();
@@ -90,10 +84,10 @@ fs::path DiskCache::path_of(const std::string& key) const {
   return {};
 }
 
-std::optional<CachedKernel> DiskCache::load(const std::string& key) const {
-  const fs::path path = path_of(key);
+std::optional<std::pair<std::string, std::string>> read_entry(const fs::path& path, const std::string& key,
+                                                              uintmax_t largest) {
   std::error_code error;
-  if (!fs::is_regular_file(path, error) || fs::file_size(path, error) > capacity_) return std::nullopt;
+  if (!fs::is_regular_file(path, error) || fs::file_size(path, error) > largest) return std::nullopt;
   std::ostringstream file;
   file << std::ifstream(path, std::ios::binary).rdbuf();
   const std::string contents = file.str();
@@ -104,23 +98,17 @@ std::optional<CachedKernel> DiskCache::load(const std::string& key) const {
   std::string_view body = std::string_view(contents).substr(sizeof(Header));
   if (header.checksum != fnv1a(body) || header.key_bytes != key.size() || !body.starts_with(key)) return std::nullopt;
   body.remove_prefix(key.size());
-  if (header.spirv_bytes > body.size() || header.pipeline_cache_bytes != body.size() - header.spirv_bytes) {
-    return std::nullopt;
-  }
-  fs::last_write_time(path, fs::file_time_type::clock::now(), error);
-  return CachedKernel{.spirv = items_of<uint32_t>(body.substr(0, header.spirv_bytes)),
-                      .pipeline_cache = items_of<uint8_t>(body.substr(header.spirv_bytes))};
+  if (header.first_bytes > body.size() || header.second_bytes != body.size() - header.first_bytes) return std::nullopt;
+  return std::pair<std::string, std::string>(body.substr(0, header.first_bytes), body.substr(header.first_bytes));
 }
 
-void DiskCache::store(const std::string& key, const CachedKernel& kernel) {
-  const fs::path path = path_of(key);
-  if (path.empty()) return;
+// Returns the file's size, or zero if it could not be written.
+size_t write_entry(const fs::path& path, const std::string& key, std::string_view first, std::string_view second) {
+  if (path.empty()) return 0;
   std::string body = key;
-  body.append(bytes_of(kernel.spirv)).append(bytes_of(kernel.pipeline_cache));
-  const Header header{.checksum = fnv1a(body),
-                      .key_bytes = key.size(),
-                      .spirv_bytes = bytes_of(kernel.spirv).size(),
-                      .pipeline_cache_bytes = kernel.pipeline_cache.size()};
+  body.append(first).append(second);
+  const Header header{
+      .checksum = fnv1a(body), .key_bytes = key.size(), .first_bytes = first.size(), .second_bytes = second.size()};
 
   // Renamed into place, so that another process never reads half an entry.
   const fs::path draft = path.string() + "." + std::to_string(std::random_device()());
@@ -129,13 +117,60 @@ void DiskCache::store(const std::string& key, const CachedKernel& kernel) {
   file.close();
   std::error_code error;
   if (file) fs::rename(draft, path, error);
+  const bool written = file && !error;
   fs::remove(draft, error);
+  return written ? sizeof(Header) + body.size() : 0;
+}
 
+[[noreturn]] void fail_to_change(const fs::path& folder) {
+  throw Error((folder.empty() ? "This user has no cache folder" : "Cannot write to the folder " + folder.string()) +
+              ". Set TORCH_VK_CACHE_DIR to a folder that can be written to.");
+}
+
+}  // namespace
+
+fs::path DiskCache::default_folder() {
+  if (std::string chosen = environment_text("TORCH_VK_CACHE_DIR"); !chosen.empty()) return chosen;
+  const fs::path caches = user_cache_folder();
+  return caches.empty() ? caches : caches / "torch-vk";
+}
+
+std::optional<CachedKernel> DiskCache::load(const std::string& key) const {
+  const fs::path path = path_of(folder_, key, kExtension);
+  const auto parts = read_entry(path, key, capacity_);
+  if (!parts) return std::nullopt;
+  std::error_code error;
+  fs::last_write_time(path, fs::file_time_type::clock::now(), error);
+  return CachedKernel{.spirv = items_of<uint32_t>(parts->first), .pipeline_cache = items_of<uint8_t>(parts->second)};
+}
+
+void DiskCache::store(const std::string& key, const CachedKernel& kernel) {
+  const fs::path path = path_of(folder_, key, kExtension);
+  if (path.empty()) return;
   // The margin lets several processes store at once, each measuring the folder only now and then.
-  room_ -= static_cast<intmax_t>(sizeof(Header) + body.size());
-  if (room_ >= 0) return;
+  room_ -= static_cast<intmax_t>(write_entry(path, key, bytes_of(kernel.spirv), bytes_of(kernel.pipeline_cache)));
+  if (room_ > 0) return;
   room_ = static_cast<intmax_t>(capacity_ / 32);
   trim(path.parent_path(), capacity_ / 4 * 3);
+}
+
+std::optional<std::string> Note::load() const {
+  auto parts = read_entry(path_of(folder, key, extension), key, DiskCache::kCapacity);
+  return parts ? std::optional(std::move(parts->first)) : std::nullopt;
+}
+
+fs::path Note::store(std::string_view text) const {
+  fs::path path = path_of(folder, key, extension);
+  if (write_entry(path, key, text, {}) == 0) fail_to_change(folder);
+  return path;
+}
+
+bool Note::remove() const {
+  const fs::path path = path_of(folder, key, extension);
+  std::error_code error;
+  if (!fs::exists(path, error)) return false;
+  if (!fs::remove(path, error) && error) fail_to_change(folder);
+  return true;
 }
 
 }  // namespace torch_vk::runtime

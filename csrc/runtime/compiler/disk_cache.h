@@ -1,4 +1,4 @@
-// Keeps compiled kernels between processes. It is disposable: any failure is a miss, never an error.
+// Keeps compiled kernels between processes. It is disposable: a file that is missing or damaged is a miss.
 #pragma once
 
 #include <atomic>
@@ -32,12 +32,21 @@ class DiskCache {
   void store(const std::string& key, const CachedKernel& kernel);
 
  private:
-  // Empty where there is no private folder.
-  std::filesystem::path path_of(const std::string& key) const;
-
   std::filesystem::path folder_;
   uintmax_t capacity_;
   std::atomic<intmax_t> room_{0};  // How much may be stored before the folder is measured again.
+};
+
+// Text that lies among the kernels in `folder`, as safe from damage and from other users. It is never trimmed away.
+struct Note {
+  std::optional<std::string> load() const;
+  // Both throw, saying what to do, if the folder cannot be changed.
+  std::filesystem::path store(std::string_view text) const;
+  bool remove() const;
+
+  std::filesystem::path folder;
+  std::string key;
+  std::string_view extension;
 };
 
 }  // namespace torch_vk::runtime

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 
 from tests.support import assert_close, needs_dtype, noise
 
-force = torch.ops.torch_vk.force_product_candidate
+force = torch.ops.torch_vk.force_candidate
 
 
 def assert_every_candidate_matches_cpu(function, *arguments):
