@@ -148,8 +148,13 @@ void fall_back(const c10::OperatorHandle& op, c10::Stack* stack) {
 }
 
 void refuse_layout(const c10::OperatorHandle& op, c10::Stack* /*stack*/) {
-  TORCH_CHECK_NOT_IMPLEMENTED(false, op.operator_name(), ": \"vk\" has no sparse, nested or quantized tensors. ",
-                              "Keep them on the CPU, or make them dense.");
+  TORCH_CHECK_NOT_IMPLEMENTED(false, op.operator_name(), ": \"vk\" has no compressed sparse, nested or quantized ",
+                              "tensors. Keep them on the CPU, or make them dense.");
+}
+
+void refuse_sparse(const c10::OperatorHandle& op, c10::Stack* /*stack*/) {
+  TORCH_CHECK_NOT_IMPLEMENTED(false, "The operator ", op.operator_name(), " has no \"vk\" kernel for sparse tensors. ",
+                              "Keep them on the CPU, or call to_dense() first.");
 }
 
 torch::CppFunction refusal() { return torch::CppFunction::makeFromBoxedFunction<refuse_layout>(); }
@@ -174,7 +179,7 @@ void reset_fallback_costs() {
 
 TORCH_LIBRARY_IMPL(_, PrivateUse1, m) { m.fallback(fallback_kernel()); }
 
-TORCH_LIBRARY_IMPL(_, SparsePrivateUse1, m) { m.fallback(refusal()); }
+TORCH_LIBRARY_IMPL(_, SparsePrivateUse1, m) { m.fallback(torch::CppFunction::makeFromBoxedFunction<refuse_sparse>()); }
 TORCH_LIBRARY_IMPL(_, SparseCsrPrivateUse1, m) { m.fallback(refusal()); }
 TORCH_LIBRARY_IMPL(_, NestedTensorPrivateUse1, m) { m.fallback(refusal()); }
 TORCH_LIBRARY_IMPL(_, QuantizedPrivateUse1, m) { m.fallback(refusal()); }
@@ -182,8 +187,8 @@ TORCH_LIBRARY_IMPL(_, QuantizedPrivateUse1, m) { m.fallback(refusal()); }
 // These make such tensors from dense ones, so the CPU fallback is no help.
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   for (const char* name :
-       {"_to_sparse", "_to_sparse.sparse_dim", "_to_sparse_csr", "_to_sparse_csc", "_to_sparse_bsr", "_to_sparse_bsc",
-        "_spdiags", "_nested_tensor_from_tensor_list", "_nested_view_from_buffer", "quantize_per_tensor",
+       {"_to_sparse_csr", "_to_sparse_csc", "_to_sparse_bsr", "_to_sparse_bsc", "_spdiags",
+        "_nested_tensor_from_tensor_list", "_nested_view_from_buffer", "quantize_per_tensor",
         "quantize_per_tensor.tensor_qparams", "quantize_per_tensor.tensors", "quantize_per_tensor_dynamic",
         "quantize_per_channel", "_make_per_tensor_quantized_tensor", "_make_per_channel_quantized_tensor"}) {
     m.impl(name, refusal());

@@ -134,18 +134,10 @@ def test_an_operator_without_a_cpu_kernel_says_so():
         torch.ops.fallback_test.nowhere(torch.ones(2).vk())
 
 
-@pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr])
-@pytest.mark.filterwarnings("ignore:Sparse")
-def test_a_sparse_tensor_gets_a_short_error(layout):
-    with pytest.raises(NotImplementedError, match="no sparse, nested or quantized tensors"):
-        torch.eye(2).to_sparse(layout=layout).vk().to_dense()
-
-
 UNDENSE = {
-    "to_sparse": lambda x: x.to_sparse(),
+    "to_sparse": lambda x: x.to_sparse(layout=torch.sparse_csc),
     "to_sparse_csr": lambda x: x.to_sparse_csr(),
-    "sparse_coo_tensor": lambda x: torch.sparse_coo_tensor(x.long(), x[0], (2, 2)),
-    "sparse gradient": lambda x: torch.embedding(x.requires_grad_(), x.long(), sparse=True).sum().backward(),
+    "moved compressed": lambda x: x.cpu().to_sparse_csr().to("vk").to_dense(),
     "nested_tensor": lambda x: torch.nested.nested_tensor([x, x[:1]]),
     "as_nested_tensor": lambda x: torch.nested.as_nested_tensor(x),
     "moved nested": lambda x: torch.nested.nested_tensor([x.cpu()]).to("vk"),
@@ -156,8 +148,8 @@ UNDENSE = {
 
 @pytest.mark.parametrize("how", UNDENSE)
 @pytest.mark.filterwarnings("ignore")
-def test_no_way_leads_to_a_sparse_nested_or_quantized_tensor(how):
-    with pytest.raises(NotImplementedError, match="no sparse, nested or quantized tensors"):
+def test_no_way_leads_to_a_compressed_nested_or_quantized_tensor(how):
+    with pytest.raises(NotImplementedError, match="no compressed sparse, nested or quantized tensors"):
         UNDENSE[how](torch.eye(2).vk())
 
 

@@ -23,7 +23,7 @@ GAPS = [
         "linalg.norm* linalg.matrix_norm",
         "float[36]? complex*",
     ),
-    Gap("takes or gives sparse tensors", "sparse.* to_sparse"),
+    Gap("takes compressed sparse tensors", "sparse.*"),
     Gap("exists only for CUDA", "jiterator_*"),
 ]
 
