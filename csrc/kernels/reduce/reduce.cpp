@@ -8,6 +8,7 @@
 #include "kernels/copy/copy.h"
 #include "kernels/launch/offsets.h"
 #include "kernels/launch/powers.h"
+#include "kernels/launch/subgroups.h"
 #include "kernels/reduce/reduce_plan.h"
 
 namespace torch_vk::kernels {
@@ -128,7 +129,8 @@ void Reduce::launch(const ReduceCall& call) const {
                               {"STATE_BYTES", state_bytes},
                               {"RAGGED", plan.ragged},
                               {"KEPT_RANK", layout_capacity(plan.kept.sizes.size())},
-                              {"RUNS_RANK", layout_capacity(plan.reduced.sizes.size() - 1)}}};
+                              {"RUNS_RANK", layout_capacity(plan.reduced.sizes.size() - 1)}},
+                  .subgroup_size = subgroup_size_within(launch.capabilities(), plan.registers)};
   ArgumentPack arguments;
   add_operands(launch, variant, arguments, call, offsets, /*finishes=*/plan.slices == 1);
   arguments.add(launch.write(partials));

@@ -20,6 +20,9 @@ constexpr int64_t kGroupsPerUnit = 4;
 constexpr int64_t kTileColumns = 128;
 // Below this many elements, rows that need masks gain nothing from wide accesses.
 constexpr int64_t kShortestRaggedRow = 32;
+// What a thread needs beside its states, from Mesa's statistics.
+constexpr int64_t kPlainRegisters = 40;
+constexpr int64_t kRegistersPerInput = 12;
 
 // The reduced or the kept dimensions, in the order of the first input's memory if `sorted`.
 ReduceDims gather_dims(const ReduceCall& call, bool reduced, bool sorted) {
@@ -66,6 +69,8 @@ ReducePlan::ReducePlan(const ReduceCall& call, bool indexed, size_t state_bytes,
   const auto states = static_cast<int64_t>(capabilities.shared_memory_bytes / ((threads + 4) * state_bytes));
   choose_width(call.inputs, inner ? 16 : std::min<int64_t>(power_below(states - 1), 8));
   choose_grid(threads, capabilities.compute_units);
+  const int64_t state_words = (inner ? 1 : width) * static_cast<int64_t>(state_bytes) / 4;
+  registers = kPlainRegisters + 2 * state_words + kRegistersPerInput * std::ssize(call.inputs);
 }
 
 void ReducePlan::choose_width(c10::ArrayRef<at::Tensor> inputs, int64_t limit) {

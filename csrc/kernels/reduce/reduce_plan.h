@@ -29,14 +29,15 @@ struct ReducePlan {
 
   ReduceDims kept;
   ReduceDims reduced;
-  bool inner = true;    // Whether memory runs along a reduced dimension, rather than a kept one.
-  int width = 1;        // Elements in one access.
-  bool ragged = false;  // Whether rows may begin or end within an access.
-  int64_t vectors = 0;  // Accesses along the innermost reduced dimension.
-  int64_t items = 0;    // Accesses over all the reduced dimensions.
-  int64_t lanes = 1;    // Neighbouring threads that read neighbouring memory.
-  int64_t groups = 0;   // Groups that have different results.
-  int64_t slices = 1;   // Groups that share results, and so need a second pass.
+  bool inner = true;      // Whether memory runs along a reduced dimension, rather than a kept one.
+  int width = 1;          // Elements in one access.
+  bool ragged = false;    // Whether rows may begin or end within an access.
+  int64_t vectors = 0;    // Accesses along the innermost reduced dimension.
+  int64_t items = 0;      // Accesses over all the reduced dimensions.
+  int64_t lanes = 1;      // Neighbouring threads that read neighbouring memory.
+  int64_t groups = 0;     // Groups that have different results.
+  int64_t slices = 1;     // Groups that share results, and so need a second pass.
+  int64_t registers = 0;  // About how many a thread needs.
 
  private:
   void choose_width(c10::ArrayRef<at::Tensor> inputs, int64_t limit);

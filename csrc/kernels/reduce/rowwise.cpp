@@ -6,6 +6,7 @@
 #include "kernels/copy/copy.h"
 #include "kernels/launch/offsets.h"
 #include "kernels/launch/powers.h"
+#include "kernels/launch/subgroups.h"
 #include "kernels/reduce/reduce.h"
 
 namespace torch_vk::kernels {
@@ -15,10 +16,15 @@ namespace {
 constexpr int64_t kHeld = 4;
 // What the largest groups can hold in each thread's registers, in elements.
 constexpr int64_t kMostHeldElements = 32;
+// The largest groups leave each thread 64 registers. That is too few for Mesa on AMD's GPUs, and anywhere for ragged
+// rows with a weight, each of whose elements has a load and an address of its own.
+constexpr int64_t kAmpleRegisters = 96;
+constexpr int64_t kRegistersPerWeighedElement = 6;
 // Below this many elements, rows that need masks gain nothing from wide accesses.
 constexpr int64_t kShortestRaggedRow = 32;
 // Threads that also sum columns keep those sums and the next row in registers, so they hold less and are fewer.
 constexpr int64_t kHeldWithSums = 2;
+constexpr int64_t kRegistersPerElementWithSums = 10;
 constexpr int64_t kThreadsPerUnitWithSums = 512;
 // With fewer rows each, the workers' sums would move more memory than reading the inputs again.
 constexpr int64_t kFewestRowsWithSums = 4;
@@ -26,6 +32,9 @@ constexpr int64_t kFewestRowsWithSums = 4;
 // keeps the device busy, a group's time short, and a thread's sum accurate.
 constexpr int64_t kFewestSharedAccesses = 256;
 constexpr int64_t kMostWorkersOfRow = 1024;
+// What a thread needs beside the elements that it holds, and what streaming or masks add. From Mesa's statistics.
+constexpr int64_t kPlainRegisters = 36;
+constexpr int64_t kExtraRegisters = 32;
 // The most numbers in an operator's `State`.
 constexpr int64_t kStateSize = 5;
 
@@ -42,10 +51,12 @@ at::TensorOptions computing_options(const RowwiseCall& call) {
 }
 
 // Each thread of a group has a state in shared memory.
-int64_t most_threads(const Launch& launch, const RowwiseCall& call) {
+int64_t most_threads(const Launch& launch, const RowwiseCall& call, bool weighs_elements = false) {
   const auto state_bytes = static_cast<int64_t>(kStateSize * computing_options(call).dtype().itemsize());
   const auto& device = launch.capabilities();
-  return power_below(std::min<int64_t>({device.max_threads, device.shared_memory_bytes / state_bytes, 1024}));
+  const int64_t most =
+      weighs_elements || device.max_subgroup_size > 32 ? device.unit_registers / kAmpleRegisters : 1024;
+  return power_below(std::min<int64_t>({device.max_threads, device.shared_memory_bytes / state_bytes, most, 1024}));
 }
 
 int64_t choose_width(const RowwiseCall& call) {
@@ -67,6 +78,7 @@ struct Rowwise::Plan {
   int64_t width = 1;
   bool ragged = false;
   int64_t threads = 0;
+  uint32_t subgroup_size = 0;
   int64_t lanes = 0;
   int64_t held = kHeld;
   bool streams = false;
@@ -82,23 +94,36 @@ Rowwise::Plan Rowwise::make_plan(const RowwiseCall& call) const {
   Plan plan{.width = choose_width(call), .threads = launch.threads()};
   plan.ragged = length % plan.width != 0;
   const int64_t vectors = ceil_div(length + (plan.ragged ? plan.width - 1 : 0), plan.width);
+  const bool weighs_elements = plan.ragged && (call.weight.defined() || call.bias.defined());
+  // The shader takes two accesses at a time.
+  const auto most_held = [&](int64_t registers) {
+    if (!weighs_elements) return 2 * kHeld;
+    return std::max<int64_t>(power_below(registers / (plan.width * kRegistersPerWeighedElement)), 2);
+  };
+  plan.held = std::min(kHeld, most_held(launch.capabilities().registers()));
   // More threads share a row if the device would otherwise idle.
   const int64_t idle = power_below(launch.capabilities().compute_units * plan.threads * 2 / (outer * inner));
   const int64_t wanted =
-      std::max(power_above(ceil_div(vectors, kHeld)), std::min({idle, plan.threads, power_above(vectors)}));
+      std::max(power_above(ceil_div(vectors, plan.held)), std::min({idle, plan.threads, power_above(vectors)}));
   if (inner > 1) {
     // Neighbouring threads have neighbouring rows, enough of them to read whole cache lines.
     plan.lanes = std::min(wanted, plan.threads / std::min<int64_t>(power_above(inner), 32));
     plan.held = 2 * kHeld;
   } else {
-    const int64_t most = most_threads(launch, call);
+    const int64_t most = most_threads(launch, call, weighs_elements);
     // Four lanes read whole cache sectors.
     plan.lanes = std::min(std::max(wanted, std::min<int64_t>(4, power_below(vectors))), most);
     plan.threads = std::max(plan.threads, plan.lanes);
-    if (plan.lanes == most) plan.held = std::min(2 * kHeld, kMostHeldElements / (plan.width * held_inputs));
+    if (plan.lanes == most) {
+      plan.held = std::min(most_held(kAmpleRegisters), kMostHeldElements / (plan.width * held_inputs));
+    }
   }
   plan.streams = vectors > plan.lanes * plan.held;
   plan.workers = std::clamp<int64_t>(vectors / (plan.lanes * kFewestSharedAccesses), 1, kMostWorkersOfRow);
+  const int64_t words = plan.held * plan.width * (call.y.defined() ? 2 : 1) * (call.x.element_size() == 8 ? 4 : 1);
+  const bool plain = !plan.streams && !plan.ragged && inner == 1;
+  plan.subgroup_size =
+      subgroup_size_within(launch.capabilities(), kPlainRegisters + words + (plain ? 0 : kExtraRegisters));
   return plan;
 }
 
@@ -135,7 +160,9 @@ bool Rowwise::try_with_column_sums(const RowwiseCall& call, const at::Tensor& we
   }
   const auto [rows, length, inner] = call.rows;
   const Launch launch(call.x.device());
-  Plan plan{.width = choose_width(call), .held = kHeldWithSums, .sums_columns = true};
+  Plan plan{.width = choose_width(call), .sums_columns = true};
+  const int64_t fitting = launch.capabilities().registers() / (plan.width * kRegistersPerElementWithSums);
+  plan.held = std::clamp<int64_t>(fitting, 1, kHeldWithSums);
   plan.lanes = power_above(ceil_div(length, plan.width * plan.held));
   plan.threads = std::max<int64_t>(launch.threads(), plan.lanes);
   plan.workers = launch.capabilities().compute_units * kThreadsPerUnitWithSums / plan.lanes;
@@ -198,7 +225,8 @@ void Rowwise::launch(const RowwiseCall& call, const Plan& plan, Pass pass) const
                       {"SUMS_COLUMNS", plan.sums_columns},
                       {"PASS", pass},
                       {"STATE_SIZE", kStateSize},
-                      offsets.define()}},
+                      offsets.define()},
+          .subgroup_size = plan.subgroup_size},
          grid, arguments);
 }
 

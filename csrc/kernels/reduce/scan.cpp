@@ -18,6 +18,8 @@ constexpr int64_t kQuickSteps = 32;
 // The fewest that are worth a chunk, and the most before rounding errors pile up in one running total.
 constexpr int64_t kFewestSteps = 8;
 constexpr int64_t kMostSteps = 2048;
+// With no more than these for each thread, states of several words would spill.
+constexpr uint32_t kFewRegisters = 128;
 // Of the widest access, in bytes.
 constexpr size_t kAlignment = 32;
 
@@ -119,6 +121,7 @@ void Scan::scan(const Values& out, const Values& input, Rows rows, Offsets offse
                         {"WIDTH", width},
                         {"STRIDED", rows.inner > 1},
                         {"TOTALS", totals},
+                        {"FRUGAL", carries_indices_ && launch.capabilities().registers() <= kFewRegisters},
                         offsets.define()}},
            {ceil_div(pieces, launch.threads() / plan.lanes)}, arguments);
   };

@@ -5,6 +5,7 @@
 //   STRIDED  a row's elements are `inner` apart, and neighbouring threads have neighbouring rows.
 //   CHOOSES  COMBINE chooses one of two values, whose index goes along with it.
 //   MULTIPLIES  the total is a product, whose exponents go from pass to pass in the place of indices.
+//   FRUGAL   a thread has few registers for such large states.
 #include "lib/group.glsl"
 #include "lib/offset.glsl"
 
@@ -24,7 +25,7 @@ struct Arguments {
 KERNEL_ARGUMENTS(Arguments);
 
 // Accesses that a thread has in flight.
-const uint BATCH = WIDTH == 1 ? 8 : WIDTH == 8 ? 2 : 4;
+const uint BATCH = (WIDTH == 1 ? 8 : WIDTH == 8 ? 2 : 4) / (FRUGAL != 0 ? 2 : 1);
 
 #include "reduce/scan_state.glsl"
 
