@@ -36,6 +36,10 @@ def image(new, *shape):
     return new(*shape, memory_format=torch.channels_last)
 
 
+def indices(*shape):
+    return new_tensor(*shape, dtype=torch.int64)
+
+
 def convolution(new, batch, inputs, outputs, side, window, **options):
     weight = image(new, outputs, inputs // options.get("groups", 1), window, window)
     trained(partial(F.conv2d, padding=window // 2, **options), image(new, batch, inputs, side, side), weight)
@@ -47,6 +51,18 @@ def attention(new, head_size):
 
 def decoding(new):
     F.scaled_dot_product_attention(new(1, 32, 1, 128), new(1, 8, 4096, 128), new(1, 8, 4096, 128), enable_gqa=True)
+
+
+def layer_norm(new, rows, length):
+    trained(lambda x, *affine: F.layer_norm(x, (length,), *affine), new(rows, length), new(length), new(length))
+
+
+def rms_norm(x, gain):
+    return F.rms_norm(x, gain.shape, gain)
+
+
+def group_norm(x, weight, bias):
+    return F.group_norm(x, 32, weight, bias)
 
 
 def batch_norm(x, weight, bias):
@@ -66,17 +82,31 @@ def adam_in_8_bits(new):
     torch.ops.torch_vk.blockwise_step("adam", new(1 << 20), new(1 << 20), *state, *numbers, None)
 
 
-def block(x, residual, gain, bias, weight):
-    """What torch.compile fuses in a transformer: a sum with a norm, a product with an activation, and a softmax."""
-    return F.gelu(F.linear(F.layer_norm(x + residual, gain.shape, gain, bias), weight, bias)).mul(0.125).softmax(-1)
+def compiled_block(new):
+    def block(x, residual, gain, bias, weight):
+        return F.gelu(F.linear(F.layer_norm(x + residual, gain.shape, gain, bias), weight, bias)).softmax(-1)
+
+    trained(compiled(block), new(4096, 1024), new(4096, 1024), new(1024), new(1024), new(1024, 1024))
 
 
-def stage(x, weight, bias, residual):
-    return F.relu(batch_norm(x, weight, bias) + residual)
+def compiled_gated_norm(new):
+    """Its gradient holds rows of seven tensors at once."""
+
+    def gated(x, residual, gain, gate):
+        return F.silu(rms_norm(x + residual, gain)) * gate + x
+
+    trained(compiled(gated), new(2048, 4096), new(2048, 4096), new(4096), new(2048, 4096))
 
 
-def indices(*shape):
-    return new_tensor(*shape, dtype=torch.int64)
+def compiled_batch_norm(new):
+    def stage(x, weight, bias, residual):
+        return F.relu(batch_norm(x, weight, bias) + residual)
+
+    trained(compiled(stage), image(new, 32, 128, 56, 56), new(128), new(128), image(new, 32, 128, 56, 56))
+
+
+def compiled_cross_entropy(new):
+    trained(compiled(F.cross_entropy), new(512, 50304), indices(512))
 
 
 CASES = {
@@ -96,22 +126,14 @@ CASES = {
     "attention 64": Case(lambda new: attention(new, 64), FLOATS, multiplies=True),
     "attention 128": Case(lambda new: attention(new, 128), FLOATS, multiplies=True),
     "attention, decoding": Case(decoding, FLOATS),
-    "layer norm": Case(
-        lambda new: trained(
-            lambda x, *affine: F.layer_norm(x, (1024,), *affine), new(4096, 1024), new(1024), new(1024)
-        ),
-        FLOATS,
-    ),
-    "rms norm": Case(
-        lambda new: trained(lambda x, gain: F.rms_norm(x, (4096,), gain), new(2048, 4096), new(4096)), FLOATS
-    ),
+    "layer norm": Case(lambda new: layer_norm(new, 4096, 1024), FLOATS),
+    "layer norm, ragged": Case(lambda new: (layer_norm(new, 4096, 1001), layer_norm(new, 64, 19001)), (HALF,)),
+    "rms norm": Case(lambda new: trained(rms_norm, new(2048, 4096), new(4096))),
     "batch norm": Case(lambda new: trained(batch_norm, image(new, 32, 128, 56, 56), new(128), new(128))),
-    "group norm": Case(
-        lambda new: trained(lambda x, *affine: F.group_norm(x, 32, *affine), new(2, 320, 64, 64), new(320), new(320))
-    ),
+    "group norm": Case(lambda new: trained(group_norm, new(2, 320, 64, 64), new(320), new(320))),
     "softmax": Case(lambda new: trained(partial(F.softmax, dim=1), new(4096, 1024)), FLOATS),
     "softmax of a vocabulary": Case(lambda new: new(1, 151936).softmax(1)),
-    "cross entropy": Case(lambda new: trained(F.cross_entropy, new(512, 50304), indices(512))),
+    "cross entropy": Case(lambda new: trained(F.cross_entropy, new(512, 50257), indices(512))),
     "add": Case(lambda new: (new(1 << 24) + new(1 << 24), new(4096, 4096) + new(4096)), FLOATS),
     "gelu": Case(lambda new: trained(F.gelu, new(1 << 24)), FLOATS),
     "silu": Case(lambda new: trained(F.silu, new(1 << 24))),
@@ -120,7 +142,8 @@ CASES = {
     "cast": Case(lambda new: new(1 << 24).float().to(new(1).dtype), (HALF, BFLOAT)),
     "sum": Case(lambda new: [new(4096, 4096).sum(dim) for dim in (0, 1, None)], FLOATS),
     "variance and maximum": Case(lambda new: (new(4096, 4096).var(1), new(8, 151936).argmax(1))),
-    "running sum": Case(lambda new: new(64, 50304).cumsum(1)),
+    "scan": Case(lambda new: (new(64, 50304).cumsum(1), new(64, 50304).cumprod(1)), (FLOAT,)),
+    "sort": Case(lambda new: new(8, 151936).sort(), (FLOAT,)),
     "top k": Case(lambda new: new(8, 151936).topk(50)),
     "embedding": Case(lambda new: trained(F.embedding, indices(8, 512), new(50304, 768))),
     "max pool": Case(lambda new: trained(partial(F.max_pool2d, kernel_size=3, stride=2), image(new, 32, 64, 112, 112))),
@@ -130,17 +153,8 @@ CASES = {
     "rounding to int8": Case(
         lambda new: [torch.ops.torch_vk.round_rows(new(*shape), 6.0) for shape in [(1, 4096), (512, 14336)]], (HALF,)
     ),
-    "compiled block": Case(
-        lambda new: trained(compiled(block), new(4096, 1024), new(4096, 1024), new(1024), new(1024), new(1024, 1024)),
-        multiplies=True,
-    ),
-    "compiled batch norm": Case(
-        lambda new: trained(
-            compiled(stage), image(new, 32, 128, 56, 56), new(128), new(128), image(new, 32, 128, 56, 56)
-        ),
-        (HALF,),
-    ),
-    "compiled cross entropy": Case(
-        lambda new: trained(compiled(F.cross_entropy), new(512, 50304), indices(512)), (HALF,)
-    ),
+    "compiled block": Case(compiled_block, (HALF,), multiplies=True),
+    "compiled gated norm": Case(compiled_gated_norm),
+    "compiled batch norm": Case(compiled_batch_norm, (HALF,)),
+    "compiled cross entropy": Case(compiled_cross_entropy, (HALF,)),
 }

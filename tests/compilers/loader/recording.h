@@ -66,6 +66,7 @@ inline std::vector<std::string> representations(VkDevice device, VkPipeline pipe
     all[i].pData = texts[i].data();
   }
   get(device, &info, &count, all.data());
+  for (std::string& text : texts) std::erase(text, '\0');
   return texts;
 }
 
