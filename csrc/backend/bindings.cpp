@@ -73,6 +73,7 @@ describe_adapter(int64_t index) {
   add("largest_allocation", capabilities.largest_allocation);
   add("multi_processor_count", capabilities.compute_units);
   add("subgroup_size", capabilities.subgroup_size);
+  add("registers_per_thread", capabilities.registers());
   add("max_threads_per_group", capabilities.max_threads);
   add("shared_memory_per_group", capabilities.shared_memory_bytes);
   add("has_float64", capabilities.float64);

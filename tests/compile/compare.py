@@ -53,11 +53,13 @@ def check(function, *inputs, compiled=None, tolerance=1e-5):
 
 
 @contextlib.contextmanager
-def tuned_for(units):
-    """Chooses tilings as for a device of that many compute units. Yields the list of those chosen."""
+def tuned_for(units, registers=255):
+    """Chooses tilings as for a device of that many compute units and registers. Yields the list of those chosen."""
     from torch_vk._inductor.codegen import scheduling
 
-    device = dataclasses.replace(torch.vk.get_device_properties(), multi_processor_count=units)
+    device = dataclasses.replace(
+        torch.vk.get_device_properties(), multi_processor_count=units, registers_per_thread=registers
+    )
     tilings, launch = [], scheduling.Scheduling._launch
 
     def spy(self, space, tiling, *rest):

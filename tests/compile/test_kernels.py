@@ -49,6 +49,20 @@ def test_each_tiling(name):
     assert any(set(traits.split()) <= described(tiling) for tiling in tilings), tilings
 
 
+@pytest.mark.parametrize("dim", [0, 1])
+def test_a_thread_with_few_registers_holds_less_of_many_tensors(dim):
+    def function(a, b, c, d):
+        return a * b, c * d, (a + b + c + d).softmax(dim)
+
+    held = {}
+    for registers in 128, 255:
+        torch._dynamo.reset()
+        with tuned_for(1, registers) as tilings:
+            check(function, *(torch.randn(256, 512).half() for _ in range(4)))
+        held[registers] = max(tiling.steps * tiling.width for tiling in tilings)
+    assert held[128] < held[255]
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 def test_rms_norm_and_an_activation_are_one_dispatch(dtype):
     x, weight = torch.randn(6, 1024).to(dtype), torch.randn(1024).to(dtype)

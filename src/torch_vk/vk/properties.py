@@ -20,6 +20,7 @@ class DeviceProperties:
     largest_allocation: int
     multi_processor_count: int  # An estimate, where the driver does not say.
     subgroup_size: int  # Zero where kernels use no subgroup operations.
+    registers_per_thread: int  # Of 32 bits, in subgroups of that size. An estimate by the GPU's family.
     max_threads_per_group: int
     shared_memory_per_group: int
     has_float64: bool

@@ -15,6 +15,9 @@ THREADS_PER_UNIT = 1024  # Enough loads in flight to hide the memory's latency.
 MOST_HELD = 32  # The elements of a row that a thread keeps in registers. More would leave room for too few threads.
 LOOP_STEPS = 4  # Loads in flight in each thread of a loop.
 POINTWISE_STEPS = 2  # Twice as many where they share something that is broadcast. More take too many registers.
+FEW_REGISTERS = (
+    128  # With no more than these for each thread, as on Intel's GPUs, a kernel of many tensors would spill.
+)
 MOST_SERIAL = 16  # The vectors that a thread reduces while the device has room, before a second dispatch pays.
 
 
@@ -85,6 +88,7 @@ class Tiler:
             512, _power_below(min(device.max_threads_per_group, device.shared_memory_per_group // 64))
         )
         self.capacity = device.multi_processor_count * THREADS_PER_UNIT
+        self.registers = device.registers_per_thread
 
     def choose(self, space: Space) -> Tiling:
         accesses = space.accesses
@@ -93,15 +97,16 @@ class Tiler:
         if _traffic(_contiguous(accesses, X_COLUMN)) > _traffic(_contiguous(accesses, R_COLUMN)):
             width = _width(accesses, X_COLUMN, space.kept.columns)
             vectors = hint(vectors_in(space.kept, width))
-            return self._interleaved(
-                Walk.COLUMNS, vectors, hint(space.kept.columns) // width, space.reduced.numel, width
-            )
+            side_by_side, most_steps = hint(space.kept.columns) // width, self._most_steps(accesses, X_COLUMN, width)
+            return self._interleaved(Walk.COLUMNS, vectors, side_by_side, space.reduced.numel, width, most_steps)
         reduced, width = space.reduced, _width(accesses, R_COLUMN, space.reduced.columns)
+        most_steps = self._most_steps(accesses, R_COLUMN, width)
         # Where each result takes one vector from every row of a matrix, as a group's channels do, vectors are columns.
         beside = [access for access in accesses if access.strides.get(X_COLUMN) == width]
         if reduced.columns == width and reduced.rows != 1 and 2 * _traffic(beside) > _traffic(accesses):
-            return self._interleaved(Walk.ROWS, hint(space.kept.numel), hint(space.kept.columns), reduced.rows, width)
-        return self._rows(space.kept.numel, reduced, width)
+            results, side_by_side = hint(space.kept.numel), hint(space.kept.columns)
+            return self._interleaved(Walk.ROWS, results, side_by_side, reduced.rows, width, most_steps)
+        return self._rows(space.kept.numel, reduced, width, most_steps)
 
     def merging(self, kept: Axis, splits: sympy.Expr) -> Tiling:
         """For the parts of a split reduction, which lie in one row for each split. They are few: latency counts."""
@@ -111,11 +116,19 @@ class Tiler:
             Walk.COLUMNS, max(per_result * across, 64), 1, LOOP_STEPS, per_result, looped=True, interleaved=True
         )
 
+    def _most_steps(self, accesses: list[Access], along: sympy.Symbol, width: int) -> int:
+        """How many vectors of each tensor fit a thread's registers, with an eighth left for indices."""
+        if self.registers > FEW_REGISTERS:
+            return MOST_HELD
+        words = sum(max(access.itemsize // 4, 1) for access in accesses if along in access.strides)
+        return _power_below(self.registers * 7 // 8 // (width * max(words, 1)))
+
     def _pointwise(self, axis: Axis, accesses: list[Access]) -> Tiling:
         width = _width(accesses, X_COLUMN, axis.columns)
+        most_steps = self._most_steps(accesses, X_COLUMN, width)
         transposed = [access for access in _contiguous(accesses, X_ROW) if abs(access.strides.get(X_COLUMN, 0)) > 1]
         if transposed and 8 * _traffic(transposed) >= _traffic(accesses):
-            steps = _width(transposed, X_ROW, axis.rows)
+            steps = min(_width(transposed, X_ROW, axis.rows), most_steps)
             while steps > 1 and not (axis.rows.is_Integer and axis.rows % steps == 0):
                 steps //= 2
             across = min(8, _power_above(hint(axis.columns) // width))
@@ -125,24 +138,25 @@ class Tiler:
         of_rows = sum(set(access.strides) == {X_ROW} for access in accesses)
         of_columns = sum(set(access.strides) == {X_COLUMN} for access in accesses) if rows > 1 else 0
         most = POINTWISE_STEPS * (4 if width == 1 else 2 if width == 2 or of_rows + of_columns > 0 else 1)
-        steps = min(most, _power_below(rows * vectors // (2 * self.capacity)))
+        steps = min(most, most_steps, _power_below(rows * vectors // (2 * self.capacity)))
         down = rows >= 4 * steps and (of_columns > of_rows or vectors < 32 * steps)
         return Tiling(Walk.DOWN if down else Walk.ALONG, self.threads, width, steps)
 
-    def _rows(self, results: sympy.Expr, reduced: Axis, width: int) -> Tiling:
+    def _rows(self, results: sympy.Expr, reduced: Axis, width: int, most_steps: int) -> Tiling:
         vectors = vectors_in(reduced, width)
         rows, length = max(hint(results), 1), max(hint(vectors), 1)
+        loop_steps = min(LOOP_STEPS * (2 if width == 1 else 1), most_steps)
         # With many rows, fewer threads for each spend less on meeting. With few, more threads fill the device.
-        share = min(LOOP_STEPS * (2 if width == 1 else 1), _power_below(rows * length // self.capacity))
+        share = min(loop_steps, _power_below(rows * length // self.capacity))
         per_result = max(_power_above(-(-length // share)), min(_power_above(length), 8))
         per_result = (
             min(per_result, self.most_threads) if vectors.is_Integer else min(max(per_result, 32), self.most_threads)
         )
         steps = -(-length // per_result)
         threads = max(per_result, min(self.threads, 128))
-        if vectors.is_Integer and steps * width <= MOST_HELD:
+        if vectors.is_Integer and steps <= min(MOST_HELD // width, most_steps):
             return Tiling(Walk.ROWS, threads, width, steps, per_result)
-        steps = min(LOOP_STEPS * (2 if width == 1 else 1), _power_above(steps))
+        steps = min(loop_steps, _power_above(steps))
         # A whole tensor's size may grow without bound after it is compiled.
         if results == 1 and not vectors.is_Integer:
             return Tiling(
@@ -151,13 +165,15 @@ class Tiler:
         splits = self._splits(vectors, per_result, rows) if length > MOST_SERIAL * per_result else sympy.S.One
         return Tiling(Walk.ROWS, threads, width, steps, per_result, True, splits)
 
-    def _interleaved(self, walk: Walk, vectors: int, side_by_side: int, reduced: sympy.Expr, width: int) -> Tiling:
+    def _interleaved(
+        self, walk: Walk, vectors: int, side_by_side: int, reduced: sympy.Expr, width: int, most_steps: int
+    ) -> Tiling:
         vectors, length = max(vectors, 1), max(hint(reduced), 1 if reduced.is_Integer else 128)  # It may grow.
         across = min(_power_above(side_by_side), max(LINE_BYTES // VECTOR_BYTES, 32 // width))
         per_result = min(
             self.threads // across, _power_above(self.capacity // vectors), _power_above(length // LOOP_STEPS)
         )
-        steps = min(LOOP_STEPS, -(-length // per_result))
+        steps = min(LOOP_STEPS, most_steps, -(-length // per_result))
         splits = self._splits(reduced, per_result, vectors) if length > MOST_SERIAL * per_result else sympy.S.One
         looped = not reduced.is_Integer or length > per_result * steps
         return Tiling(walk, self.threads, width, steps, per_result, looped, splits, interleaved=True)
