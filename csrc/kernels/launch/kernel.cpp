@@ -4,6 +4,7 @@
 
 #include "backend/device.h"
 #include "kernels/launch/shader_source.h"
+#include "kernels/launch/subgroups.h"
 #include "kernels/tuning/guard.h"
 
 namespace torch_vk::kernels {
@@ -42,15 +43,16 @@ const runtime::Pipeline& Kernel::pipeline(runtime::Device& device, const Variant
   const auto compile = [&] {
     const runtime::Capabilities& capabilities = device.capabilities();
     TORCH_INTERNAL_ASSERT(variant.threads <= capabilities.max_threads, name_, " asks for too many threads");
+    const Variant chosen = unpin_if_indifferent(variant, capabilities, file_, declarations_);
     const bool pushed = fits_push_constants(capabilities, with_verdict(argument_bytes, skippable));
     const std::string source = shader_source({.name = name_,
                                               .file = file_,
                                               .declarations = declarations_,
                                               .arguments_in_memory = !pushed,
                                               .skippable = skippable},
-                                             variant, capabilities, device.adapter().name);
+                                             chosen, capabilities, device.adapter().name);
     pipeline = new runtime::Pipeline(device, name_, source,
-                                     subgroup_size_for(capabilities, variant.threads, variant.subgroup_size),
+                                     subgroup_size_for(capabilities, chosen.threads, chosen.subgroup_size),
                                      with_verdict(pushed ? argument_bytes : sizeof(runtime::Address), skippable));
     const std::scoped_lock lock(mutex_);
     compiled_.emplace(hash, Compiled{&capabilities, variant, argument_bytes, skippable, pipeline});
