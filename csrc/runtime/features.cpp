@@ -4,14 +4,11 @@
 #include <map>
 
 #include "runtime/architecture.h"
-#include "runtime/compiler/compiler.h"
+#include "runtime/arithmetic/dot_products.h"
+#include "runtime/arithmetic/matrices.h"
 #include "runtime/environment.h"
 #include "runtime/error.h"
 #include "runtime/quirks/quirks.h"
-
-#if defined(VK_KHR_cooperative_matrix) && defined(VK_KHR_shader_bfloat16)
-#define TORCH_VK_HEADERS_HAVE_BFLOAT16
-#endif
 
 namespace torch_vk::runtime {
 namespace {
@@ -55,10 +52,10 @@ size_t largest_allocation(const vk::raii::PhysicalDevice& device) {
   return std::min(buffer, software ? memory : size_t{1} << 48);  // Some name no limit at all.
 }
 
-// About a fifth of a second on the weakest GPU of its kind. Windows resets a GPU after two seconds.
+// About a second at most on the weakest GPU of its kind, at a quarter of its peak. Windows resets a GPU after two.
 size_t max_submitted_work(const vk::raii::PhysicalDevice& device, uint32_t compute_units) {
   const bool discrete = device.getProperties().deviceType == vk::PhysicalDeviceType::eDiscreteGpu;
-  return compute_units * (discrete ? size_t{2} << 30 : size_t{512} << 20);
+  return compute_units * (discrete ? size_t{1} << 30 : size_t{128} << 20);
 }
 
 // A device may tie the widths' rounding modes together. Declaring the same mode for all of them is then legal.
@@ -71,43 +68,6 @@ void query_float16(const vk::PhysicalDeviceVulkan12Features& features,
                          floats.shaderRoundingModeRTEFloat16 &&
                          (floats.shaderRoundingModeRTEFloat32 || !capabilities.rounds_with_float32) &&
                          (floats.shaderRoundingModeRTEFloat64 || !capabilities.rounds_with_float64);
-}
-
-void query_matrix_shapes([[maybe_unused]] const vk::raii::PhysicalDevice& device,
-                         [[maybe_unused]] Capabilities& capabilities) {
-#ifdef VK_KHR_cooperative_matrix
-  if (!compiler_has_cooperative_matrices() || !has_extension(device, VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME)) return;
-  // Lavapipe lists the extension with its feature off when its vectors are 128 bits wide.
-  if (!features_of<vk::PhysicalDeviceCooperativeMatrixFeaturesKHR>(device).cooperativeMatrix) return;
-  if (!features_of<vk::PhysicalDeviceVulkan12Features>(device).vulkanMemoryModel) return;
-
-  const auto largest_shape = [&](vk::ComponentTypeKHR operands) {
-    const bool bytes = operands == vk::ComponentTypeKHR::eSint8;
-    MatrixShape best;
-    for (const auto& shape : device.getCooperativeMatrixPropertiesKHR()) {
-      const bool typed = shape.AType == operands && shape.BType == operands && shape.ResultType == shape.CType &&
-                         shape.CType == (bytes ? vk::ComponentTypeKHR::eSint32 : vk::ComponentTypeKHR::eFloat32) &&
-                         shape.scope == vk::ScopeKHR::eSubgroup && !shape.saturatingAccumulation;
-      // Kernels address a matrix in units of 16 bytes.
-      const bool fits =
-          std::max(shape.MSize, shape.NSize) <= 16 && shape.KSize <= (bytes ? 32 : 16) && (!bytes || shape.KSize >= 16);
-      if (typed && fits && shape.MSize * shape.NSize * shape.KSize > best.m * best.n * best.k) {
-        best = {.m = shape.MSize, .n = shape.NSize, .k = shape.KSize};
-      }
-    }
-    return best;
-  };
-  capabilities.float16_matrix = largest_shape(vk::ComponentTypeKHR::eFloat16);
-  if (features_of<vk::PhysicalDeviceVulkan12Features>(device).shaderInt8) {
-    capabilities.int8_matrix = largest_shape(vk::ComponentTypeKHR::eSint8);
-  }
-#endif
-#ifdef TORCH_VK_HEADERS_HAVE_BFLOAT16
-  if (compiler_has_bfloat16() && has_extension(device, VK_KHR_SHADER_BFLOAT16_EXTENSION_NAME) &&
-      features_of<vk::PhysicalDeviceShaderBfloat16FeaturesKHR>(device).shaderBFloat16CooperativeMatrix) {
-    capabilities.bfloat16_matrix = largest_shape(vk::ComponentTypeKHR::eBfloat16);
-  }
-#endif
 }
 
 // A device may tie the widths' treatment of denormal numbers together. Such widths keep them all, or none does.
@@ -135,9 +95,10 @@ void hide_matrices(Capabilities& capabilities) {
 void hide_disabled(Capabilities& capabilities) {
   using Hide = void (*)(Capabilities&);
   static const std::map<std::string, Hide> switches = {
-      {"bfloat16", [](Capabilities& c) { c.bfloat16_matrix = {}; }},
+      {"bfloat16", [](Capabilities& c) { c.bfloat16_matrix = {}, c.bfloat16_dot = false; }},
       {"cooperative_matrix", hide_matrices},
       {"denormals", hide_denormals},
+      {"dot_products", [](Capabilities& c) { c.float16_dot = c.bfloat16_dot = c.int8_dot = false; }},
       {"float16", [](Capabilities& c) { c.float16 = false; }},
       {"float64", [](Capabilities& c) { c.float64 = false; }},
       {"float_atomics", [](Capabilities& c) { c.float_atomics = c.float64_atomics = false; }},
@@ -212,7 +173,8 @@ Capabilities query_capabilities(const vk::raii::PhysicalDevice& device) {
   query_subgroups(device, capabilities);
   query_float16(features, floats, capabilities);
   query_denormals(floats, capabilities);
-  query_matrix_shapes(device, capabilities);
+  query_matrices(device, capabilities);
+  query_dot_products(device, capabilities);
   describe_architecture(device, capabilities);
   capabilities.max_submitted_work = max_submitted_work(device, capabilities.compute_units);
   hide_faulty_capabilities(device, capabilities);
@@ -226,6 +188,9 @@ Capabilities query_capabilities(const vk::raii::PhysicalDevice& device) {
   if (capabilities.subgroup_size == 0 || !capabilities.float16) {
     hide_matrices(capabilities);
   }
+  if (!capabilities.float16) capabilities.float16_dot = capabilities.bfloat16_dot = false;
+  // The instruction follows the shader's mode for denormal numbers, and float16 tensors are full of those.
+  if (!capabilities.keeps_float16_denormals) capabilities.float16_dot = false;
   return capabilities;
 }
 
@@ -267,10 +232,16 @@ vk::raii::Device create_device(const vk::raii::PhysicalDevice& device, const Cap
   if (matrices) enable(VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME, matrix);
 #endif
 #ifdef TORCH_VK_HEADERS_HAVE_BFLOAT16
-  vk::PhysicalDeviceShaderBfloat16FeaturesKHR bfloat16{.shaderBFloat16Type = true,
-                                                       .shaderBFloat16CooperativeMatrix = true};
-  if (capabilities.bfloat16_matrix) enable(VK_KHR_SHADER_BFLOAT16_EXTENSION_NAME, bfloat16);
+  vk::PhysicalDeviceShaderBfloat16FeaturesKHR bfloat16{
+      .shaderBFloat16Type = true, .shaderBFloat16CooperativeMatrix = static_cast<bool>(capabilities.bfloat16_matrix)};
+  if (capabilities.bfloat16_matrix || capabilities.bfloat16_dot)
+    enable(VK_KHR_SHADER_BFLOAT16_EXTENSION_NAME, bfloat16);
 #endif
+  vk::PhysicalDeviceShaderIntegerDotProductFeaturesKHR integer_dot{.shaderIntegerDotProduct = true};
+  if (capabilities.int8_dot) enable(VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME, integer_dot);
+  MixedFloatDotFeatures float_dot{.float16_into_float32 = capabilities.float16_dot,
+                                  .bfloat16 = capabilities.bfloat16_dot};
+  if (capabilities.float16_dot || capabilities.bfloat16_dot) enable(MixedFloatDotFeatures::kExtension, float_dot);
   // A driver that lists the portability subset, as MoltenVK does, demands that it be enabled.
   for (const char* extension : {"VK_KHR_portability_subset", VK_EXT_MEMORY_BUDGET_EXTENSION_NAME}) {
     if (has_extension(device, extension)) extensions.push_back(extension);

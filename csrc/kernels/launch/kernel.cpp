@@ -50,7 +50,7 @@ const runtime::Pipeline& Kernel::pipeline(runtime::Device& device, const Variant
                                               .declarations = declarations_,
                                               .arguments_in_memory = !pushed,
                                               .skippable = skippable},
-                                             chosen, capabilities, device.adapter().name);
+                                             chosen, capabilities, device.adapter());
     pipeline = new runtime::Pipeline(device, name_, source,
                                      subgroup_size_for(capabilities, chosen.threads, chosen.subgroup_size),
                                      with_verdict(pushed ? argument_bytes : sizeof(runtime::Address), skippable));

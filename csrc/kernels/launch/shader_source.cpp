@@ -65,6 +65,13 @@ void define_capabilities(SourceWriter& source, const runtime::Capabilities& capa
   source.define("KEEPS_FLOAT64_DENORMALS", capabilities.keeps_float64_denormals);
 }
 
+// A test may revise a device to take dot products that it lacks. Then lib/dot.glsl computes them in plain arithmetic.
+void define_dot_products(SourceWriter& source, const runtime::Capabilities& revised, const runtime::Capabilities& own) {
+  source.define("HAS_FLOAT16_DOT", revised.float16_dot && own.float16_dot);
+  source.define("HAS_BFLOAT16_DOT", revised.bfloat16_dot && own.bfloat16_dot);
+  source.define("HAS_INT8_DOT", revised.int8_dot && own.int8_dot);
+}
+
 void define_dtype(SourceWriter& source, const std::string& name, c10::ScalarType dtype) {
   const ShaderType& type = shader_type(dtype);
   source.define(name, "Pointer", type.name);
@@ -98,17 +105,18 @@ std::string with_early_return(std::string text) {
 }  // namespace
 
 std::string shader_source(const ShaderTemplate& shader, const Variant& variant,
-                          const runtime::Capabilities& capabilities, std::string_view device_name) {
+                          const runtime::Capabilities& capabilities, const runtime::Adapter& adapter) {
   std::set<c10::ScalarType> dtypes;
   for (const Define& define : variant.defines) {
     if (define.is_dtype) dtypes.insert(static_cast<c10::ScalarType>(define.value));
   }
   const bool float64 = dtypes.contains(c10::kDouble) || dtypes.contains(c10::kComplexDouble);
-  TORCH_CHECK_TYPE(!float64 || capabilities.float64, shader.name, ": ", device_name,
+  TORCH_CHECK_TYPE(!float64 || capabilities.float64, shader.name, ": ", adapter.name,
                    " cannot compute in float64 or complex128. Convert to float32, or use the CPU.");
 
   SourceWriter source;
   define_capabilities(source, capabilities, variant);
+  define_dot_products(source, capabilities, adapter.capabilities);
   source.define("USES_FLOAT64", float64);
   source.define("USES_FLOAT16", dtypes.contains(c10::kHalf) || dtypes.contains(c10::kComplexHalf));
   source.define("USES_COMPLEX", std::ranges::any_of(dtypes, c10::isComplexType));

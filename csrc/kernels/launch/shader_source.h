@@ -19,6 +19,6 @@ struct ShaderTemplate {
 // In order: the device's capabilities as macros, lib/prelude.glsl, a pointer type for each dtype, the variant's
 // parameters, the declarations, and the file, if any. Includes are expanded, so the text stands alone.
 std::string shader_source(const ShaderTemplate& shader, const Variant& variant,
-                          const runtime::Capabilities& capabilities, std::string_view device_name);
+                          const runtime::Capabilities& capabilities, const runtime::Adapter& adapter);
 
 }  // namespace torch_vk::kernels
