@@ -63,7 +63,8 @@ void correlate_as_product(const Correlation& correlation) {
   Product product{.dtype = dtype,
                   .result = correlation.output().scalar_type(),
                   .batches = correlation.groups,
-                  .large = is_large(correlation)};
+                  .large = is_large(correlation),
+                  .position_registers = 2 * correlation.dims - 1};
   if (correlation.result == Correlation::Result::filter) {
     product.m = correlation.features, product.n = columns, product.k = pixels;
     product.a = {.along_k = false, .access = image_access};

@@ -1,8 +1,11 @@
-// Enables cooperative matrices, and names the type of their elements for the dtype parameter `Data`.
+// Enables cooperative matrices, and names the type of their elements for the dtype parameter `Data`, unless the
+// kernel has made it float16_t.
 #pragma use_vulkan_memory_model
 #extension GL_KHR_cooperative_matrix : require
 
-#if DataType == BFLOAT16
+#if defined(MatrixElement)
+#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
+#elif DataType == BFLOAT16
 #extension GL_EXT_bfloat16 : require
 #define MatrixElement bfloat16_t
 #elif DataType == INT8

@@ -25,7 +25,7 @@ tuning::Candidates describe(const Tilings& tilings, const Product& product, cons
     const Tile& tile = tiling.tile;
     described.push_back(
         {.key = tuning::key_of(tiling.engine, tiling.threads, tiling.subgroup_size, tile.m, tile.n, tile.k, tile.part_m,
-                               tile.part_n, tile.stages),
+                               tile.part_n, tile.stages, tiling.depth, tiling.rescaled),
          .cost = tilings.size() > 1 ? estimate_time(tiling, product, capabilities) : 0,
          .groups = product.batches * ceil_div(product.m, tile.m) * ceil_div(product.n, tile.n) * tiling.splits,
          .length = round_up(ceil_div(product.k, tiling.splits), tile.k),

@@ -1,5 +1,8 @@
 // The engine for half types and int8 on matrix units: a subgroup sums PART_M x PART_N outputs in cooperative matrices.
 // Vectors go to shared memory as they are, and the matrix loads transpose where they must.
+#if RESCALED
+#define MatrixElement float16_t
+#endif
 #include "lib/cooperative.glsl"
 
 // In vectors. One vector of padding a line keeps the lines of a matrix in different banks.
@@ -24,8 +27,8 @@ uint b_index(uint stage, uvec2 position) {
   return stage * (A_SIZE + B_SIZE) + A_SIZE + at.x * B_PITCH + at.y / VECTOR_WIDTH;
 }
 
-void stage_a(uint stage, uvec2 position, uvec4 bits) { tiles[a_index(stage, position)] = bits; }
-void stage_b(uint stage, uvec2 position, uvec4 bits) { tiles[b_index(stage, position)] = bits; }
+void stage_a(uint stage, uint i, uvec2 position, uvec4 bits) { tiles[a_index(stage, position)] = bits; }
+void stage_b(uint stage, uint i, uvec2 position, uvec4 bits) { tiles[b_index(stage, position)] = bits; }
 
 const uint ROWS = PART_M / MATRIX_M;
 const uint COLUMNS = PART_N / MATRIX_N;
@@ -43,7 +46,7 @@ void clear_sums() {
 void multiply(uint stage) {
   const uint first_a = a_index(stage, uvec2(part_corner().x, 0));
   const uint first_b = b_index(stage, uvec2(part_corner().y, 0)) - A_SIZE;
-  UNROLL_ON_GPU for (uint k = 0; k < TILE_K; k += MATRIX_K) {
+  UNROLL_STEP for (uint k = 0; k < TILE_K; k += MATRIX_K) {
     MatrixA a[ROWS];
     UNROLL for (uint i = 0; i < ROWS; ++i) {
       coopMatLoad(a[i], tiles, first_a + a_index(0, uvec2(i * MATRIX_M, k)), A_PITCH,

@@ -12,6 +12,10 @@ namespace {
 // Rows of partial sums are padded to this, so that they can always be written in vectors.
 constexpr int64_t kPartialSumPadding = 8;
 
+// Operands whose exponents spread over their whole range take 82 passes of rescaled.glsl instead of one. Counting the
+// work this many times keeps even such a submission within a driver's patience.
+constexpr double kRescaledWork = 8;
+
 // Mirrors interface.glsl.
 struct ProductArguments {
   Address partial_sums;
@@ -49,24 +53,36 @@ int64_t output_width(const Product& product, const Tiling& tiling) {
   return std::min<int64_t>(width == 8 ? tiling.tile.part_n : 4, width);
 }
 
-Variant multiplying_variant(const Product& product, const Tiling& tiling, const Capabilities& capabilities) {
+// Across k, a whole vector may read past the last row. Rescaling looks at every element of a tile, so there what lies
+// in that memory would change the order of sums.
+VectorAccess access_of(const ProductOperand& operand, int64_t rows, const Product& product, const Tiling& tiling) {
+  const bool overhangs =
+      !operand.along_k && operand.access == VectorAccess::whole && rows % vector_width(product.dtype) != 0;
+  return tiling.rescaled && overhangs ? VectorAccess::ragged : operand.access;
+}
+
+Variant multiplying_variant(const Product& product, const Tiling& tiling) {
   const Tile& tile = tiling.tile;
   Variant variant = variant_for(product, tiling.engine, tiling.threads, output_width(product, tiling));
   variant.subgroup_size = tiling.subgroup_size;
   variant.defines.append({{"SPLIT", tiling.splits > 1},
                           {"A_ALONG_K", product.a.along_k},
                           {"B_ALONG_K", product.b.along_k},
-                          {"A_ACCESS", product.a.access},
-                          {"B_ACCESS", product.b.access},
+                          {"A_ACCESS", access_of(product.a, product.m, product, tiling)},
+                          {"B_ACCESS", access_of(product.b, product.n, product, tiling)},
                           {"A_CONJUGATE", product.a.conjugate},
                           {"B_CONJUGATE", product.b.conjugate},
                           {"TILE_M", tile.m},
                           {"PART_N", tile.part_n}});
   if (tiling.engine == Engine::matvec) return variant;
-  variant.defines.append({{"TILE_N", tile.n}, {"TILE_K", tile.k}, {"PART_M", tile.part_m}, {"STAGES", tile.stages}});
-  if (tiling.engine == Engine::cooperative) {
-    const runtime::MatrixShape shape = matrix_shape(capabilities, product.dtype);
-    variant.defines.append({{"MATRIX_M", shape.m}, {"MATRIX_N", shape.n}, {"MATRIX_K", shape.k}});
+  variant.defines.append({{"TILE_N", tile.n},
+                          {"TILE_K", tile.k},
+                          {"PART_M", tile.part_m},
+                          {"STAGES", tile.stages},
+                          {"DEPTH", tiling.depth},
+                          {"ROLLED", tiling.rolled}});
+  if (const auto [m, n, k] = tiling.matrix; tiling.engine == Engine::cooperative) {
+    variant.defines.append({{"MATRIX_M", m}, {"MATRIX_N", n}, {"MATRIX_K", k}, {"RESCALED", tiling.rescaled}});
   }
   return variant;
 }
@@ -85,7 +101,7 @@ void choose_and_launch(const KernelTemplate& shader, c10::Device device, const P
   // The first dispatch of a split product is the same kernel whatever the epilogue.
   static const Epilogue none;
   const Epilogue& applied = split ? none : epilogue;
-  Variant variant = multiplying_variant(product, tiling, capabilities);
+  Variant variant = multiplying_variant(product, tiling);
   ArgumentPack arguments;
   applied.bind(launch, variant, arguments, product.dtype,
                {.width = output_width(product, tiling), .axis = product.output_axis});
@@ -98,7 +114,8 @@ void choose_and_launch(const KernelTemplate& shader, c10::Device device, const P
                                  .k_per_split = to_uint(k_per_split),
                                  .threads_per_output = tiling.threads_per_output});
   describe(launch, variant, arguments);
-  launch.multiplies(static_cast<double>(product.batches * product.m * product.n) * product.k, product.dtype);
+  const double multiplications = static_cast<double>(product.batches * product.m * product.n) * product.k;
+  launch.multiplies(tiling.rescaled ? kRescaledWork * multiplications : multiplications, product.dtype);
   launch(applied.function->kernel(shader), variant,
          {ceil_div(product.m, tile.m) * ceil_div(product.n, tile.n), tiling.splits, product.batches}, arguments);
   if (split) add_partial_sums(shader, partial_sums, product, epilogue, describe);

@@ -36,6 +36,7 @@ struct Product {
   std::optional<int> output_axis;  // The epilogue's axis along which those lie, if it is only one.
   bool large;                      // Whether an offset may pass 32 bits.
   int64_t packed_width = 0;        // If `b` is a packed weight, its format's width.
+  int position_registers = 0;      // What a thread keeps to find one vector, beyond what it would in a matrix.
 };
 
 // Adds a kernel's own parameters and arguments to the product's, and declares its tensors.

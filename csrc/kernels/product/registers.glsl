@@ -1,7 +1,11 @@
 // The engine for any dtype and device: a thread sums PART_M x PART_N outputs in registers. Its rows and columns come
 // in fours, spread over the tile, so that neighbouring threads read neighbouring shared memory, 16 bytes at a time.
+// A value there is an element as a Sum, or with DEPTH above one a word of that many elements along k, for `dot_add`.
 
-#if SumType == FLOAT32
+#if DEPTH > 1
+#include "lib/dot.glsl"
+#define Four uvec4
+#elif SumType == FLOAT32
 #define Four vec4
 #elif SumType == FLOAT64
 #define Four dvec4
@@ -11,8 +15,9 @@
 #define Four SumValue[4]
 #endif
 
-// Shared memory has a row for each k. Each vector along k starts SKEW later, which spreads transposing stores over
-// banks.
+// Shared memory has a row for each value along k. Each vector along k starts SKEW later, which spreads transposing
+// stores over banks.
+const uint TILE_ROWS = TILE_K / DEPTH, VECTOR_ROWS = VECTOR_WIDTH / DEPTH;
 const uint SKEW = max(8 * VECTOR_WIDTH / TILE_K, 1);
 
 // How the rows of one operand are laid out, in fours.
@@ -24,10 +29,10 @@ struct Rows {
 const Rows A_ROWS = Rows(TILE_M, PART_M, VECTOR_WIDTH == 8 && PART_M == 8);
 const Rows B_ROWS = Rows(TILE_N, PART_N, VECTOR_WIDTH == 8 && PART_N == 8);
 #define GAP(rows) (rows.paired ? SKEW / 2 : 0)
-#define ROW(rows, k) ((k) * (rows.width / 4 + GAP(rows)) + (k) / VECTOR_WIDTH * SKEW)
+#define ROW(rows, k) ((k) * (rows.width / 4 + GAP(rows)) + (k) / VECTOR_ROWS * SKEW)
 
-shared Four a_tile[STAGES * ROW(A_ROWS, TILE_K)];
-shared Four b_tile[STAGES * ROW(B_ROWS, TILE_K)];
+shared Four a_tile[STAGES * ROW(A_ROWS, TILE_ROWS)];
+shared Four b_tile[STAGES * ROW(B_ROWS, TILE_ROWS)];
 
 // From one of a thread's fours to the next.
 uint four_step(const Rows rows) { return rows.width / rows.part + GAP(rows); }
@@ -38,21 +43,42 @@ uint owned_value(const Rows rows, uint thread, uint i) {
   return rows.paired ? 8 * thread + i : 4 * (thread + i / 4 * four_step(rows)) + i % 4;
 }
 
-#define DEFINE_STAGE(name, tile, rows, ALONG_K, CONJUGATE)                                            \
-  void name(uint stage, uvec2 position, uvec4 bits) {                                                 \
-    const uint first = stage * ROW(rows, TILE_K) + ROW(rows, position.y) + four_of(rows, position.x); \
-    if (ALONG_K != 0 || VECTOR_WIDTH < 4) {                                                           \
-      UNROLL for (uint j = 0; j < VECTOR_WIDTH; ++j) {                                                \
-        const uvec2 step = ALONG_K != 0 ? uvec2(ROW(rows, j), 0) : uvec2(0, j);                       \
-        tile[first + step.x][position.x % 4 + step.y] = element_of(bits, j, CONJUGATE);               \
-      }                                                                                               \
-    } else {                                                                                          \
-      UNROLL for (uint i = 0; i < VECTOR_WIDTH / 4; ++i) {                                            \
-        Four values;                                                                                  \
-        UNROLL for (uint j = 0; j < 4; ++j) values[j] = element_of(bits, 4 * i + j, CONJUGATE);       \
-        tile[first + four_of(rows, 4 * i)] = values;                                                  \
-      }                                                                                               \
-    }                                                                                                 \
+// The values of a bundle: `value_along` k from its one vector, or `value_across` k from all of them.
+uvec4 bundle[DEPTH];
+#if DEPTH == 1
+#define value_along(j, conjugate) element_of(bundle[0], j, conjugate)
+#define value_across value_along
+#define accumulate multiply_add
+#else
+#define value_along(j, conjugate) bundle[0][j]
+#define accumulate dot_add
+uint value_across(uint j, const int conjugate) {
+  const int size = 32 / DEPTH;
+  uint word = 0;
+  UNROLL for (int k = 0; k < DEPTH; ++k)
+    word |= bitfieldExtract(bundle[k][j / DEPTH], int(j % DEPTH) * size, size) << k * size;
+  return word;
+}
+#endif
+
+// Takes a thread's i-th vector, and stores a bundle once it is complete.
+#define DEFINE_STAGE(name, tile, rows, ALONG_K, CONJUGATE)                                                       \
+  void name(uint stage, uint i, uvec2 position, uvec4 bits) {                                                    \
+    bundle[i % BUNDLE(ALONG_K)] = bits;                                                                          \
+    if ((i + 1) % BUNDLE(ALONG_K) != 0) return;                                                                  \
+    const uint first = stage * ROW(rows, TILE_ROWS) + ROW(rows, position.y / DEPTH) + four_of(rows, position.x); \
+    if (ALONG_K != 0 || VECTOR_WIDTH < 4) {                                                                      \
+      UNROLL for (uint j = 0; j < VECTOR_ROWS; ++j) {                                                            \
+        const uvec2 step = ALONG_K != 0 ? uvec2(ROW(rows, j), 0) : uvec2(0, j);                                  \
+        tile[first + step.x][position.x % 4 + step.y] = value_along(j, CONJUGATE);                               \
+      }                                                                                                          \
+    } else {                                                                                                     \
+      UNROLL for (uint four = 0; four < VECTOR_WIDTH / 4; ++four) {                                              \
+        Four values;                                                                                             \
+        UNROLL for (uint j = 0; j < 4; ++j) values[j] = value_across(4 * four + j, CONJUGATE);                   \
+        tile[first + four_of(rows, 4 * four)] = values;                                                          \
+      }                                                                                                          \
+    }                                                                                                            \
   }
 DEFINE_STAGE(stage_a, a_tile, A_ROWS, A_ALONG_K, A_CONJUGATE)
 DEFINE_STAGE(stage_b, b_tile, B_ROWS, B_ALONG_K, B_CONJUGATE)
@@ -76,8 +102,8 @@ void clear_sums() {
 }
 
 void multiply(uint stage) {
-  const uvec2 first = stage * uvec2(ROW(A_ROWS, TILE_K), ROW(B_ROWS, TILE_K)) + thread_position();
-  UNROLL_ON_GPU for (uint k = 0; k < TILE_K; ++k) {
+  const uvec2 first = stage * uvec2(ROW(A_ROWS, TILE_ROWS), ROW(B_ROWS, TILE_ROWS)) + thread_position();
+  UNROLL_STEP for (uint k = 0; k < TILE_ROWS; ++k) {
     Four a[PART_M / 4], b[PART_N / 4];
     UNROLL for (uint i = 0; i < PART_M / 4; ++i)
       a[i] = a_tile[first.x + ROW(A_ROWS, k) + i * four_step(A_ROWS)];
@@ -85,7 +111,7 @@ void multiply(uint stage) {
       b[j] = b_tile[first.y + ROW(B_ROWS, k) + j * four_step(B_ROWS)];
     UNROLL for (uint i = 0; i < PART_M; ++i) {
       UNROLL for (uint j = 0; j < PART_N; ++j)
-        sums[i][j] = multiply_add(a[i / 4][i % 4], b[j / 4][j % 4], sums[i][j]);
+        sums[i][j] = accumulate(a[i / 4][i % 4], b[j / 4][j % 4], sums[i][j]);
     }
   }
 }

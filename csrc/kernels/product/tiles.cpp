@@ -4,13 +4,14 @@
 #include <cmath>
 #include <utility>
 
+#include "kernels/product/fit.h"
 #include "kernels/product/matvec.h"
 
 namespace torch_vk::kernels {
 namespace {
 
-// Speeds were measured on an H100. In each table the first tile fits any device, and serves the products too small to
-// be worth another compile.
+// Speeds were measured on an H100. Other devices get what `fit` makes of these. In each table the first tile is always
+// offered, and serves the products too small to be worth another compile.
 constexpr Tile kRegisterTiles[] = {
     {.m = 32, .n = 32, .k = 32, .part_m = 4, .part_n = 4, .stages = 1, .speed = 0.62},
     {.m = 64, .n = 64, .k = 16, .part_m = 8, .part_n = 4, .stages = 1, .speed = 0.87},
@@ -25,7 +26,6 @@ constexpr Tile kWideTiles[] = {
     {.m = 64, .n = 64, .k = 8, .part_m = 8, .part_n = 4, .stages = 2, .speed = 0.86},
     {.m = 128, .n = 128, .k = 8, .part_m = 8, .part_n = 8, .stages = 2, .speed = 1.0},
 };
-// For 16 x 16 matrices; smaller ones shrink the tile.
 constexpr Tile kCooperativeTiles[] = {
     {.m = 64, .n = 64, .k = 64, .part_m = 32, .part_n = 32, .stages = 1, .speed = 0.64},
     {.m = 128, .n = 128, .k = 64, .part_m = 64, .part_n = 64, .stages = 1, .speed = 1.0},
@@ -35,11 +35,6 @@ constexpr Tile kCooperativeTiles[] = {
     {.m = 32, .n = 128, .k = 64, .part_m = 32, .part_n = 32, .stages = 1, .speed = 0.56},
     {.m = 16, .n = 64, .k = 128, .part_m = 16, .part_n = 16, .stages = 1, .speed = 0.28},
 };
-
-// An operand's vectors may lie along any side of a tile.
-bool holds_whole_vectors(const Tile& tile, int64_t width) {
-  return tile.m % width == 0 && tile.n % width == 0 && tile.k % width == 0;
-}
 
 // A shorter part of the inner dimension does not repay its partial sums.
 constexpr int64_t kShortestSplit = 128;
@@ -54,29 +49,83 @@ struct Costs {
 };
 constexpr Costs kRegisterCosts{.dispatch = 6e5, .partial_sum = 50, .tile_k = 32};
 constexpr Costs kCooperativeCosts{.dispatch = 5e6, .partial_sum = 400, .tile_k = 128};
-// A compute unit needs this many threads to hide the latency of their loads.
-constexpr double kThreadsToFillUnit = 256;
 
-Tiling tiling_for(Engine engine, Tile tile, const Capabilities& capabilities, runtime::MatrixShape shape) {
-  uint32_t threads = tile.m / tile.part_m * (tile.n / tile.part_n);
-  if (engine == Engine::cooperative) {
-    for (int* size : {&tile.m, &tile.part_m}) *size = *size * static_cast<int>(shape.m) / 16;
-    for (int* size : {&tile.n, &tile.part_n}) *size = *size * static_cast<int>(shape.n) / 16;
-    tile.k = tile.k * static_cast<int>(shape.k) / 16;
-    threads *= capabilities.subgroup_size;
-  }
-  return {
-      .engine = engine, .tile = tile, .threads = threads, .subgroup_size = subgroup_size_for(capabilities, threads)};
+// Where a device offers both, subgroups of twice the usual size are left for a measurement to prefer.
+constexpr double kWideSubgroupSpeed = 0.95;
+
+bool has_dot_product(const Capabilities& capabilities, c10::ScalarType dtype) {
+  return (dtype == c10::kHalf && capabilities.float16_dot) || (dtype == c10::kBFloat16 && capabilities.bfloat16_dot) ||
+         (dtype == c10::kChar && capabilities.int8_dot);
 }
 
-// An upper bound, with the padding that the shaders add.
-size_t shared_bytes(const Tiling& tiling, c10::ScalarType dtype) {
-  const Tile& tile = tiling.tile;
-  if (tiling.engine == Engine::registers) return value_size(dtype) * tile.stages * (tile.k * (tile.m + tile.n) + 320);
-  const auto operand = [&](int size) {
-    return c10::elementSize(dtype) * size * tile.k + size_t{16} * std::max(size, tile.k);
-  };
-  return tile.stages * (operand(tile.m) + operand(tile.n));
+// A matrix must start at a whole vector of shared memory, along whichever side those lie.
+bool can_load(runtime::MatrixShape shape, const Product& product) {
+  const int64_t width = vector_width(product.dtype);
+  return shape && (product.a.along_k || shape.m % width == 0) && (product.b.along_k || shape.n % width == 0);
+}
+
+// The fastest arithmetic for the product, as a tiling with no tile yet.
+Tiling choose_arithmetic(const Capabilities& capabilities, const Product& product) {
+  const double multiplications = static_cast<double>(product.m * product.n) * product.k;
+  if (const runtime::MatrixShape shape = matrix_shape(capabilities, product.dtype); can_load(shape, product)) {
+    // Within one cooperative multiplication, a tile is nearly all padding, and registers round more closely.
+    const bool tiny = multiplications <= shape.m * shape.n * shape.k;
+    return tiny ? Tiling{.engine = Engine::registers} : Tiling{.engine = Engine::cooperative, .matrix = shape};
+  }
+  // Converting an element costs about as much as multiplying it this many times in registers.
+  constexpr int64_t kReadersToRescale = 16;
+  if (product.dtype == c10::kBFloat16 && can_load(capabilities.float16_matrix, product) && multiplications >= kSmallProduct &&
+      std::min(product.m, product.n) >= kReadersToRescale) {
+    return {.engine = Engine::cooperative, .matrix = capabilities.float16_matrix, .rescaled = true};
+  }
+  const size_t depth = has_dot_product(capabilities, product.dtype) ? 4 / c10::elementSize(product.dtype) : 1;
+  return {.engine = Engine::registers, .depth = static_cast<int>(depth)};
+}
+
+std::span<const Tile> tiles_for(Engine engine, c10::ScalarType dtype) {
+  if (engine == Engine::cooperative) return kCooperativeTiles;
+  if (value_size(dtype) > 8) return std::span(kWideTiles).first(2);
+  if (value_size(dtype) > 4) return kWideTiles;
+  return kRegisterTiles;
+}
+
+// The tables count k in words of a dot product, and suit matrices of 16 x 16 x 16.
+Tiling with_tile(Tiling tiling, Tile tile) {
+  tile.k *= tiling.depth;
+  if (const auto [m, n, k] = tiling.matrix; tiling.engine == Engine::cooperative) {
+    const auto side = static_cast<int>(std::min(std::max({m, n, k}), 16U));
+    for (int* size : {&tile.m, &tile.n, &tile.part_m, &tile.part_n}) *size = *size * side / 16;
+    tile.k = tile.k * static_cast<int>(k) / 16;
+  }
+  tiling.tile = tile;
+  return tiling;
+}
+
+// No split, then those that give each compute unit one, two and four groups.
+void add_splits(Tilings& tilings, Tiling tiling, const Product& product, const Capabilities& capabilities) {
+  const int64_t groups = product.batches * ceil_div(product.m, tiling.tile.m) * ceil_div(product.n, tiling.tile.n);
+  tiling.splits = 0;
+  for (const int64_t groups_per_unit : {0, 1, 2, 4}) {
+    const int64_t to_fill = std::min(groups_per_unit * capabilities.compute_units / groups, product.k / kShortestSplit);
+    const int64_t splits = std::max({int64_t{1}, to_fill, ceil_div(product.k, kLongestSplit)});
+    if (splits != std::exchange(tiling.splits, splits)) tilings.push_back(tiling);
+  }
+}
+
+// The same tile in subgroups of twice the size, if the device has those and the registers for them.
+std::optional<Tiling> with_wide_subgroups(Tiling tiling, const Product& product, const Capabilities& capabilities) {
+  tiling.subgroup_size *= 2;
+  tiling.tile.speed *= kWideSubgroupSpeed;
+  if (tiling.engine == Engine::cooperative) tiling.threads *= 2;
+  const bool fits = tiling.subgroup_size != 0 && tiling.subgroup_size <= capabilities.max_subgroup_size &&
+                    tiling.threads % tiling.subgroup_size == 0 && fits_registers(tiling, product, capabilities) &&
+                    fits_limits(tiling, product, capabilities);
+  return fits ? std::optional(tiling) : std::nullopt;
+}
+
+bool cuts_alike(const Tile& one, const Tile& other) {
+  return one.m == other.m && one.n == other.n && one.k == other.k && one.part_m == other.part_m &&
+         one.part_n == other.part_n && one.stages == other.stages;
 }
 
 }  // namespace
@@ -89,32 +138,20 @@ runtime::MatrixShape matrix_shape(const Capabilities& capabilities, c10::ScalarT
 
 Tilings candidates(const Capabilities& capabilities, const Product& product) {
   if (suits_matvec(product)) return {matvec_tiling(capabilities, product)};
-  const runtime::MatrixShape shape = matrix_shape(capabilities, product.dtype);
-  const double per_matrix = static_cast<double>(product.m * product.n) * product.k;
-  // Within one cooperative multiplication, a tile is nearly all padding, and registers round more closely.
-  const Engine engine = shape && per_matrix > shape.m * shape.n * shape.k ? Engine::cooperative : Engine::registers;
-  std::span<const Tile> tiles = kRegisterTiles;
-  if (value_size(product.dtype) > 4) tiles = kWideTiles;
-  if (value_size(product.dtype) > 8) tiles = tiles.first(2);
-  if (engine == Engine::cooperative) tiles = kCooperativeTiles;
-  const double multiplications = per_matrix * product.batches;
-  if (multiplications < static_cast<double>(kSmallProduct * capabilities.compute_units)) tiles = tiles.first(1);
+  const double multiplications = static_cast<double>(product.m * product.n) * product.k * product.batches;
+  const bool small = multiplications < static_cast<double>(kSmallProduct * capabilities.compute_units);
+  const Tiling arithmetic = choose_arithmetic(capabilities, product);
 
   Tilings tilings;
-  for (const Tile& tile : tiles) {
-    Tiling tiling = tiling_for(engine, tile, capabilities, shape);
-    const bool fits = tiling.threads <= capabilities.max_threads &&
-                      holds_whole_vectors(tiling.tile, vector_width(product.dtype)) &&
-                      shared_bytes(tiling, product.dtype) <= capabilities.shared_memory_bytes;
-    if (!fits && &tile != tiles.data()) continue;
-    // No split, then those that give each compute unit one, two and four groups.
-    const int64_t groups = product.batches * ceil_div(product.m, tiling.tile.m) * ceil_div(product.n, tiling.tile.n);
-    tiling.splits = 0;
-    for (const int64_t groups_per_unit : {0, 1, 2, 4}) {
-      const int64_t to_fill =
-          std::min(groups_per_unit * capabilities.compute_units / groups, product.k / kShortestSplit);
-      const int64_t splits = std::max({int64_t{1}, to_fill, ceil_div(product.k, kLongestSplit)});
-      if (splits != std::exchange(tiling.splits, splits)) tilings.push_back(tiling);
+  for (const Tile& tile : tiles_for(arithmetic.engine, product.dtype)) {
+    const Tiling tiling = fit(with_tile(arithmetic, tile), product, capabilities);
+    const auto repeats = [&](const Tiling& earlier) { return cuts_alike(earlier.tile, tiling.tile); };
+    const bool fits = fits_registers(tiling, product, capabilities) && fits_limits(tiling, product, capabilities);
+    if (!tilings.empty() && (!fits || std::ranges::any_of(tilings, repeats))) continue;
+    add_splits(tilings, tiling, product, capabilities);
+    if (small) break;
+    if (const auto wide = with_wide_subgroups(tiling, product, capabilities)) {
+      add_splits(tilings, *wide, product, capabilities);
     }
   }
   return tilings;
@@ -125,7 +162,8 @@ double estimate_time(const Tiling& tiling, const Product& product, const Capabil
   const Tile& tile = tiling.tile;
   const int64_t groups = product.batches * ceil_div(product.m, tile.m) * ceil_div(product.n, tile.n) * tiling.splits;
   const auto groups_per_unit = static_cast<double>(ceil_div(groups, capabilities.compute_units));
-  const double speed = tile.speed * std::sqrt(std::min(1.0, groups_per_unit * tiling.threads / kThreadsToFillUnit));
+  const double filled = std::min(1.0, groups_per_unit * tiling.threads / threads_to_fill_unit(capabilities));
+  const double speed = tile.speed * std::sqrt(filled);
   const int64_t k = round_up(ceil_div(product.k, tiling.splits), tile.k) + costs.tile_k;
   const double time = groups_per_unit * tile.m * tile.n * static_cast<double>(k) / speed;
   if (tiling.splits == 1) return time;

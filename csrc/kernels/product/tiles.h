@@ -26,12 +26,16 @@ struct Tiling {
   uint32_t subgroup_size;
   int64_t splits = 1;  // Groups that share one output tile, each summing a part of the inner dimension.
   uint32_t threads_per_output = 1;
+  runtime::MatrixShape matrix;  // Of the cooperative engine.
+  int depth = 1;                // The elements along k that the register engine multiplies in one dot product.
+  bool rescaled = false;        // Whether bfloat16 runs on float16 matrices; see rescaled.glsl.
+  bool rolled = false;          // Whether the loop over a step stays a loop, which takes fewer registers.
 };
 
 // The shape of the device's cooperative matrices for `dtype`, if it has them.
 runtime::MatrixShape matrix_shape(const Capabilities& capabilities, c10::ScalarType dtype);
 
-// Holds every tile of an engine with every split, without allocating.
+// Holds every tile of an engine with every split, in subgroups of one size, without allocating.
 using Tilings = c10::SmallVector<Tiling, 28>;
 
 // The tilings that fit the device and are worth compiling for the product. There is always one.

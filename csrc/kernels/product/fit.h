@@ -1,0 +1,22 @@
+// Shrinks a tile until it suits a device's registers and shared memory.
+#pragma once
+
+#include "kernels/product/tiles.h"
+
+namespace torch_vk::kernels {
+
+// The threads that a compute unit needs to hide the latency of their loads.
+uint32_t threads_to_fill_unit(const Capabilities& capabilities);
+
+// Whether the compiler should find registers for the tiling without spilling, and leave the unit full.
+bool fits_registers(const Tiling& tiling, const Product& product, const Capabilities& capabilities);
+
+// Whether the device can run the tiling at all.
+bool fits_limits(const Tiling& tiling, const Product& product, const Capabilities& capabilities);
+
+// Completes a tiling whose engine and tile are set. Where it would spill or leave a unit half empty, it gives up its
+// second stage, takes shorter steps, and shares the tile among more threads, in that order. The result is the smallest
+// form if none fits.
+Tiling fit(Tiling tiling, const Product& product, const Capabilities& capabilities);
+
+}  // namespace torch_vk::kernels

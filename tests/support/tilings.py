@@ -1,0 +1,25 @@
+"""Forces the tilings that a kernel could be given. Only the calling thread's launches are forced."""
+
+import contextlib
+
+import torch
+
+
+@contextlib.contextmanager
+def candidate(index):
+    """Every launch takes its candidate of this number, counting round. Yields a list that gets their largest count."""
+    counts = []
+    torch.ops.torch_vk.force_candidate(index)
+    try:
+        yield counts
+    finally:
+        counts.append(torch.ops.torch_vk.force_candidate(None))
+
+
+def each_candidate(launch):
+    """The results of `launch` with each of the candidates in turn."""
+    results, counts = [], [1]
+    while len(results) < counts[0]:
+        with candidate(len(results)) as counts:
+            results.append(launch())
+    return results
