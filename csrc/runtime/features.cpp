@@ -173,7 +173,7 @@ Capabilities query_capabilities(const vk::raii::PhysicalDevice& device) {
   query_subgroups(device, capabilities);
   query_float16(features, floats, capabilities);
   query_denormals(floats, capabilities);
-  query_matrices(device, capabilities);
+  if (wants_matrices(device, capabilities)) query_matrices(device, capabilities);
   query_dot_products(device, capabilities);
   describe_architecture(device, capabilities);
   capabilities.max_submitted_work = max_submitted_work(device, capabilities.compute_units);

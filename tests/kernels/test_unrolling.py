@@ -37,13 +37,16 @@ CASES = {
     "linalg/triangular_vector.glsl": ("solve_triangular_vector", lambda: (solve, dominant(70), noise(70, 1))),
     "product/cooperative.glsl": ("matmul", lambda: (torch.mm, noise(24, 40).half(), noise(40, 24).half())),
     "product/registers.glsl": ("matmul", lambda: (torch.mm, noise(70, 130), noise(130, 90))),
+    "product/tiled.glsl": ("convolution", lambda: (torch.conv2d, noise(1, 8, 9, 9), noise(12, 8, 3, 3))),
     "sort/merge.glsl": ("merge_sort", lambda: (sort, noise(2, 5000))),
     "sort/radix.glsl": ("radix_sort", lambda: (sort, noise(2**17 + 5, dtype=torch.int8))),
 }
 
 
 def test_every_such_file_has_a_case():
-    files = [path for path in KERNELS.rglob("*.glsl") if re.search("SHORT_UNROLLING|UNROLL_ON_GPU", path.read_text())]
+    files = [
+        path for path in KERNELS.rglob("*.glsl") if re.search("SHORT_UNROLLING|UNROLL_(ON_GPU|STEP)", path.read_text())
+    ]
     assert {path.relative_to(KERNELS).as_posix() for path in files if path.parent.name != "lib"} == CASES.keys()
 
 

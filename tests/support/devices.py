@@ -42,9 +42,9 @@ XE2 = XE | {
 DEVICES = {
     "vega": GCN | {"compute_units": 64},
     "rdna2": RDNA2 | {"compute_units": 60},
-    "rdna3": RDNA3 | {"compute_units": 96},
+    "rdna3": RDNA3 | {"compute_units": 96, "unit_registers": 96 * KIB},
     "rdna3.5": RDNA3 | {"compute_units": 16},
-    "rdna4": RDNA3 | {"compute_units": 64, "bfloat16_matrix": SQUARE, "bfloat16_dot": True},
+    "rdna4": RDNA3 | {"compute_units": 64, "unit_registers": 96 * KIB, "bfloat16_matrix": SQUARE, "bfloat16_dot": True},
     "tiger-lake": XE | {"compute_units": 8},
     "arc-a": XE | {"compute_units": 32},
     "lunar-lake": XE2 | {"compute_units": 8},

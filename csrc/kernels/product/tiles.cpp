@@ -74,8 +74,8 @@ Tiling choose_arithmetic(const Capabilities& capabilities, const Product& produc
   }
   // Converting an element costs about as much as multiplying it this many times in registers.
   constexpr int64_t kReadersToRescale = 16;
-  if (product.dtype == c10::kBFloat16 && can_load(capabilities.float16_matrix, product) && multiplications >= kSmallProduct &&
-      std::min(product.m, product.n) >= kReadersToRescale) {
+  if (product.dtype == c10::kBFloat16 && can_load(capabilities.float16_matrix, product) &&
+      multiplications >= kSmallProduct && std::min(product.m, product.n) >= kReadersToRescale) {
     return {.engine = Engine::cooperative, .matrix = capabilities.float16_matrix, .rescaled = true};
   }
   const size_t depth = has_dot_product(capabilities, product.dtype) ? 4 / c10::elementSize(product.dtype) : 1;
