@@ -14,7 +14,7 @@ if(CMAKE_SCRIPT_MODE_FILE)
     string(SHA256 digest "${digest}${text}")
   endforeach()
   file(WRITE "${OUTPUT}" "#include \"kernels/launch/shader_files.h\"\nusing namespace std::string_view_literals;\n"
-       "std::span<const torch_vk::kernels::ShaderFile> torch_vk::kernels::shader_files() {\n"
+       "std::span<const torch_vk::kernels::ShaderFile> torch_vk::kernels::embedded_shader_files() {\n"
        "static constexpr ShaderFile files[] = {\n${table}};\nreturn files;\n}\n"
        "std::string_view torch_vk::kernels::kernels_digest() { return \"${digest}\"; }\n")
   return()

@@ -2,15 +2,24 @@
 
 from array import array
 
+from tests.support.matrix_layouts import LAYOUTS
 
-def matrix_layout(gpu):
-    """Which elements of a sum and of a left operand each of 32 threads holds, as RADV lays them out."""
-    rdna4 = gpu.chip == "gfx1201"
-    places = [(lane % 16, i + lane // 16 * 8 if rdna4 else 2 * i + lane // 16) for lane in range(32) for i in range(8)]
-    sums = [16 * major + minor for minor, major in places]
-    return array("i", sums + [16 * minor + major if rdna4 else -1 for minor, major in places]).tobytes()
+LAYOUT_OF_CHIP = {
+    **{"navi31": "rdna3", "strix1": "rdna3", "gfx1201": "rdna4"},
+    **{"56a0": "arc-a", "64a0": "xe2", "e20b": "xe2"},
+}
+
+
+def matrix_layout(layout):
+    """The result of csrc/kernels/attention/matrix_layout.glsl."""
+    positions = array("i")
+    for share in layout.sum, layout.left, layout.right:
+        for lane in range(layout.lanes):
+            places = [share.place(lane, element) for element in range(share.length)]
+            positions.extend([16 * row + column for row, column in places] + [-1] * (16 - share.length))
+    return positions.tobytes()
 
 
 def answers(gpu):
     """By a kernel's name, the bytes that the host reads after it."""
-    return {"matrix_layout": matrix_layout(gpu)} if gpu.driver == "radeon" else {}
+    return {"matrix_layout": matrix_layout(LAYOUTS[LAYOUT_OF_CHIP[gpu.chip]])} if gpu.chip in LAYOUT_OF_CHIP else {}

@@ -24,6 +24,7 @@ import torch_vk  # noqa: F401
 from tests.compilers.answers import answers
 from tests.compilers.gpus import GPUS
 from tests.compilers.hot import CASES, new_tensor
+from tests.compilers.sweeps import SWEEPS
 from tests.support import compare
 
 # What follows from reading results that nothing computed.
@@ -50,7 +51,7 @@ def recorded(folder, **case):
 
 
 def launch_hot_cases(folder, pattern):
-    for title, case in CASES.items():
+    for title, case in (CASES | (SWEEPS if "sweep" in pattern else {})).items():
         for dtype in case.dtypes:
             dtype_name = str(dtype).removeprefix("torch.")
             if re.search(pattern, name := f"{title} {dtype_name}"):

@@ -8,6 +8,7 @@
 #include "kernels/attention/problem.h"
 #include "kernels/attention/tiling.h"
 #include "kernels/copy/copy.h"
+#include "kernels/tuning/guard.h"
 
 namespace torch_vk::kernels {
 namespace {
@@ -78,23 +79,25 @@ AttentionResult attention(Attention inputs) {
   AttentionResult result{.output = empty_ordered_like(query, inputs.value.size(3)),
                          .logsumexp = empty(query.sizes().slice(0, 3), query.options().dtype(at::kFloat))};
   if (suits_decode(inputs)) {
-    decode(inputs, result);
+    tuning::guarded(query.device(), tuning::Check::conversion, query.scalar_type(), [&] { decode(inputs, result); });
     return result;
   }
-  AttentionTiling tiling = choose_tiling(inputs, Pass::forward);
   RandomSource source{};
   if (inputs.dropout > 0) {
     source = next_random_source(std::nullopt, query.device());
     result.random_state = empty({2}, query.options().dtype(at::kLong));
   }
   const Tensor spans = find_mask_spans(inputs, SpansOf::queries);
-  tiling.variant.defines.append({source.define(), {"HAS_SPANS", spans.defined()}});
-  Launch launch(query.device());
-  launch(kernel, tiling.variant, tiling.grid(query),
-         ForwardArguments{.problem = attention_problem(launch, inputs, write_operand(launch, result.output),
-                                                       launch.write(result.logsumexp), source.argument),
-                          .saved_source = launch.write(result.random_state),
-                          .spans = launch.read(spans)});
+  tuning::guarded(query.device(), tuning::Check::attention, query.scalar_type(), [&] {
+    AttentionTiling tiling = choose_tiling(inputs, Pass::forward);
+    tiling.variant.defines.append({source.define(), {"HAS_SPANS", spans.defined()}});
+    Launch launch(query.device());
+    launch(kernel, tiling.variant, tiling.grid,
+           ForwardArguments{.problem = attention_problem(launch, inputs, write_operand(launch, result.output),
+                                                         launch.write(result.logsumexp), source.argument),
+                            .saved_source = launch.write(result.random_state),
+                            .spans = launch.read(spans)});
+  });
   return result;
 }
 
@@ -110,9 +113,11 @@ std::array<Tensor, 4> attention_backward(Attention inputs, const AttentionResult
   const auto [of_query, of_key, of_value, of_bias] = wanted;
   std::array<Tensor, 4> gradients;
   auto& [query_gradient, key_gradient, value_gradient, bias_gradient] = gradients;
-  Launch launch(query.device());
 
-  const auto declare_problem = [&](Variant& variant, const Tensor& as_result) {
+  const auto guarded = [&](c10::function_ref<void()> pass) {
+    tuning::guarded(query.device(), tuning::Check::attention_backward, query.scalar_type(), pass);
+  };
+  const auto declare_problem = [&](Launch& launch, Variant& variant, const Tensor& as_result) {
     const RandomSource source =
         inputs.dropout > 0 ? stored_random_source(launch, result.random_state.const_data_ptr(), 0) : RandomSource{};
     variant.defines.push_back(source.define());
@@ -128,37 +133,41 @@ std::array<Tensor, 4> attention_backward(Attention inputs, const AttentionResult
       bias_gradient = empty({query.size(0), query.size(1), query.size(2), inputs.key.size(2)}, logsumexp.options());
       if (inputs.causal) fill(bias_gradient, 0);
     }
-    AttentionTiling tiling = choose_tiling(inputs, Pass::query_gradient);
     const Tensor query_spans = of_bias ? Tensor() : find_mask_spans(inputs, SpansOf::queries);
-    tiling.variant.defines.append({{"BIAS_GRADIENT", of_bias}, {"HAS_SPANS", query_spans.defined()}});
-    const QueryArguments arguments{.problem = declare_problem(tiling.variant, output),
-                                   .result_gradient = read_operand(launch, upstream),
-                                   .query_gradient = write_operand(launch, query_gradient),
-                                   .deltas = launch.write(deltas),
-                                   .of_mask = of_bias ? launch.write(bias_gradient) : launch.read(query_spans)};
-    launch(query_kernel, tiling.variant, tiling.grid(query), arguments);
+    guarded([&] {
+      AttentionTiling tiling = choose_tiling(inputs, Pass::query_gradient);
+      Launch launch(query.device());
+      tiling.variant.defines.append({{"BIAS_GRADIENT", of_bias}, {"HAS_SPANS", query_spans.defined()}});
+      const QueryArguments arguments{.problem = declare_problem(launch, tiling.variant, output),
+                                     .result_gradient = read_operand(launch, upstream),
+                                     .query_gradient = write_operand(launch, query_gradient),
+                                     .deltas = launch.write(deltas),
+                                     .of_mask = of_bias ? launch.write(bias_gradient) : launch.read(query_spans)};
+      launch(query_kernel, tiling.variant, tiling.grid, arguments);
+    });
   }
 
   const Tensor spans = of_key || of_value ? find_mask_spans(inputs, SpansOf::keys) : Tensor();
-  const auto over_keys = [&](Pass pass, const Tensor& keys, const Tensor& values) {
-    AttentionTiling tiling = choose_tiling(inputs, pass);
+  const auto over_keys = [&](AttentionTiling tiling, const Tensor& keys, const Tensor& values) {
+    Launch launch(query.device());
     tiling.variant.defines.append(
         {{"OF_KEY", keys.defined()}, {"OF_VALUE", values.defined()}, {"HAS_SPANS", spans.defined()}});
-    const KeyArguments arguments{.problem = declare_problem(tiling.variant, upstream),
+    const KeyArguments arguments{.problem = declare_problem(launch, tiling.variant, upstream),
                                  .key_gradient = write_operand(launch, keys),
                                  .value_gradient = write_operand(launch, values),
                                  .deltas = keys.defined() ? launch.read(deltas) : 0,
                                  .spans = launch.read(spans)};
-    launch(key_kernel, tiling.variant, tiling.grid(inputs.key), arguments);
+    launch(key_kernel, tiling.variant, tiling.grid, arguments);
   };
   if (of_key) key_gradient = empty_ordered_like(inputs.key);
   if (of_value) value_gradient = empty_ordered_like(inputs.value);
-  if (of_key && of_value && fuses_key_and_value_gradients(inputs)) {
-    over_keys(Pass::key_and_value_gradient, key_gradient, value_gradient);
-  } else {
-    if (of_value) over_keys(Pass::value_gradient, {}, value_gradient);
-    if (of_key) over_keys(Pass::key_gradient, key_gradient, {});
-  }
+  guarded([&] {
+    if (auto fused = of_key && of_value ? choose_fused_tiling(inputs) : std::nullopt) {
+      return over_keys(std::move(*fused), key_gradient, value_gradient);
+    }
+    if (of_value) over_keys(choose_tiling(inputs, Pass::value_gradient), {}, value_gradient);
+    if (of_key) over_keys(choose_tiling(inputs, Pass::key_gradient), key_gradient, {});
+  });
 
   if (!of_query) query_gradient.reset();
   if (of_bias) bias_gradient = at::sum_to(std::move(bias_gradient), inputs.bias.sizes()).to(inputs.bias.scalar_type());

@@ -18,6 +18,7 @@ KERNEL_ARGUMENTS(Arguments);
 #define TRANSPOSED 1
 #define HELD (1 + OF_KEY)
 #define SUMS (OF_KEY + OF_VALUE)
+#define SUMMED_SLOT(sum) (1 - OF_KEY + (sum))
 #include "attention/tiles.glsl"
 
 // The shift and the delta of each query of the tile. Tiles alternate between two copies, which saves a barrier.
@@ -48,7 +49,7 @@ void commit_statistics() {
 
 vec2 statistics_of(uint c) { return statistics[copy][first_column() + column_offset(c)]; }
 
-void add_tile(Place place, uint slice) {
+void add_tile(Place place) {
   float weights[ROWS][COLUMNS];
   multiply(0, weights);
   apply_masks(place, weights);
@@ -65,10 +66,10 @@ void add_tile(Place place, uint slice) {
     if (!kept) weights[r][c] = 0;
   }
 #if OF_VALUE
-  accumulate(SUMS - 1, weights, 1, slice);
+  accumulate(SUMS - 1, weights);
 #endif
 #if OF_KEY
-  accumulate(0, gradients, 0, slice);
+  accumulate(0, gradients);
 #endif
 }
 
@@ -77,7 +78,6 @@ void main() {
   const uint batch = group_id().z;
   const uint key_head = group_id().y;
   const uint row = group_id().x / SLICES * BLOCK;
-  const uint slice = group_id().x % SLICES * SLICE;
   hold(0, matrix_of(problem.key, batch, key_head, problem.keys, problem.depth), row);
 #if OF_KEY
   hold(1, matrix_of(problem.value, batch, key_head, problem.keys, problem.value_depth), row);
@@ -93,14 +93,14 @@ void main() {
       commit_statistics();
       commit();
       fetch_tile(batch, head, place.column + TILE);
-      add_tile(place, slice);
+      add_tile(place);
     }
   }
 
   const Matrix keys = matrix_of(args.key_gradient, batch, key_head, problem.keys, problem.depth);
   const Matrix values = matrix_of(args.value_gradient, batch, key_head, problem.keys, problem.value_depth);
   FOR_EACH_ROW(r) {
-    if (OF_KEY != 0) store_sums(0, r, problem.scale, keys, row, slice);
-    if (OF_VALUE != 0) store_sums(SUMS - 1, r, kept_scale(), values, row, slice);
+    if (OF_KEY != 0) store_sums(0, r, problem.scale, keys, row);
+    if (OF_VALUE != 0) store_sums(SUMS - 1, r, kept_scale(), values, row);
   }
 }

@@ -19,6 +19,7 @@ KERNEL_ARGUMENTS(Arguments);
 #define TRANSPOSED 0
 #define HELD 2
 #define SUMS 1
+#define SUMMED_SLOT(sum) 0
 #include "attention/tiles.glsl"
 
 // The thread's part of the dot product of one row of each matrix.
@@ -48,7 +49,6 @@ void store_bias_gradient(Place place, float gradients[ROWS][COLUMNS]) {
 void main() {
   source = resolve(problem.source);
   const uint block = ceil_div(problem.queries, BLOCK) - 1 - group_id().x / SLICES;
-  const uint slice = group_id().x % SLICES * SLICE;
   Place place = Place(group_id().z, group_id().y, block * BLOCK, 0);
   const uint key_head = place.head / problem.heads_per_key;
   const Matrix key = matrix_of(problem.key, place.batch, key_head, problem.keys, problem.depth);
@@ -71,7 +71,7 @@ void main() {
   FOR_EACH_ROW(r) {
     const uint query = place.row + first_row() + row_offset(r);
     deltas[r] = row_sum(deltas[r]);
-    if (slice == 0 && first_column() == 0 && query < problem.queries) {
+    if (slice_begin() == 0 && first_column() == 0 && query < problem.queries) {
       store(args.deltas, query_index(place.batch, place.head, query), deltas[r]);
     }
   }
@@ -89,10 +89,10 @@ void main() {
       const float of_weight = is_kept(place, r, c) ? gradients[r][c] * kept_scale() : 0;
       gradients[r][c] = weight(scores[r][c], shifts[r]) * (of_weight - deltas[r]);
     }
-    if (BIAS_GRADIENT != 0 && slice == 0) store_bias_gradient(place, gradients);
-    accumulate(0, gradients, 0, slice);
+    if (BIAS_GRADIENT != 0 && slice_begin() == 0) store_bias_gradient(place, gradients);
+    accumulate(0, gradients);
   }
 
   const Matrix target = matrix_of(args.query_gradient, place.batch, place.head, problem.queries, problem.depth);
-  FOR_EACH_ROW(r) store_sums(0, r, problem.scale, target, place.row, slice);
+  FOR_EACH_ROW(r) store_sums(0, r, problem.scale, target, place.row);
 }

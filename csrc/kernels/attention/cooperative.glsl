@@ -1,205 +1,144 @@
-// The engine of tiles.glsl on cooperative matrices. A team is a subgroup. Its held rows, scores and sums stay in
-// registers, and tiles pass through STAGES buffers of shared memory.
-//
-// Of each matrix a thread holds HELD_ROWS x HELD_COLUMNS elements. matrix_layout.cpp says which, in tables:
-//   LANE_ROWS, LANE_COLUMNS            what each bit of the lane adds to the position of the first
-//   ROW_OFFSETS, COLUMN_OFFSETS        how far the others are from the first
-//   SUM_*_ELEMENTS, LEFT_*_ELEMENTS    what a row and a column add to the element's number, in each kind of matrix
-#define ENTRY(table, i) (uint(table) >> 4 * (i) & 15u)
+// The engine of tiles.glsl on cooperative matrices. Scores and sums stay in registers. A team is PARTS subgroups, which
+// divide a tile's scores among them and the columns of the sums too, so that a wide head needs few registers.
+#include "attention/matrix_shares.glsl"
+#include "lib/group.glsl"
 
-// Small matrices make these loops long, and unrolled they take lavapipe minutes to compile.
-#if MATRIX_M < 16
+// Unrolled, these loops take lavapipe minutes to compile.
+#if SHORT_UNROLLING || MATRIX_K < 16
 #define ALONG_HEAD [[dont_unroll]]
 #else
 #define ALONG_HEAD UNROLL
 #endif
 
-const uint SIDE = MATRIX_M;
-const uint TEAMS = THREADS / SUBGROUP_SIZE;
-const uint TEAM_ROWS = BLOCK / TEAMS;
-const uint STACK = TEAM_ROWS / SIDE;  // Of matrices, one above the other.
+const uint TEAM_ROWS = BLOCK / (THREADS / SUBGROUP_SIZE / PARTS);
+const uint STACK = TEAM_ROWS / HEIGHT;  // Of matrices, one above the other.
+const uint TILE_PART = TILE / PARTS;
+const uint SLICE_PART = SLICE / PARTS;
 
-const uint ROWS = STACK * HELD_ROWS;
-const uint COLUMNS = TILE / SIDE * HELD_COLUMNS;
-const uint SUM_COLUMNS = SLICE / SIDE * HELD_COLUMNS;
+#define RUN SUM_RUN
+const uint ROWS = STACK * SUM_OWN_ROWS;
+const uint COLUMNS = TILE_PART / WIDTH * SUM_OWN_COLUMNS;
+const uint SUM_COLUMNS = SLICE_PART / WIDTH * SUM_OWN_COLUMNS;
 
-uint lane_offset(const uint table) {
-  uint offset = 0;
-  UNROLL for (uint bit = 0; 1u << bit < SUBGROUP_SIZE; ++bit) {
-    offset |= (gl_SubgroupInvocationID >> bit & 1u) * ENTRY(table, bit);
-  }
-  return offset;
-}
-
-uint team_begin() { return gl_SubgroupID * TEAM_ROWS; }
+uint part() { return gl_SubgroupID % PARTS; }
+uint team_begin() { return gl_SubgroupID / PARTS * TEAM_ROWS; }
 uint team_end() { return team_begin() + TEAM_ROWS; }
-uint first_row() { return team_begin() + lane_offset(uint(LANE_ROWS)); }
-uint first_column() { return lane_offset(uint(LANE_COLUMNS)); }
-#define row_offset(r) ((r) / HELD_ROWS * SIDE + ENTRY(ROW_OFFSETS, (r) % HELD_ROWS))
-#define column_offset(c) ((c) / HELD_COLUMNS * SIDE + ENTRY(COLUMN_OFFSETS, (c) % HELD_COLUMNS))
-#define first_sum_column first_column
-#define sum_column_offset column_offset
+uint first_row() { return team_begin() + lane_offset(uint(SUM_LANE_ROWS)); }
+uint first_column() { return part() * TILE_PART + lane_offset(uint(SUM_LANE_COLUMNS)); }
+uint first_sum_column() { return part() * WIDTH + lane_offset(uint(SUM_LANE_COLUMNS)); }
+#define sum_column_offset(c) ((c) / SUM_OWN_COLUMNS * (PARTS * WIDTH) + SPREAD(SUM_COLUMN_OFFSETS, c))
 
-#define SUM_ELEMENT(r, c) (ENTRY(SUM_ROW_ELEMENTS, (r) % HELD_ROWS) + ENTRY(SUM_COLUMN_ELEMENTS, (c) % HELD_COLUMNS))
-#define LEFT_ELEMENT(r, c) (ENTRY(LEFT_ROW_ELEMENTS, r) + ENTRY(LEFT_COLUMN_ELEMENTS, c))
+#include "attention/tile_buffers.glsl"
+// Needs `PITCH`.
+#include "attention/held_rows.glsl"
 
-#define ROW_REDUCE(name, combine)                                                          \
-  float name(float x) {                                                                    \
-    UNROLL for (uint bit = 0; 1u << bit < SUBGROUP_SIZE; ++bit) {                          \
-      if (ENTRY(LANE_COLUMNS, bit) != 0) x = combine(x, subgroupShuffleXor(x, 1u << bit)); \
-    }                                                                                      \
-    return x;                                                                              \
+#if PARTS == 1
+DEFINE_LANES_REDUCE(row_max, max)
+DEFINE_LANES_REDUCE(row_sum, add)
+#define team_barrier subgroupBarrier
+#else
+DEFINE_LANES_REDUCE(lanes_max, max)
+DEFINE_LANES_REDUCE(lanes_sum, add)
+DEFINE_GROUP_REDUCE(parts_max, float, max)
+DEFINE_GROUP_REDUCE(parts_sum, float, add)
+float row_max(float x) { return parts_max(lanes_max(x), SUBGROUP_SIZE, PARTS * SUBGROUP_SIZE); }
+float row_sum(float x) { return parts_sum(lanes_sum(x), SUBGROUP_SIZE, PARTS * SUBGROUP_SIZE); }
+#define team_barrier barrier
+#endif
+
+// After `offer(weights)`, `weights_matrix` is matrix i of the team's stack of them, k matrices along the tile.
+#if CONVERTS_IN_REGISTERS && PARTS == 1
+
+void offer(float weights[ROWS][COLUMNS]) {}
+
+HeldMatrix weights_matrix(float weights[ROWS][COLUMNS], const uint i, const uint k) {
+  HeldMatrix matrix;
+  UNROLL for (uint r = 0; r < HELD_OWN_ROWS; ++r) {
+    UNROLL for (uint c = 0; c < HELD_OWN_COLUMNS; ++c)
+      matrix[HELD_ELEMENT(r, c)] = MatrixElement(weights[i * HELD_OWN_ROWS + r][k * HELD_OWN_COLUMNS + c]);
   }
-ROW_REDUCE(row_max, max)
-ROW_REDUCE(row_sum, add)
-
-#if CONVERTS_IN_REGISTERS
-
-// Makes a left operand of the elements that this thread would hold of a sum.
-MatrixA as_left_operand(float xs[HELD_ROWS][HELD_COLUMNS]) {
-  MatrixA left;
-  UNROLL for (uint r = 0; r < HELD_ROWS; ++r) {
-    UNROLL for (uint c = 0; c < HELD_COLUMNS; ++c)
-      left[LEFT_ELEMENT(r, c)] = MatrixElement(xs[r][c]);
-  }
-  return left;
+  return matrix;
 }
 
 #else
 
-shared MatrixElement exchange[TEAMS * SIDE * SIDE];
+const uint EXCHANGE_PITCH = TILE + 8;
+shared MatrixElement exchange[BLOCK * EXCHANGE_PITCH];
 
-MatrixA as_left_operand(float xs[HELD_ROWS][HELD_COLUMNS]) {
-  const uint first = gl_SubgroupID * SIDE * SIDE;
-  const uint own = first + lane_offset(uint(LANE_ROWS)) * SIDE + first_column();
-  subgroupBarrier();
-  UNROLL for (uint r = 0; r < HELD_ROWS; ++r) {
-    UNROLL for (uint c = 0; c < HELD_COLUMNS; ++c) {
-      exchange[own + row_offset(r) * SIDE + column_offset(c)] = MatrixElement(xs[r][c]);
+void offer(float weights[ROWS][COLUMNS]) {
+  // Between tiles, `commit` has the barrier.
+  if (SUMS > 1) team_barrier();
+  UNROLL for (uint r = 0; r < ROWS; ++r) {
+    UNROLL for (uint c = 0; c < COLUMNS; ++c) {
+      const uint index = (first_row() + row_offset(r)) * EXCHANGE_PITCH + first_column() + column_offset(c);
+      exchange[index] = MatrixElement(weights[r][c]);
     }
   }
-  subgroupBarrier();
-  MatrixA left;
-  coopMatLoad(left, exchange, first, SIDE, ROW_MAJOR);
-  return left;
+  team_barrier();
+}
+
+HeldMatrix weights_matrix(float weights[ROWS][COLUMNS], const uint i, const uint k) {
+  HeldMatrix matrix;
+  coopMatLoad(matrix, exchange, (team_begin() + i * HEIGHT) * EXCHANGE_PITCH + k * INNER, EXCHANGE_PITCH, BY_ROWS);
+  return matrix;
 }
 
 #endif
 
-MatrixA held[HELD][STACK][DEPTH / SIDE];
-MatrixSum sums[SUMS][STACK][SLICE / SIDE];
-#define SUM(sum, r, c) sums[sum][(r) / HELD_ROWS][(c) / HELD_COLUMNS][SUM_ELEMENT(r, c)]
+MatrixSum sums[SUMS][STACK][SLICE_PART / WIDTH];
+#define SUM(sum, r, c) sums[sum][(r) / SUM_OWN_ROWS][(c) / SUM_OWN_COLUMNS][SUM_ELEMENT(r, c)]
 
 void clear_sums(const uint sum) {
   UNROLL for (uint i = 0; i < STACK; ++i) {
-    ALONG_HEAD for (uint j = 0; j < SLICE / SIDE; ++j) sums[sum][i][j] = MatrixSum(0.0);
+    ALONG_HEAD for (uint j = 0; j < SLICE_PART / WIDTH; ++j) sums[sum][i][j] = MatrixSum(0.0);
   }
-}
-
-void hold(const uint slot, Matrix matrix, uint first) {
-  UNROLL for (uint i = 0; i < STACK; ++i) {
-    ALONG_HEAD for (uint k = 0; k < DEPTH / SIDE; ++k) {
-      float xs[HELD_ROWS][HELD_COLUMNS];
-      UNROLL for (uint r = 0; r < HELD_ROWS; ++r) {
-        UNROLL for (uint c = 0; c < HELD_COLUMNS; c += RUN) {
-          float run[RUN];
-          load_run(matrix, first + first_row() + i * SIDE + row_offset(r), first_column() + k * SIDE + column_offset(c),
-                   run);
-          UNROLL for (uint j = 0; j < RUN; ++j)
-            xs[r][c + j] = run[j];
-        }
-      }
-      held[slot][i][k] = as_left_operand(xs);
-    }
-  }
-}
-
-// In vectors of eight elements. One of padding keeps the rows of a matrix in different banks.
-const uint ROW_VECTORS = DEPTH / 8;
-const uint PITCH = ROW_VECTORS + 1;
-const uint TILE_VECTORS = TILE * ROW_VECTORS;
-const uint FETCHES = (TILE_VECTORS + THREADS - 1) / THREADS;
-
-shared uvec4 tiles[STAGES * 2 * TILE * PITCH];
-uint stage = 0;
-uvec4 fetched[2][FETCHES];
-
-uint tile_index(const uint slot, uint row, uint column) {
-  return ((stage * 2 + slot) * TILE + row) * PITCH + column / 8;
-}
-
-// The row and the column of the thread's vector i.
-uvec2 fetch_position(uint i) {
-  if (THREADS % ROW_VECTORS == 0) {
-    return uvec2(thread_id() / ROW_VECTORS + i * (THREADS / ROW_VECTORS), thread_id() % ROW_VECTORS * 8);
-  }
-  const uint index = i * THREADS + thread_id();
-  return uvec2(index / ROW_VECTORS, index % ROW_VECTORS * 8);
-}
-
-bool in_tile(uvec2 at) { return TILE_VECTORS % THREADS == 0 || at.x < TILE; }
-
-void fetch_one(const uint slot, Matrix matrix, uint first) {
-  UNROLL for (uint i = 0; i < FETCHES; ++i) {
-    const uvec2 at = fetch_position(i);
-    const bool inside = in_tile(at) && first + at.x < matrix.rows && at.y < matrix.columns;
-    fetched[slot][i] = bits_if(inside, address_of(matrix, first + at.x, at.y), 8);
-  }
-}
-
-void fetch(Matrix a, Matrix b, uint first) {
-  fetch_one(0, a, first);
-  fetch_one(1, b, first);
-}
-
-void commit() {
-  if (STAGES == 1) barrier();
-  stage = STAGES - 1 - stage;
-  UNROLL for (uint slot = 0; slot < 2; ++slot) {
-    UNROLL for (uint i = 0; i < FETCHES; ++i) {
-      const uvec2 at = fetch_position(i);
-      if (in_tile(at)) tiles[tile_index(slot, at.x, at.y)] = fetched[slot][i];
-    }
-  }
-  barrier();
 }
 
 void multiply(const uint slot, out float scores[ROWS][COLUMNS]) {
-  MatrixSum products[STACK][TILE / SIDE];
+  MatrixSum products[STACK][TILE_PART / WIDTH];
   UNROLL for (uint i = 0; i < STACK; ++i) {
-    UNROLL for (uint j = 0; j < TILE / SIDE; ++j)
+    UNROLL for (uint j = 0; j < TILE_PART / WIDTH; ++j)
       products[i][j] = MatrixSum(0.0);
   }
-  ALONG_HEAD for (uint k = 0; k < DEPTH / SIDE; ++k) {
-    UNROLL for (uint j = 0; j < TILE / SIDE; ++j) {
-      MatrixB right;
-      coopMatLoad(right, tiles, tile_index(slot, j * SIDE, k * SIDE), PITCH, COLUMN_MAJOR);
+  ALONG_HEAD for (uint k = 0; k < DEPTH / INNER; ++k) {
+    HeldMatrix rows[STACK];
+    UNROLL for (uint i = 0; i < STACK; ++i)
+      rows[i] = held_matrix(slot, i, k);
+    UNROLL for (uint j = 0; j < TILE_PART / WIDTH; ++j) {
+      TileMatrix tile = tile_rows(slot, part() * TILE_PART + j * WIDTH, k * INNER);
       UNROLL for (uint i = 0; i < STACK; ++i)
-        products[i][j] = coopMatMulAdd(held[slot][i][k], right, products[i][j]);
+        products[i][j] = multiply_add(rows[i], tile, products[i][j]);
     }
   }
   UNROLL for (uint r = 0; r < ROWS; ++r) {
     UNROLL for (uint c = 0; c < COLUMNS; ++c)
-      scores[r][c] = products[r / HELD_ROWS][c / HELD_COLUMNS][SUM_ELEMENT(r, c)];
+      scores[r][c] = products[r / SUM_OWN_ROWS][c / SUM_OWN_COLUMNS][SUM_ELEMENT(r, c)];
   }
 }
 
-void accumulate(const uint sum, float weights[ROWS][COLUMNS], const uint slot, uint from) {
-  UNROLL for (uint k = 0; k < TILE / SIDE; ++k) {
-    MatrixA left[STACK];
-    UNROLL for (uint i = 0; i < STACK; ++i) {
-      float xs[HELD_ROWS][HELD_COLUMNS];
-      UNROLL for (uint r = 0; r < HELD_ROWS; ++r) {
-        UNROLL for (uint c = 0; c < HELD_COLUMNS; ++c)
-          xs[r][c] = weights[i * HELD_ROWS + r][k * HELD_COLUMNS + c];
-      }
-      left[i] = as_left_operand(xs);
-    }
-    ALONG_HEAD for (uint j = 0; j < SLICE / SIDE; ++j) {
-      MatrixB right;
-      coopMatLoad(right, tiles, tile_index(slot, k * SIDE, j * SIDE) + from / 8, PITCH, ROW_MAJOR);
-      UNROLL for (uint i = 0; i < STACK; ++i)
-        sums[sum][i][j] = coopMatMulAdd(left[i], right, sums[sum][i][j]);
+void add_product(const uint sum, HeldMatrix weights[STACK], const uint k, uint j) {
+  TileMatrix tile = tile_columns(sum, k * INNER, j);
+  UNROLL for (uint i = 0; i < STACK; ++i)
+    sums[sum][i][j] = multiply_add(weights[i], tile, sums[sum][i][j]);
+}
+
+void accumulate(const uint sum, float weights[ROWS][COLUMNS]) {
+  offer(weights);
+  HeldMatrix matrices[TILE / INNER][STACK];
+  UNROLL for (uint k = 0; k < TILE / INNER; ++k) {
+    UNROLL for (uint i = 0; i < STACK; ++i)
+      matrices[k][i] = weights_matrix(weights, i, k);
+#if !FRUGAL
+    ALONG_HEAD for (uint j = 0; j < SLICE_PART / WIDTH; ++j) add_product(sum, matrices[k], k, j);
+#endif
+  }
+#if FRUGAL
+  // Intel's compiler keeps a new sum beside the old one until a branch ends. Without this one it holds them all twice.
+  ALONG_HEAD for (uint j = 0; j < SLICE_PART / WIDTH; ++j) {
+    if (slice_begin() + j * PARTS * WIDTH < streamed[SUMMED_SLOT(sum)].columns) {
+      UNROLL for (uint k = 0; k < TILE / INNER; ++k)
+        add_product(sum, matrices[k], k, j);
     }
   }
+#endif
 }

@@ -1,6 +1,7 @@
 // Attention of a few queries over a long cache, which is bound by reading the cache. A group owns one span of one
-// head's keys, and QUERIES of the queries that share that head. LANES threads share a key, one vector each; every such
-// team keeps a softmax of its own, and the teams merge at the end. If SPLIT, decode_merge.glsl then merges the spans.
+// head's keys, and QUERIES of the queries that share that head. LANES threads share a key, VECTORS vectors each; every
+// such team keeps a softmax of its own, and the teams merge at the end. If SPLIT, decode_merge.glsl then merges the
+// spans.
 #include "attention/problem.glsl"
 #include "lib/group.glsl"
 
@@ -14,21 +15,33 @@ KERNEL_ARGUMENTS(Arguments);
 #define problem args.shared_problem
 
 const uint VECTOR = 16 / DataSize;
-const uint LANES = DEPTH / VECTOR;
+const uint ELEMENTS = VECTORS * VECTOR;
+const uint LANES = DEPTH / ELEMENTS;
 const uint TEAMS = THREADS / LANES;
 
 DEFINE_GROUP_REDUCE(group_max, float, max)
 DEFINE_GROUP_REDUCE(group_sum, float, add)
 shared float team_sums[TEAMS * DEPTH];
 
+uint own_column(uint j) { return (j / VECTOR * LANES + thread_id() % LANES) * VECTOR + j % VECTOR; }
+
+void load_own(Matrix matrix, uint row, out float xs[ELEMENTS]) {
+  UNROLL for (uint first = 0; first < ELEMENTS; first += VECTOR) {
+    float run[VECTOR];
+    load_run(matrix, row, own_column(first), run);
+    UNROLL for (uint j = 0; j < VECTOR; ++j)
+      xs[first + j] = run[j];
+  }
+}
+
 struct Query {
   bool exists;
   uint head;
   uint position;
-  float elements[VECTOR];
+  float elements[ELEMENTS];
   float largest;
   float total;
-  float sums[VECTOR];
+  float sums[ELEMENTS];
 };
 
 Query start_query(uint batch, uint key_head, uint number) {
@@ -37,23 +50,22 @@ Query start_query(uint batch, uint key_head, uint number) {
   query.exists = number <= last;
   query.head = key_head * problem.heads_per_key + min(number, last) / problem.queries;
   query.position = min(number, last) % problem.queries;
-  load_run(matrix_of(problem.query, batch, query.head, problem.queries, problem.depth), query.position,
-           thread_id() % LANES * VECTOR, query.elements);
+  load_own(matrix_of(problem.query, batch, query.head, problem.queries, problem.depth), query.position, query.elements);
   query.largest = -UNBOUNDED;
   query.total = 0;
-  UNROLL for (uint j = 0; j < VECTOR; ++j)
+  UNROLL for (uint j = 0; j < ELEMENTS; ++j)
     query.sums[j] = 0;
   return query;
 }
 
 // Takes in the team's KEYS keys, which are TEAMS apart.
-void attend(inout Query query, uint batch, uint first, float keys[KEYS][VECTOR], float values[KEYS][VECTOR]) {
+void attend(inout Query query, uint batch, uint first, float keys[KEYS][ELEMENTS], float values[KEYS][ELEMENTS]) {
   float scores[KEYS];
   float best = query.largest;
   UNROLL for (uint i = 0; i < KEYS; ++i) {
     const uint key = first + i * TEAMS;
     float product = 0;
-    UNROLL for (uint j = 0; j < VECTOR; ++j)
+    UNROLL for (uint j = 0; j < ELEMENTS; ++j)
       product += query.elements[j] * keys[i][j];
     scores[i] = group_sum(product, LANES) * problem.scale;
     if (HAS_BIAS != 0)
@@ -65,12 +77,12 @@ void attend(inout Query query, uint batch, uint first, float keys[KEYS][VECTOR],
   const float decay = exp(query.largest - shift);
   query.largest = best;
   query.total *= decay;
-  UNROLL for (uint j = 0; j < VECTOR; ++j)
+  UNROLL for (uint j = 0; j < ELEMENTS; ++j)
     query.sums[j] *= decay;
   UNROLL for (uint i = 0; i < KEYS; ++i) {
     const float weight = exp(scores[i] - shift);
     query.total += weight;
-    UNROLL for (uint j = 0; j < VECTOR; ++j)
+    UNROLL for (uint j = 0; j < ELEMENTS; ++j)
       query.sums[j] += weight * values[i][j];
   }
 }
@@ -80,8 +92,8 @@ void finish(Query query, uint batch, uint span) {
   const float decay = exp(query.largest - shift_for(largest));
   const float total = group_sum(query.total * decay, LANES, THREADS);
   barrier();
-  UNROLL for (uint j = 0; j < VECTOR; ++j)
-    team_sums[thread_id() * VECTOR + j] = query.sums[j] * decay;
+  UNROLL for (uint j = 0; j < ELEMENTS; ++j)
+    team_sums[thread_id() / LANES * DEPTH + own_column(j)] = query.sums[j] * decay;
   barrier();
   if (!query.exists) return;
 
@@ -122,10 +134,10 @@ void main() {
   const uint end = min(problem.keys, (span + 1) * args.span_keys);
   for (uint step = span * args.span_keys; step < end; step += KEYS * TEAMS) {
     const uint first = step + thread_id() / LANES;
-    float keys[KEYS][VECTOR], values[KEYS][VECTOR];
+    float keys[KEYS][ELEMENTS], values[KEYS][ELEMENTS];
     UNROLL for (uint i = 0; i < KEYS; ++i) {
-      load_run(key, first + i * TEAMS, thread_id() % LANES * VECTOR, keys[i]);
-      load_run(value, first + i * TEAMS, thread_id() % LANES * VECTOR, values[i]);
+      load_own(key, first + i * TEAMS, keys[i]);
+      load_own(value, first + i * TEAMS, values[i]);
     }
     UNROLL for (uint q = 0; q < QUERIES; ++q)
       attend(queries[q], batch, first, keys, values);

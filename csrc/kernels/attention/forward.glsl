@@ -15,6 +15,7 @@ KERNEL_ARGUMENTS(Arguments);
 #define TRANSPOSED 0
 #define HELD 1
 #define SUMS 1
+#define SUMMED_SLOT(sum) 1
 #include "attention/tiles.glsl"
 
 void main() {
@@ -22,7 +23,6 @@ void main() {
   if (HAS_DROPOUT != 0 && group_id() == uvec3(0) && thread_id() == 0) save(source, args.saved_source);
   // Under a causal mask the last queries take longest, so they start first.
   const uint block = ceil_div(problem.queries, BLOCK) - 1 - group_id().x / SLICES;
-  const uint slice = group_id().x % SLICES * SLICE;
   Place place = Place(group_id().z, group_id().y, block * BLOCK, 0);
   const uint key_head = place.head / problem.heads_per_key;
   const Matrix key = matrix_of(problem.key, place.batch, key_head, problem.keys, problem.depth);
@@ -54,23 +54,25 @@ void main() {
       const float decay = exp2((largest[r] - shift) * SHIFT_TO_BASE_TWO);
       largest[r] = best;
       totals[r] *= decay;
-      UNROLL for (uint c = 0; c < SUM_COLUMNS; ++c)
-        SUM(0, r, c) *= decay;
+      if (FRUGAL == 0 || decay != 1) {
+        UNROLL for (uint c = 0; c < SUM_COLUMNS; ++c)
+          SUM(0, r, c) *= decay;
+      }
       UNROLL for (uint c = 0; c < COLUMNS; ++c) {
         scores[r][c] = weight(scores[r][c], shift);
         totals[r] += scores[r][c];
         if (!is_kept(place, r, c)) scores[r][c] = 0;
       }
     }
-    accumulate(0, scores, 1, slice);
+    accumulate(0, scores);
   }
 
   const Matrix result = matrix_of(problem.result, place.batch, place.head, problem.queries, problem.value_depth);
   FOR_EACH_ROW(r) {
     const float total = row_sum(totals[r]);
-    store_sums(0, r, kept_scale() * reciprocal_or_zero(total), result, place.row, slice);
+    store_sums(0, r, kept_scale() * reciprocal_or_zero(total), result, place.row);
     const uint query = place.row + first_row() + row_offset(r);
-    if (slice == 0 && first_column() == 0 && query < problem.queries) {
+    if (slice_begin() == 0 && first_column() == 0 && query < problem.queries) {
       const float shift = largest[r] * (SHIFT_TO_BASE_TWO / TO_BASE_TWO);
       store(problem.logsumexp, query_index(place.batch, place.head, query), logsumexp_of(shift, total));
     }

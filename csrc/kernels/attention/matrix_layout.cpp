@@ -5,7 +5,6 @@
 #include <bit>
 #include <map>
 #include <mutex>
-#include <set>
 #include <span>
 
 #include "backend/tensor.h"
@@ -14,86 +13,133 @@
 namespace torch_vk::kernels {
 namespace {
 
-// Shaders read small tables from template parameters, as eight entries of four bits.
-constexpr size_t kTableEntries = 8;
-constexpr int kEntryLimit = 16;
+// These mirror matrix_layout.glsl. A position is `row * kSide + column`.
+constexpr unsigned kSide = 16;
+constexpr unsigned kMostElements = 16;
 
-template <class Range, class Entry>
-uint32_t table(const Range& keys, Entry entry) {
+using Steps = std::vector<unsigned>;  // What each bit of a number adds to something.
+
+// Shaders read steps from a template parameter, as up to eight entries of four bits.
+uint32_t table(const Steps& steps) {
   uint32_t packed = 0;
-  for (int shift = 0; const int key : keys) packed |= static_cast<uint32_t>(entry(key)) << 4 * shift++;
+  for (int bit = 0; const unsigned step : steps) packed |= step << 4 * bit++;
   return packed;
 }
 
-// For each thread and each of its elements, `row * side + column`; negative if threads hold duplicates.
-struct Positions {
-  int at(int lane, int element) const { return all[lane * elements + element]; }
+unsigned spread(const Steps& steps, unsigned number) {
+  unsigned total = 0;
+  for (int bit = 0; const unsigned step : steps) total += (number >> bit++ & 1U) * step;
+  return total;
+}
 
-  // Which element of the first thread is at `position`, or `elements` if none is.
-  int element_at(int position) const {
-    return static_cast<int>(std::ranges::find(all.first(elements), position) - all.begin());
+// How the rows of a matrix, or its columns, are dealt to the threads.
+struct Axis {
+  int count() const { return 1 << offsets.size(); }
+
+  // How many neighbours a thread holds, as far as one access moves them.
+  int run() const {
+    int bits = 0;
+    while (bits < std::min<int>(std::ssize(offsets), 3) && offsets[bits] == 1U << bits) ++bits;
+    return 1 << bits;
   }
 
-  // Whether every position is that of the first thread's element, plus one bit for each bit of the lane.
-  bool is_regular() const {
-    std::set<int> seen;
-    for (int index = 0; index < std::ssize(all); ++index) {
-      int expected = at(0, index % elements);
-      for (int bit = 1; bit <= index / elements; bit *= 2) {
-        if (!std::has_single_bit(static_cast<unsigned>(at(bit, 0)))) return false;
-        if ((index / elements & bit) != 0) expected |= at(bit, 0);
-      }
-      if (all[index] != expected || expected < 0 || !seen.insert(expected).second) return false;
-    }
-    return at(0, 0) == 0;
-  }
-
-  // Whether an element's number is a sum of what its row and its column contribute.
-  bool is_grid(const std::set<int>& rows, const std::set<int>& columns, int side) const {
-    return std::ranges::all_of(rows, [&](int row) {
-      return std::ranges::all_of(columns, [&](int column) {
-        const int element = element_at(row * side + column);
-        return element < elements && element == element_at(row * side) + element_at(column);
-      });
-    });
-  }
-
-  std::span<const int> all;
-  int elements;
+  Steps lanes;     // From a lane to its first index.
+  Steps offsets;   // From the count of a thread's own indices to their distance from the first.
+  Steps elements;  // From that count to the element's number.
 };
 
-std::optional<MatrixLayout> describe(const Positions& sum, const Positions& operand, int side, int lanes) {
-  if (!sum.is_regular()) return std::nullopt;
-  std::set<int> rows, columns;
-  for (int element = 0; element < sum.elements; ++element) {
-    rows.insert(sum.at(0, element) / side);
-    columns.insert(sum.at(0, element) % side);
-  }
-  if (std::max(rows.size(), columns.size()) > kTableEntries || !sum.is_grid(rows, columns, side)) return std::nullopt;
+struct Share {
+  Share transposed() const { return {.rows = columns, .columns = rows}; }
+  int elements() const { return rows.count() * columns.count(); }
 
-  std::vector<int> lane_bits;
-  for (int bit = 1; bit < lanes; bit *= 2) lane_bits.push_back(bit);
-  const bool converts = operand.is_regular() && operand.is_grid(rows, columns, side) &&
-                        std::ranges::all_of(lane_bits, [&](int bit) { return operand.at(bit, 0) == sum.at(bit, 0); });
-  const Positions& left = converts ? operand : sum;
-  return MatrixLayout{.side = side,
+  Axis rows, columns;
+};
+
+// `unit` is what one index adds to a position.
+Axis axis_of(const Steps& lanes, const Steps& elements, unsigned unit) {
+  Axis axis;
+  for (const unsigned step : lanes) axis.lanes.push_back(step / unit % kSide);
+  for (unsigned offset = 1; offset < kSide; offset *= 2) {
+    const auto found = std::ranges::find(elements, offset * unit);
+    if (found == elements.end()) continue;
+    axis.offsets.push_back(offset);
+    axis.elements.push_back(1U << (found - elements.begin()));
+  }
+  return axis;
+}
+
+// From one matrix of the probe's result. Lanes may hold copies of each other's elements.
+std::optional<Share> share_of(std::span<const int> positions, unsigned rows, unsigned columns) {
+  const auto length = static_cast<unsigned>(kMostElements - std::ranges::count(positions.first(kMostElements), -1));
+  if (!std::has_single_bit(length)) return std::nullopt;
+  Steps lanes, elements;
+  for (size_t at = kMostElements; at < positions.size(); at *= 2) lanes.push_back(positions[at]);
+  for (size_t at = 1; at < length; at *= 2) elements.push_back(positions[at]);
+
+  unsigned missing = (rows - 1) * kSide + columns - 1;
+  const auto claim = [&](unsigned step) {
+    return std::has_single_bit(step) && (std::exchange(missing, missing & ~step) & step) != 0;
+  };
+  if (!std::ranges::all_of(lanes, [&](unsigned step) { return step == 0 || claim(step); }) ||
+      !std::ranges::all_of(elements, claim) || missing != 0) {
+    return std::nullopt;
+  }
+  for (unsigned at = 0; at < positions.size(); ++at) {
+    const unsigned element = at % kMostElements;
+    if (element >= length) continue;
+    if (std::cmp_not_equal(positions[at], spread(lanes, at / kMostElements) + spread(elements, element))) {
+      return std::nullopt;
+    }
+  }
+  return Share{.rows = axis_of(lanes, elements, kSide), .columns = axis_of(lanes, elements, 1)};
+}
+
+std::optional<MatrixLayout> describe(std::span<const int> positions, runtime::MatrixShape shape, uint32_t lanes) {
+  const size_t size = positions.size() / 3;
+  const std::optional<Share> product = share_of(positions.first(size), shape.m, shape.n);
+  // Row sums would count a copy twice.
+  if (!product || product->elements() * lanes != shape.m * shape.n) return std::nullopt;
+  // A softmax costs a thread registers and shuffles for each row that it has a share of.
+  const bool flipped = product->columns.count() < product->rows.count();
+  const std::optional<Share> operand = flipped ? share_of(positions.last(size), shape.k, shape.n)
+                                               : share_of(positions.subspan(size, size), shape.m, shape.k);
+  const uint32_t height = flipped ? shape.n : shape.m, width = flipped ? shape.m : shape.n;
+  if (!operand || width < 8 || shape.k < width) return std::nullopt;
+
+  const Share sum = flipped ? product->transposed() : *product;
+  const Share held = flipped ? operand->transposed() : *operand;
+  const bool converts = held.rows.lanes == sum.rows.lanes && held.columns.lanes == sum.columns.lanes;
+  return MatrixLayout{.flipped = flipped,
+                      .height = static_cast<int>(height),
+                      .width = static_cast<int>(width),
+                      .inner = static_cast<int>(shape.k),
+                      .sum_registers = sum.elements(),
+                      .held_registers = held.elements() / 2,
                       .converts_in_registers = converts,
                       .defines = {
-                          {"HELD_ROWS", rows.size()},
-                          {"HELD_COLUMNS", columns.size()},
-                          {"ROW_OFFSETS", table(rows, std::identity())},
-                          {"COLUMN_OFFSETS", table(columns, std::identity())},
-                          {"LANE_ROWS", table(lane_bits, [&](int bit) { return sum.at(bit, 0) / side; })},
-                          {"LANE_COLUMNS", table(lane_bits, [&](int bit) { return sum.at(bit, 0) % side; })},
-                          {"SUM_ROW_ELEMENTS", table(rows, [&](int row) { return sum.element_at(row * side); })},
-                          {"SUM_COLUMN_ELEMENTS", table(columns, [&](int column) { return sum.element_at(column); })},
-                          {"LEFT_ROW_ELEMENTS", table(rows, [&](int row) { return left.element_at(row * side); })},
-                          {"LEFT_COLUMN_ELEMENTS", table(columns, [&](int column) { return left.element_at(column); })},
+                          {"MATRIX_M", shape.m},
+                          {"MATRIX_N", shape.n},
+                          {"MATRIX_K", shape.k},
+                          {"FLIPPED", flipped},
                           {"CONVERTS_IN_REGISTERS", converts},
-                          {"RUN", columns.contains(1) ? 2 : 1},
-                          {"MATRIX_M", side},
-                          {"MATRIX_N", side},
-                          {"MATRIX_K", side},
+                          {"SUM_LANE_ROWS", table(sum.rows.lanes)},
+                          {"SUM_LANE_COLUMNS", table(sum.columns.lanes)},
+                          {"SUM_OWN_ROWS", sum.rows.count()},
+                          {"SUM_OWN_COLUMNS", sum.columns.count()},
+                          {"SUM_ROW_OFFSETS", table(sum.rows.offsets)},
+                          {"SUM_COLUMN_OFFSETS", table(sum.columns.offsets)},
+                          {"SUM_ROW_ELEMENTS", table(sum.rows.elements)},
+                          {"SUM_COLUMN_ELEMENTS", table(sum.columns.elements)},
+                          {"SUM_RUN", sum.columns.run()},
+                          {"HELD_LANE_ROWS", table(held.rows.lanes)},
+                          {"HELD_LANE_COLUMNS", table(held.columns.lanes)},
+                          {"HELD_OWN_ROWS", held.rows.count()},
+                          {"HELD_OWN_COLUMNS", held.columns.count()},
+                          {"HELD_ROW_OFFSETS", table(held.rows.offsets)},
+                          {"HELD_COLUMN_OFFSETS", table(held.columns.offsets)},
+                          {"HELD_ROW_ELEMENTS", table(held.rows.elements)},
+                          {"HELD_COLUMN_ELEMENTS", table(held.columns.elements)},
+                          {"HELD_RUN", held.columns.run()},
                       }};
 }
 
@@ -102,29 +148,28 @@ std::optional<MatrixLayout> probe(c10::Device device, c10::ScalarType dtype) {
   Launch launch(device);
   const Capabilities& limits = launch.capabilities();
   const runtime::MatrixShape shape = dtype == at::kHalf ? limits.float16_matrix : limits.bfloat16_matrix;
-  if ((shape.m != 8 && shape.m != 16) || shape.n != shape.m || shape.k != shape.m) return std::nullopt;
-  const auto side = static_cast<int>(shape.m);
-  const auto lanes = static_cast<int>(limits.subgroup_size);
-  const int size = side * side;
-  if (size < lanes || size / lanes > kEntryLimit) return std::nullopt;
+  if (!shape) return std::nullopt;
 
-  const at::Tensor found = empty({2, size}, at::TensorOptions(device).dtype(at::kInt));
+  const at::Tensor found = empty({3, limits.subgroup_size, kMostElements}, at::TensorOptions(device).dtype(at::kInt));
   launch(kernel,
          {.threads = limits.subgroup_size,
-          .defines =
-              {{"Data", dtype}, {"Position", at::kInt}, {"MATRIX_M", side}, {"MATRIX_N", side}, {"MATRIX_K", side}}},
+          .defines = {{"Data", dtype},
+                      {"Position", at::kInt},
+                      {"MATRIX_M", shape.m},
+                      {"MATRIX_N", shape.n},
+                      {"MATRIX_K", shape.k}}},
          {}, launch.write(found));
   const at::Tensor on_host = found.cpu();
-  const std::span positions(on_host.const_data_ptr<int>(), on_host.numel());
-  return describe({positions.first(size), size / lanes}, {positions.last(size), size / lanes}, side, lanes);
+  return describe(std::span(on_host.const_data_ptr<int>(), on_host.numel()), shape, limits.subgroup_size);
 }
 
 }  // namespace
 
 const std::optional<MatrixLayout>& matrix_layout(c10::Device device, c10::ScalarType dtype) {
   static std::mutex mutex;
-  static std::map<std::pair<c10::DeviceIndex, c10::ScalarType>, std::optional<MatrixLayout>> known;
-  const std::pair key(device.index(), dtype);
+  // A device's revised capabilities lie elsewhere, and may name other matrices.
+  static std::map<std::pair<const Capabilities*, c10::ScalarType>, std::optional<MatrixLayout>> known;
+  const std::pair key(&capabilities(device), dtype);
   std::unique_lock lock(mutex);
   if (const auto found = known.find(key); found != known.end()) return found->second;
   // A wait may call into Python, so no lock is held.

@@ -11,15 +11,18 @@
 
 namespace torch_vk::kernels {
 
+// In the terms of attention/matrix_shares.glsl.
 struct MatrixLayout {
-  int side;  // Of the square matrices.
-  // Whether a thread holds the same elements of a left operand as of a sum.
+  bool flipped;
+  int height, width, inner;
+  // How many registers hold a thread's share of each kind of matrix.
+  int sum_registers, held_registers;
   bool converts_in_registers;
-  std::vector<Define> defines;  // See attention/cooperative.glsl.
+  std::vector<Define> defines;
 };
 
-// Empty if the device has no square matrices of `dtype`, or if a thread's share of a sum is not every crossing of
-// some rows with some columns. The first call for a device and dtype runs a kernel, and waits for it.
+// Empty if the device has no matrices of `dtype`, or if the bits of a lane and of an element's number do not each stand
+// for one bit of the position. The first call for a device and dtype runs a kernel, and waits for it.
 const std::optional<MatrixLayout>& matrix_layout(c10::Device device, c10::ScalarType dtype);
 
 }  // namespace torch_vk::kernels

@@ -59,6 +59,11 @@ uvec4 bits_if(bool inside, Data start, const uint count) {
   return inside ? load_bits(start.address, count * DataSize) : uvec4(0);
 }
 
+// For ALIGNED rows.
+uvec4 bits_at(Matrix matrix, uint row, uint column, const uint count) {
+  return bits_if(row < matrix.rows && column < matrix.columns, address_of(matrix, row, column), count);
+}
+
 // Move adjacent elements of a row, from a column that is a multiple of their count. Outside the matrix are zeros.
 #define RUN_ACCESS(COUNT)                                                                                          \
   void load_run(Matrix matrix, uint row, uint column, out float xs[COUNT]) {                                       \

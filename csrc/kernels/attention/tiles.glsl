@@ -10,13 +10,20 @@
 //   hold(slot, matrix, first)            takes rows of a matrix for the whole kernel; slots are below HELD
 //   fetch(a, b, first), commit()         starts to read a tile of two matrices; makes them slots 0 and 1
 //   multiply(slot, scores)               the held rows times the rows of the tile, both in `slot`
-//   accumulate(sum, weights, slot, from) adds weights times the tile's SLICE columns that start at `from`
+//   accumulate(sum, weights)             adds weights times the group's slice of the tile in SUMMED_SLOT(sum)
 //   SUM(sum, r, c)                       one element of a sum
 //   row_max(x), row_sum(x)               combine the threads that share a row
 // The whole group calls each. A team of its threads holds the rows from team_begin() to team_end().
 //
+// A FRUGAL kernel is for few registers. It starts no load early, and branches where that lets the compiler work in
+// place.
+//
 // The loops over tiles fetch one tile too many, and multiply tiles that a causal mask hides from a team. A branch
 // around either stops the compiler from spreading the loads among the products, which costs up to a fifth of the speed.
+const uint SLICES = DEPTH / SLICE;
+
+uint slice_begin() { return group_id().x % SLICES * SLICE; }
+
 #if COOPERATIVE
 #include "attention/cooperative.glsl"
 #else
@@ -29,8 +36,6 @@
 
 #define FOR_EACH_ROW(r) UNROLL for (uint r = 0; r < ROWS; ++r)
 #define FOR_EACH_SCORE(r, c) FOR_EACH_ROW(r) UNROLL for (uint c = 0; c < COLUMNS; ++c)
-
-const uint SLICES = DEPTH / SLICE;
 
 // Where a tile of scores lies among all of them.
 struct Place {
@@ -122,11 +127,12 @@ bool is_kept(Place place, uint r, uint c) {
 
 float kept_scale() { return HAS_DROPOUT != 0 ? reciprocal_or_zero(1 - problem.dropout) : 1; }
 
-void store_sums(const uint sum, const uint r, float factor, Matrix target, uint row, uint column) {
+void store_sums(const uint sum, const uint r, float factor, Matrix target, uint row) {
   UNROLL for (uint c = 0; c < SUM_COLUMNS; c += RUN) {
     float run[RUN];
     UNROLL for (uint j = 0; j < RUN; ++j)
       run[j] = SUM(sum, r, c + j) * factor;
-    store_run(target, row + first_row() + row_offset(r), column + first_sum_column() + sum_column_offset(c), run);
+    store_run(target, row + first_row() + row_offset(r), slice_begin() + first_sum_column() + sum_column_offset(c),
+              run);
   }
 }

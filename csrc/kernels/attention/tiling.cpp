@@ -1,95 +1,140 @@
 #include "kernels/attention/tiling.h"
 
-#include <bit>
+#include <map>
 
-#include "kernels/attention/matrix_layout.h"
+#include "kernels/attention/candidates.h"
 #include "kernels/attention/problem.h"
+#include "kernels/tuning/choice.h"
 
 namespace torch_vk::kernels {
 namespace {
 
 using Pass = AttentionPass;
 
-struct Tiles {
-  uint32_t threads;
-  int depth;
-  int block;
-  int tile;
-  int slice;
-  int stages = 1;
-};
-
-// Head sizes fall into these classes: 32, 64, 96, 128, 192, 256, 384 and 512.
-int padded_depth(int64_t size) { return static_cast<int>(round_up(size, size <= 128 ? 32 : size <= 256 ? 64 : 128)); }
-
-Tiles plain_tiles(const Capabilities& limits, int64_t head_size) {
-  const int slice = head_size <= 32 ? 32 : head_size <= 64 ? 64 : 128;
-  return {.threads = 128,
-          .depth = static_cast<int>(round_up(head_size, slice)),
-          .block = 64,
-          .tile = limits.shared_memory_bytes >= 32 * 1024 ? 64 : 32,
-          .slice = slice};
+AttentionKind kind_of(const Attention& inputs, Pass pass) {
+  return {.pass = pass,
+          .dtype = inputs.query.scalar_type(),
+          .head_size = static_cast<int>(round_up(largest_head_size(inputs), 32)),
+          .aligned = has_aligned_heads(inputs),
+          .has_bias = inputs.bias.defined(),
+          .has_dropout = inputs.dropout > 0};
 }
 
-// In matrices. A taller stack reuses each load from shared memory, and a longer tile each barrier and rescaling;
-// both cost registers, of which the held rows and the sums of a wide head leave few.
-struct TeamShape {
-  int teams;
-  int stack;
-  int length;
-};
-
-TeamShape team_shape(const Attention& inputs, Pass pass, int depth) {
-  const bool has_spare_registers = pass == Pass::forward && !inputs.bias.defined() && inputs.dropout == 0;
-  if (depth <= 64 && has_spare_registers) return {4, 2, 2};
-  if (depth <= 96) return {4, 1, 2};
-  if (depth <= 128) return {8, 1, 2};
-  return {4, 1, 1};
+tuning::Key key_of(const AttentionTiles& tiles) {
+  return tuning::key_of(tiles.cooperative, tiles.threads, tiles.subgroup_size, tiles.block, tiles.tile, tiles.slice,
+                        tiles.frugal, tiles.parts, tiles.stages, tiles.holding, tiles.lanes, tiles.dots);
 }
 
-std::optional<Tiles> cooperative_tiles(const Capabilities& limits, const MatrixLayout& layout, const Attention& inputs,
-                                       Pass pass) {
-  const int depth = padded_depth(largest_head_size(inputs));
-  const TeamShape shape = team_shape(inputs, pass, depth);
-  const int teams = std::min(shape.teams, static_cast<int>(limits.max_threads / limits.subgroup_size));
-  // Dropout pairs positions within runs of sixteen, which a tile must not cut.
-  constexpr int kShortestTile = 16;
-  for (int tile = std::max(shape.length * layout.side, kShortestTile); tile >= kShortestTile; tile /= 2) {
-    const int stage_bytes = 2 * tile * (depth + 8) * 2;
-    const int other_bytes = 16 * tile + (layout.converts_in_registers ? 0 : teams * layout.side * layout.side * 2);
-    const int stages = (static_cast<int>(limits.shared_memory_bytes) - other_bytes) / stage_bytes;
-    if (stages == 0) continue;
-    return Tiles{.threads = teams * limits.subgroup_size,
-                 .depth = depth,
-                 .block = teams * shape.stack * layout.side,
-                 .tile = tile,
-                 .slice = depth / static_cast<int>(ceil_div(depth, 128)),
-                 .stages = std::min(stages, 2)};
+// After those on matrices comes one plain tiling, for a driver that fails on them.
+std::vector<AttentionTiles> list_candidates(c10::Device device, const AttentionKind& kind) {
+  const Capabilities& limits = capabilities(device);
+  std::vector<AttentionTiles> plain = plain_candidates(limits, kind);
+  if (!kind.aligned) return plain;
+  const std::optional<MatrixLayout>& layout = matrix_layout(device, kind.dtype);
+  std::vector<AttentionTiles> found;
+  if (layout) found = cooperative_candidates(limits, *layout, kind);
+  if (found.empty()) return plain;
+  found.push_back(plain.front());
+  found.back().cost = std::max(plain.front().cost, 4 * found[found.size() - 2].cost + 1);
+  return found;
+}
+
+const std::vector<AttentionTiles>& candidates_for(const Attention& inputs, const AttentionKind& kind) {
+  thread_local std::map<std::pair<const Capabilities*, AttentionKind>, std::vector<AttentionTiles>> known;
+  const std::pair key(&capabilities(inputs.query.device()), kind);
+  const auto found = known.find(key);
+  return found != known.end() ? found->second
+                              : known.emplace(key, list_candidates(inputs.query.device(), kind)).first->second;
+}
+
+// The tilings of one pass, priced for the sizes at hand.
+class Offer {
+ public:
+  Offer(const Attention& inputs, Pass pass)
+      : inputs_(inputs), kind_(kind_of(inputs, pass)), tilings_(candidates_for(inputs, kind_)) {
+    const auto units = static_cast<double>(capabilities(inputs.query.device()).compute_units);
+    const int64_t length =
+        kind_.holds_keys() ? inputs.query.size(2) * (inputs.query.size(1) / inputs.key.size(1)) : inputs.key.size(2);
+    for (const AttentionTiles& tiles : tilings_) {
+      const Grid grid = grid_of(tiles);
+      const int64_t groups = grid.x * grid.y * grid.z;
+      const double per_group = tiles.cost / tiles.slices() * tiles.block * round_up(length, tiles.tile);
+      candidates_.push_back({.key = key_of(tiles),
+                             .cost = per_group * std::max(static_cast<double>(groups), units),
+                             .groups = groups,
+                             .length = length});
+    }
   }
-  return std::nullopt;
-}
+
+  const tuning::Candidate& cheapest() const {
+    return *std::ranges::min_element(candidates_, {}, &tuning::Candidate::cost);
+  }
+
+  // One more candidate, for which `choose` gives nothing.
+  void add(const tuning::Candidate& other) { candidates_.push_back(other); }
+
+  std::optional<AttentionTiling> choose() const {
+    const at::Tensor& query = inputs_.query;
+    const tuning::Problem problem{
+        .kind = tuning::key_of(tuning::Family::attention, kind_.pass, kind_.dtype, kind_.head_size, kind_.aligned),
+        .traits = (inputs_.causal ? 1U : 0U) | (kind_.has_bias ? 2U : 0U) | (kind_.has_dropout ? 4U : 0U),
+        .sizes = {query.size(0) * query.size(1), query.size(2), inputs_.key.size(2), largest_head_size(inputs_)}};
+    const size_t index = tuning::choose(query.device(), problem, candidates_);
+    if (index >= tilings_.size()) return std::nullopt;
+    return AttentionTiling{.variant = variant_of(tilings_[index]), .grid = grid_of(tilings_[index])};
+  }
+
+ private:
+  Grid grid_of(const AttentionTiles& tiles) const {
+    const at::Tensor& held = kind_.holds_keys() ? inputs_.key : inputs_.query;
+    return {ceil_div(held.size(2), tiles.block) * tiles.slices(), held.size(1), held.size(0)};
+  }
+
+  Variant variant_of(const AttentionTiles& tiles) const {
+    Variant variant = attention_variant(inputs_, tiles.threads, tiles.depth);
+    variant.subgroup_size = tiles.subgroup_size;
+    variant.defines.append({{"COOPERATIVE", tiles.cooperative},
+                            {"BLOCK", tiles.block},
+                            {"TILE", tiles.tile},
+                            {"SLICE", tiles.slice},
+                            {"FRUGAL", tiles.frugal},
+                            {"HAS_DROPOUT", kind_.has_dropout},
+                            {"SCALES_FIRST", !tiles.cooperative || kind_.has_bias || inputs_.scale <= 0}});
+    if (!tiles.cooperative) {
+      variant.defines.append({{"LANES", tiles.lanes}, {"DOTS", tiles.dots}});
+    } else if (const auto& layout = matrix_layout(inputs_.query.device(), kind_.dtype)) {
+      variant.defines.append({{"PARTS", tiles.parts}, {"STAGES", tiles.stages}, {"HOLDING", tiles.holding}});
+      variant.defines.append(layout->defines.begin(), layout->defines.end());
+    }
+    return variant;
+  }
+
+  const Attention& inputs_;
+  AttentionKind kind_;
+  const std::vector<AttentionTiles>& tilings_;
+  tuning::Candidates candidates_;
+};
 
 }  // namespace
 
 AttentionTiling choose_tiling(const Attention& inputs, Pass pass) {
-  const Capabilities& limits = capabilities(inputs.query.device());
-  const std::optional<MatrixLayout>& layout = matrix_layout(inputs.query.device(), inputs.query.scalar_type());
-  const std::optional<Tiles> cooperative =
-      layout && has_aligned_heads(inputs) ? cooperative_tiles(limits, *layout, inputs, pass) : std::nullopt;
-  const Tiles tiles = cooperative.value_or(plain_tiles(limits, largest_head_size(inputs)));
-
-  Variant variant = attention_variant(inputs, tiles.threads, tiles.depth);
-  variant.defines.append({{"COOPERATIVE", cooperative.has_value()},
-                          {"BLOCK", tiles.block},
-                          {"TILE", tiles.tile},
-                          {"SLICE", tiles.slice},
-                          {"STAGES", tiles.stages},
-                          {"HAS_DROPOUT", inputs.dropout > 0},
-                          {"SCALES_FIRST", !cooperative || inputs.bias.defined() || inputs.scale <= 0}});
-  if (layout && cooperative) variant.defines.append(layout->defines.begin(), layout->defines.end());
-  return {.variant = std::move(variant), .block = tiles.block, .slices = tiles.depth / tiles.slice};
+  std::optional<AttentionTiling> tiling = Offer(inputs, pass).choose();
+  TORCH_INTERNAL_ASSERT(tiling.has_value());
+  return std::move(*tiling);
 }
 
-bool fuses_key_and_value_gradients(const Attention& inputs) { return largest_head_size(inputs) <= 96; }
+std::optional<AttentionTiling> choose_fused_tiling(const Attention& inputs) {
+  constexpr int64_t kLargestTimedFusion = 96;
+  Offer fused(inputs, Pass::key_and_value_gradient);
+  tuning::Candidate apart = Offer(inputs, Pass::key_gradient).cheapest();
+  apart.key = tuning::key_of(Pass::key_gradient, Pass::value_gradient);
+  if (apart.cost > 0) {
+    apart.cost += Offer(inputs, Pass::value_gradient).cheapest().cost;
+  } else {
+    apart.cost = largest_head_size(inputs) <= kLargestTimedFusion ? 1 : -1;
+  }
+  fused.add(apart);
+  return fused.choose();
+}
 
 }  // namespace torch_vk::kernels

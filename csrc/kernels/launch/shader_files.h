@@ -11,6 +11,9 @@ struct ShaderFile {
   std::string_view text;
 };
 
+std::span<const ShaderFile> embedded_shader_files();
+
+// The same, except for those of which the folder that TORCH_VK_SHADER_DIR names has another version.
 std::span<const ShaderFile> shader_files();
 
 // Changes with any source file of the kernels, their launchers included.

@@ -1,0 +1,64 @@
+"""What test_emulation.py runs under plugin.py: every family of kernels that uses subgroups or matrices."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from tests.ops.attention.tilings import cases, check_tilings, forcing, share
+from tests.support import assert_matches_cpu, noise
+from tests.support.devices import NO_MATRIX
+
+HALF = torch.float16
+
+
+def pytest_generate_tests(metafunc):
+    if "attention" in metafunc.fixturenames:
+        halves = [case for case in cases([HALF]) if case.head_size % 8 == 0]
+        metafunc.parametrize("attention", share(metafunc.config, halves, 1), ids=str)
+
+
+def test_attention(attention, pytestconfig):
+    check_tilings(attention, pytestconfig)
+
+
+def test_attention_accepts_the_layout(emulated):
+    """On matrices the weights are rounded to float16, so these two unequal ones become equal."""
+    query, key, value = (torch.zeros(1, 1, length, 16, dtype=HALF) for length in (16, 2, 2))
+    query[..., 0], key[0, 0, 1, 0], value[0, 0, 0], value[0, 0, 1] = 1, -(2**-13), 1024, -1024
+    torch.ops.torch_vk.set_device_figures({"float16_dot": [0]})
+    result = F.scaled_dot_product_attention(query.to("vk"), key.to("vk"), value.to("vk"), scale=1).cpu()
+    torch.ops.torch_vk.set_device_figures({"float16_dot": [emulated["float16_dot"]]})
+    assert result.eq(0).all() == (emulated["float16_matrix"] != NO_MATRIX)
+
+
+@pytest.mark.parametrize("dtype", [HALF, torch.bfloat16, torch.float32], ids=str)
+def test_products(dtype, pytestconfig):
+    a, b = noise(136, 200, dtype=dtype), noise(200, 152, dtype=dtype)
+    layouts = [(a, b), (a.mT.contiguous().mT, b.mT.contiguous().mT)]
+    with forcing(0) as offered:
+        torch.mm(a.to("vk"), b.to("vk"))
+    for index, operands in share(pytestconfig, [(i, pair) for i in range(max(offered[0], 1)) for pair in layouts], 1):
+        with forcing(index):
+            assert_matches_cpu(torch.mm, *operands, sums=True)
+
+
+def leaf(*shape, dtype=torch.float32):
+    return noise(*shape, dtype=dtype).requires_grad_()
+
+
+CALLS = {
+    "product with a vector": lambda: (F.linear, noise(1, 520, dtype=HALF), noise(70, 520, dtype=HALF)),
+    "convolution": lambda: (F.conv2d, noise(2, 16, 12, 12, dtype=HALF), noise(40, 16, 3, 3, dtype=HALF)),
+    "sum of rows": lambda: (torch.sum, noise(7, 1500), 1),
+    "sum of columns": lambda: (torch.sum, noise(1500, 7), 0),
+    "maximum": lambda: (torch.max, noise(9, 300), 1),
+    "softmax": lambda: (torch.softmax, leaf(9, 700), 1),
+    "layer norm": lambda: (F.layer_norm, leaf(9, 100), (100,), leaf(100), leaf(100)),
+    "running sum": lambda: (torch.cumsum, noise(3, 5000), 1),
+    "radix sort": lambda: (lambda x: x.sort(stable=True), torch.randint(256, (1 << 17,), dtype=torch.uint8)),
+}
+
+
+@pytest.mark.parametrize("call", CALLS)
+def test_a_kernel_matches_the_cpu(call):
+    assert_matches_cpu(*CALLS[call](), sums=True)

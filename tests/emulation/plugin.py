@@ -1,0 +1,51 @@
+"""Runs any tests on lavapipe as if it were another GPU, with that one's subgroups, matrices, shared memory and tiles.
+
+    python -m pytest -p tests.emulation.plugin --emulate battlemage tests/ops/attention
+
+Matrices are emulated for float16 only. The validation layer would object to the sizes, so it must be off.
+"""
+
+import os
+
+import pytest
+
+from tests.emulation.shaders import write_shaders
+from tests.support.devices import DEVICES, NO_MATRIX, current_figures, set_figures
+from tests.support.matrix_layouts import LAYOUTS
+
+NVIDIA = DEVICES["rdna2"] | {
+    **{"max_subgroup_size": 32, "float16_dot": False, "compute_units": 132, "shared_memory_bytes": 48 << 10},
+    **{"thread_registers": 255, "subgroup_registers": 255 * 32, "unit_shared_memory_bytes": 96 << 10},
+}
+# Each has its figures and the layout of its matrices.
+GPUS = {
+    "vega": (DEVICES["vega"], None),
+    "rdna2": (DEVICES["rdna2"], None),
+    "rdna3": (DEVICES["rdna3"], LAYOUTS["rdna3"]),
+    "rdna3-wave64": (DEVICES["rdna3"], LAYOUTS["rdna3-wave64"]),
+    "rdna4": (DEVICES["rdna4"], LAYOUTS["rdna4"]),
+    "rdna4-wave64": (DEVICES["rdna4"], LAYOUTS["rdna4-wave64"]),
+    "arc-a": (DEVICES["arc-a"], LAYOUTS["arc-a"]),
+    "battlemage": (DEVICES["battlemage"], LAYOUTS["xe2"]),
+    "nvidia": (NVIDIA, LAYOUTS["nvidia"]),
+    "nvidia-oblong": (NVIDIA, LAYOUTS["nvidia-oblong"]),
+}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--emulate", choices=GPUS, required=True, help="the GPU to emulate")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def emulated(request, tmp_path_factory):
+    """The figures of the emulated GPU."""
+    figures, layout = GPUS[request.config.option.emulate]
+    figures = figures | dict.fromkeys(("float16_matrix", "bfloat16_matrix", "int8_matrix"), NO_MATRIX)
+    if layout:
+        figures |= {"subgroup_size": layout.lanes, "float16_matrix": layout.shape}
+    shaders = tmp_path_factory.mktemp("shaders")
+    write_shaders(shaders, layout)
+    os.environ["TORCH_VK_SHADER_DIR"] = str(shaders)
+    os.environ["TORCH_VK_TRUST_DRIVER"] = "1"  # A wrong result must fail a test, and not hide the matrices.
+    set_figures(figures | {"float64": current_figures()["float64"]})
+    return figures

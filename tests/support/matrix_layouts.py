@@ -1,0 +1,66 @@
+"""Which thread holds which element of a cooperative matrix of 16-bit operands and 32-bit sums, on GPUs that we lack.
+
+AMD's and Intel's are read from Mesa 26.1: radv_nir_lower_cooperative_matrix.c and brw_nir_lower_cooperative_matrix.c.
+NVIDIA's are those of its `mma.m16n8k16` instruction.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Share:
+    length: int
+    place: Callable[[int, int], tuple[int, int]]  # From a lane and an element's number to its row and column.
+
+    def transposed(self):
+        return Share(self.length, lambda lane, element: self.place(lane, element)[::-1])
+
+
+@dataclass(frozen=True)
+class Layout:
+    lanes: int
+    shape: tuple[int, int, int]
+    sum: Share
+    left: Share
+    right: Share
+
+
+def rdna3(lanes):
+    """Every sixteen lanes hold a whole copy of an operand."""
+    right = Share(16, lambda lane, i: (i, lane % 16))
+    total = Share(256 // lanes, lambda lane, i: (i * lanes // 16 + lane // 16, lane % 16))
+    return Layout(lanes, (16, 16, 16), total, right.transposed(), right)
+
+
+def rdna4(lanes):
+    share = Share(256 // lanes, lambda lane, i: ((0, 8, 4, 12)[lane // 16] + i, lane % 16))
+    return Layout(lanes, (16, 16, 16), share, share.transposed(), share)
+
+
+def intel(lanes):
+    """A register of the left operand holds pairs of neighbours, of one row on Arc A and of two on Xe2."""
+    left = Share(128 // lanes, lambda lane, i: (i // 2 * (lanes // 8) + lane // 8, lane % 8 * 2 + i % 2))
+    return Layout(
+        lanes, (8, lanes, 16), Share(8, lambda lane, i: (i, lane)), left, Share(16, lambda lane, i: (i, lane))
+    )
+
+
+def nvidia(columns):
+    def place(lane, i):
+        return lane // 4 + i // 2 % 2 * 8, lane % 4 * 2 + i % 2 + i // 4 * 8
+
+    right = Share(columns // 2, lambda lane, i: (lane % 4 * 2 + i % 2 + i // 2 % 2 * 8, lane // 4 + i // 4 * 8))
+    return Layout(32, (16, columns, 16), Share(columns // 2, place), Share(8, place), right)
+
+
+LAYOUTS = {
+    "rdna3": rdna3(32),
+    "rdna3-wave64": rdna3(64),
+    "rdna4": rdna4(32),
+    "rdna4-wave64": rdna4(64),
+    "arc-a": intel(8),
+    "xe2": intel(16),
+    "nvidia": nvidia(16),
+    "nvidia-oblong": nvidia(8),
+}
