@@ -115,17 +115,16 @@ uint float16_bits_by_integers(float x) {
   return sign_bit | min((magnitude - 0x38000000u + 0xfffu + (magnitude >> 13 & 1u)) >> 13, 0x7c00u);
 }
 
-uint float16_bits(float x) {
+// GLSL's own may truncate.
+uint pack_float16(vec2 x) {
 #if USES_FLOAT16 && HAS_FLOAT16 && KEEPS_FLOAT16_DENORMALS
-  return packFloat2x16(f16vec2(x, 0.0));
+  return packFloat2x16(f16vec2(x));
 #else
-  return float16_bits_by_integers(x);
+  return float16_bits_by_integers(x.x) | float16_bits_by_integers(x.y) << 16;
 #endif
 }
-
-// GLSL's own may truncate.
-uint pack_float16(vec2 x) { return float16_bits(x.x) | float16_bits(x.y) << 16; }
 #define packHalf2x16 pack_float16
+uint float16_bits(float x) { return pack_float16(vec2(x, 0)); }
 
 // GLSL's own may flush denormal numbers. Those count steps of 2^-24, and are normal in float32.
 #if !KEEPS_FLOAT16_DENORMALS

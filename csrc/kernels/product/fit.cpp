@@ -55,7 +55,7 @@ int64_t multiply_registers(const Tiling& tiling, const Product& product) {
 }
 
 // An upper bound, with the padding that the shaders add.
-size_t shared_bytes(const Tiling& tiling, c10::ScalarType dtype) {
+size_t tile_bytes(const Tiling& tiling, c10::ScalarType dtype) {
   const Tile& tile = tiling.tile;
   if (tiling.engine == Engine::registers) {
     return value_size(dtype) * tile.stages * (tile.k / tiling.depth * (tile.m + tile.n) + 320);
@@ -68,8 +68,12 @@ size_t shared_bytes(const Tiling& tiling, c10::ScalarType dtype) {
   return std::max(tile.stages * (operand(tile.m) + operand(tile.n)), sums) + (tiling.rescaled ? 16 * subgroups : 0);
 }
 
+size_t shared_bytes(const Tiling& tiling, const Product& product) {
+  return tile_bytes(tiling, product.dtype) + product.table_bytes;
+}
+
 bool leaves_unit_full(const Tiling& tiling, const Product& product, const Capabilities& capabilities) {
-  return shared_bytes(tiling, product.dtype) * threads_to_fill_unit(capabilities) <=
+  return shared_bytes(tiling, product) * threads_to_fill_unit(capabilities) <=
          size_t{capabilities.unit_shared_memory_bytes} * tiling.threads;
 }
 
@@ -124,7 +128,7 @@ bool fits_limits(const Tiling& tiling, const Product& product, const Capabilitie
   const Tile& tile = tiling.tile;
   return tile.m % width == 0 && tile.n % width == 0 && tile.k % width == 0 &&
          tiling.threads <= capabilities.max_threads &&
-         shared_bytes(tiling, product.dtype) <= capabilities.shared_memory_bytes;
+         shared_bytes(tiling, product) <= capabilities.shared_memory_bytes;
 }
 
 Tiling fit(Tiling tiling, const Product& product, const Capabilities& capabilities) {

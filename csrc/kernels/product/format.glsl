@@ -1,45 +1,79 @@
-// What a weight format includes first. It then defines how PACKED_WIDTH values of one row are loaded and decoded:
+// What a weight format includes first. It then says how a run of PACKED_WIDTH values in one row is read:
 //
-//   struct Packed                                                  their codes and scales, as bits
 //   Packed load_packed(PackedWeight weight, uint row, uint column)   only loads, so that nothing waits for them yet
-//   SumValue decode(Packed bits, uint j)                           value j, where j is constant after unrolling
+//   Run unpack_run(Packed bits, uint column)                         does what the run's values have in common
+//   SumValue decode(Run run, uint j)                                 value j, where j is constant after unrolling
 //
-// PACKED_WIDTH is a power of two, from 2 to the format's width. `row` and `column` are the weight's own, whichever way
-// the product walks it. They lie inside it, and `column` is a multiple of PACKED_WIDTH. If a row may end among the
-// values, bytes of zero must decode to zero.
+// It declares both structures. PACKED_WIDTH is a power of two, from 2 to the format's width. `row` and `column` are the
+// weight's own, whichever way the product walks it. They lie inside it, and `column` is a multiple of PACKED_WIDTH.
+// With RAGGED_ROWS the row may end within the run, and the values past its end may be anything.
+//
+// A format with tables defines USES_TABLES, and `void load_tables(PackedWeight weight)`, which all threads call first.
+// One whose values fit every floating-point dtype defines EXACT_VALUES.
 #include "lib/layout.glsl"
-#include "product/matrix.glsl"
 
 // Mirrors packed.cpp.
 struct PackedWeight {
-  Matrix codes;
+  uint64_t codes;
 #if SCALES
-  Matrix scales[SCALES];  // Number i has the dtype Scalei.
+  uint64_t scales[SCALES];  // Number i has the dtype Scalei.
 #endif
+  uint rows, columns;
+  uint row_stride, row_bytes;
+  uint scale_step;  // From one row's scale to the next, in the formats that have those.
   Divisor block_size;
-  uint row_bytes;
+};
+
+// Bytes of codes as they come from memory. Those that may lie off their alignment come in aligned pieces, since a few
+// wide loads and shifts are far quicker than many narrow loads.
+struct Codes {
+  uvec2 pieces[3];
+  uint skipped_bits;
 };
 
 // A constant count of bytes, a power of two up to 16, from byte `first` of a row. That is a multiple of the count, or
-// of the format's alignment. Those past the row's end are zero, and are not read.
-uvec4 load_codes(PackedWeight weight, uint row, uint first, const uint bytes) {
-  const uint64_t line = weight.codes.address + uint64_t(row) * weight.codes.row_stride;
-  const uint piece = min(bytes, CODE_ALIGNMENT), step = CODE_ALIGNMENT > 1 ? 1 : weight.codes.column_stride;
-  uvec4 bits = uvec4(0);
-  UNROLL for (uint i = 0; i < bytes; i += piece) {
-    uvec4 part = uvec4(0);
-    if (i == 0 || first + i < weight.row_bytes) part = load_bits(line + uint64_t(first + i) * step, piece);
-    UNROLL for (uint word = 0; word < max(piece / 4, 1); ++word)
-      bits[i / 4 + word] |= part[word] << i % 4 * 8;
+// of the format's alignment. No load leaves the aligned 16 bytes that hold the row's last.
+Codes load_codes(PackedWeight weight, uint row, uint first, const uint bytes) {
+  const uint64_t address = weight.codes + uint64_t(row) * weight.row_stride + first;
+  Codes codes = Codes(uvec2[](uvec2(0), uvec2(0), uvec2(0)), 0);
+  if (bytes <= CODE_ALIGNMENT) {
+    const uvec4 bits = load_bits(address, bytes);
+    codes.pieces[0] = bits.xy;
+    codes.pieces[1] = bits.zw;
+    return codes;
   }
-  return bits;
+  const uint skipped = uint(address) & 7;
+  const uint last = skipped + (RAGGED_ROWS != 0 ? min(bytes, weight.row_bytes - first) : bytes) - 1 & ~7u;
+  UNROLL for (uint i = 0; i < 3; ++i) {
+    if (i < bytes / 16 + 2) codes.pieces[i] = load_bits((address & ~7ul) + min(8 * i, last), 8).xy;
+  }
+  codes.skipped_bits = 8 * skipped;
+  return codes;
 }
 
-uint64_t scale_address(Matrix scales, uvec3 at, const uint size) {
-  const uint64_t within = uint64_t(at.y) * scales.row_stride + uint64_t(at.z) * scales.column_stride;
-  return scales.address + (at.x * scales.batch_stride + within) * size;
+// What lies past the count of bytes that was loaded may be anything.
+uvec4 words_of(Codes codes) {
+  const uvec4 low = uvec4(codes.pieces[0], codes.pieces[1]);
+  const uvec4 middle = uvec4(low.yzw, codes.pieces[2].x), high = uvec4(low.zw, codes.pieces[2]);
+  const bool second = codes.skipped_bits >= 32;
+  const uint shift = codes.skipped_bits % 32;
+  return (second ? middle : low) >> shift | (second ? high : middle) << 1 << 31 - shift;
 }
 
-// The bits of the element of scales i at a position in three dimensions, and the number that those stand for.
-#define load_scale(weight, i, at) load_bits(scale_address(weight.scales[i], at, Scale##i##Size), Scale##i##Size)
-#define scale_value(i, bits) convert(Sum, unpack(Scale##i(0ul), bits, 0))
+// An unsigned field of up to 8 bits, less `bias`. Under the right exponent, a field is a float's low bits as it stands.
+// That takes a mask and a subtraction, where extracting and converting take slower instructions.
+float field_value(uint word, const uint first, const uint bits, const uint bias) {
+  const uint place = first + bits > 23 ? first - 16 : first;
+  const uint power = 150 - place << 23;
+  const uint field = (first + bits > 23 ? word >> 16 : word) & (1u << bits) - 1 << place;
+  precise float value = uintBitsToFloat(power | field) - uintBitsToFloat(power | bias << place);
+  return value;
+}
+
+float byte_value(uvec4 words, uint j, const uint bias) { return field_value(words[j / 4], j % 4 * 8, 8, bias); }
+float signed_byte_value(uvec4 words, uint j) { return byte_value(words ^ 0x80808080u, j, 128); }
+
+// The bits of `count` elements of scales i, from `index` on, and the number that element j of those stands for.
+#define load_scales(weight, i, index, count) \
+  load_bits(weight.scales[i] + uint64_t(index) * Scale##i##Size, count * Scale##i##Size)
+#define scale_value(i, bits, j) convert(Sum, unpack(Scale##i(0ul), bits, j))

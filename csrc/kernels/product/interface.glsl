@@ -6,6 +6,9 @@
 //   void write_output(uint batch, uint m, uint n, SumValue sums[OUTPUT_WIDTH])
 //
 // The last applies the epilogue. It is called once for each vector of finished sums, and always within bounds.
+//
+// A kernel that defines PLACES_TILES decides what each tile covers. It defines `first_k()`, `end_k()`, and
+// `bool place_tile(inout uvec2 corner)`, which comes first, and returns false for a tile with nothing to do.
 
 #define REGISTERS 0
 #define COOPERATIVE 1
@@ -22,8 +25,7 @@ struct ProductArguments {
   Sum partial_sums;
   uint batches, m, n, k;
   uint splits, k_per_split;
-  uint threads_per_output;  // Of the matrix-vector engine.
-  uint unused;
+  uint threads_per_output, adjacent_threads;  // Of the matrix-vector engine.
 };
 
 // Up to VECTOR_WIDTH elements of an operand. Those past `count`, which may be negative or larger than VECTOR_WIDTH,

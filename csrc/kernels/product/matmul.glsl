@@ -17,20 +17,14 @@ struct Arguments {
 };
 KERNEL_ARGUMENTS(Arguments);
 
-Offset offset_in(Matrix matrix, uint row, uint column) {
-  return Offset(row) * matrix.row_stride + Offset(column) * matrix.column_stride;
-}
-
-Vector vector_of(Matrix matrix, uint rows, uint batch, uint row, uint k, const int along_k) {
-  const Data first = advance(advance(Data(matrix.address), batch * matrix.batch_stride), offset_in(matrix, row, k));
-  if (along_k != 0) return Vector(first, matrix.column_stride, row < rows ? int(args.product.k - k) : 0);
-  return Vector(first, matrix.row_stride, k < args.product.k ? int(rows - row) : 0);
-}
-
 #if ENGINE != SUM_SPLITS
-Vector vector_of_a(uint batch, uint m, uint k) { return vector_of(args.a, args.product.m, batch, m, k, A_ALONG_K); }
+Vector vector_of_a(uint batch, uint m, uint k) {
+  return vector_in(args.a, batch, uvec2(m, k), uvec2(args.product.m, args.product.k), A_ALONG_K);
+}
 #ifndef PACKED_WIDTH
-Vector vector_of_b(uint batch, uint n, uint k) { return vector_of(args.b, args.product.n, batch, n, k, B_ALONG_K); }
+Vector vector_of_b(uint batch, uint n, uint k) {
+  return vector_in(args.b, batch, uvec2(n, k), uvec2(args.product.n, args.product.k), B_ALONG_K);
+}
 #endif
 #endif
 

@@ -8,6 +8,9 @@ namespace {
 
 // The columns that a thread of the matrix-vector engine owns. More share each load of `a`, and take more registers.
 constexpr int kMatvecColumns = 4;
+// With a packed weight, only so many threads in a line read one column. A subgroup then covers several columns, which
+// share its loads of `a` and of scales. Those would otherwise take longer than the codes do.
+constexpr uint32_t kAdjacentThreads = 8;
 
 }  // namespace
 
@@ -17,7 +20,8 @@ bool suits_matvec(const Product& product) {
 
 Tiling matvec_tiling(const Capabilities& capabilities, const Product& product) {
   const uint32_t threads = std::min(capabilities.max_threads, 256U);
-  const int64_t width = product.packed_width != 0 ? product.packed_width : vector_width(product.dtype);
+  const bool packed = product.packed_width != 0;
+  const int64_t width = packed ? product.packed_width : vector_width(product.dtype);
   const int64_t vectors = ceil_div(product.k, width);
   const int64_t outputs = product.batches * ceil_div(product.n, kMatvecColumns);
   // Sharing an output among more threads fills the device, and costs a longer reduction.
@@ -28,7 +32,9 @@ Tiling matvec_tiling(const Capabilities& capabilities, const Product& product) {
                 .threads = threads,
                 .subgroup_size = subgroup_size_for(capabilities, threads),
                 .threads_per_output = std::bit_ceil<uint32_t>(sharing)};
-  tiling.tile = {.m = product.m == 1 ? 1 : static_cast<int>(kMatvecRows),
+  tiling.adjacent_threads = packed ? std::min(tiling.threads_per_output, kAdjacentThreads) : tiling.threads_per_output;
+  // Rows that are only padding cost little beside reading a plain weight, and much beside a packed one.
+  tiling.tile = {.m = static_cast<int>(product.m == 1 || packed ? product.m : kMatvecRows),
                  .n = static_cast<int>(threads / tiling.threads_per_output) * kMatvecColumns,
                  .k = static_cast<int>(tiling.threads_per_output * width),
                  .part_n = kMatvecColumns};

@@ -1,22 +1,28 @@
-// The engine for at most TILE_M rows, whose time goes into reading b once. `threads_per_output` consecutive threads own
-// PART_N columns of the output, and stride along the inner dimension, along which both operands' vectors lie.
+// The engine for at most TILE_M rows, whose time goes into reading b once. `threads_per_output` threads own PART_N
+// columns of the output, and stride along the inner dimension, along which both operands' vectors lie. They come in
+// runs of `adjacent_threads`, and between those lie the runs of the group's other columns.
 #include "lib/group.glsl"
 
 DEFINE_GROUP_REDUCE(sum_threads, SumValue, add)
 
 void main() {
-  const uint threads = args.product.threads_per_output;
-  const uint thread = thread_id() & (threads - 1);
-  const uint first_n = (group_id().x * (THREADS >> findMSB(threads)) + (thread_id() >> findMSB(threads))) * PART_N;
+  const uint threads = args.product.threads_per_output, adjacent = args.product.adjacent_threads;
+  const uint parts = THREADS >> findMSB(threads), run = thread_id() >> findMSB(adjacent);
+  const uint thread = (run >> findMSB(parts)) * adjacent + (thread_id() & (adjacent - 1));
+  const uint first_n = (group_id().x * parts + (run & (parts - 1))) * PART_N;
+  prepare_b();
 
   SumValue sums[TILE_M][PART_N];
   UNROLL for (uint i = 0; i < TILE_M * PART_N; ++i)
     sums[i / PART_N][i % PART_N] = convert(Sum, 0);
   const uint end = end_k();
   for (uint k = first_k() + thread * B_WIDTH; k < end; k += threads * B_WIDTH) {
-    BitsOfB b[PART_N];
+    BitsOfB bits[PART_N];
     UNROLL for (uint n = 0; n < PART_N; ++n)
-      b[n] = trim_b(load_b(first_n + n, k), first_n + n, k);
+      bits[n] = load_b(first_n + n, k);
+    ValuesOfB b[PART_N];
+    UNROLL for (uint n = 0; n < PART_N; ++n)
+      b[n] = trim_b(bits[n], first_n + n, k);
     UNROLL for (uint first = 0; first < B_WIDTH; first += VECTOR_WIDTH) {
       UNROLL for (uint m = 0; m < TILE_M; ++m) {
         const uvec4 a = trim_a(load_a(m, k + first), m, k + first);
@@ -30,7 +36,10 @@ void main() {
   }
 
   UNROLL for (uint i = 0; i < TILE_M * PART_N; ++i) {
-    const SumValue total = sum_threads(sums[i / PART_N][i % PART_N], threads);
+    SumValue total = sum_threads(sums[i / PART_N][i % PART_N], adjacent);
+#ifdef PACKED_WIDTH
+    if (adjacent < threads) total = sum_threads(total, parts * adjacent, THREADS);
+#endif
     if (thread == 0) emit(i / PART_N, first_n + i % PART_N, SumValue[1](total));
   }
 }

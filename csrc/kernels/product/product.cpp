@@ -2,6 +2,8 @@
 
 #include <ATen/OpMathType.h>
 
+#include <bit>
+
 #include "backend/tensor.h"
 #include "kernels/product/choice.h"
 #include "kernels/tuning/guard.h"
@@ -21,8 +23,7 @@ struct ProductArguments {
   Address partial_sums;
   uint32_t batches, m, n, k;
   uint32_t splits, k_per_split;
-  uint32_t threads_per_output;
-  uint32_t unused = 0;
+  uint32_t threads_per_output, adjacent_threads;
 };
 
 c10::ScalarType sum_dtype(c10::ScalarType dtype) {
@@ -38,11 +39,19 @@ Variant variant_for(const Product& product, Engine engine, uint32_t threads, int
                               {"VECTOR_WIDTH", vector_width(product.dtype)},
                               {"OUTPUT_WIDTH", output_width},
                               {"LARGE", product.large}}};
-  if (product.packed_width != 0) {
-    variant.defines.emplace_back("PACKED_WIDTH",
-                                 engine == Engine::matvec ? product.packed_width : vector_width(product.dtype));
-  }
   return variant;
+}
+
+// How many values of a packed weight a thread decodes at once. Longer runs share their scales and take wider loads,
+// but every thread should have one.
+int64_t packed_width(const Product& product, const Tiling& tiling) {
+  if (tiling.engine == Engine::matvec) return product.packed_width;
+  // Bundles and rescaling go vector by vector.
+  if (tiling.rescaled || (tiling.depth > 1 && !product.b.along_k)) return vector_width(product.dtype);
+  const Tile& tile = tiling.tile;
+  const auto for_each_thread = static_cast<int64_t>(std::bit_floor(tile.n * tile.k / tiling.threads));
+  const int64_t line = product.b.along_k ? tile.k : tile.n;
+  return std::max(vector_width(product.dtype), std::min({product.packed_width, for_each_thread, line & -line}));
 }
 
 // How many consecutive outputs a thread stores at once.
@@ -74,6 +83,7 @@ Variant multiplying_variant(const Product& product, const Tiling& tiling) {
                           {"B_CONJUGATE", product.b.conjugate},
                           {"TILE_M", tile.m},
                           {"PART_N", tile.part_n}});
+  if (product.packed_width != 0) variant.defines.emplace_back("PACKED_WIDTH", packed_width(product, tiling));
   if (tiling.engine == Engine::matvec) return variant;
   variant.defines.append({{"TILE_N", tile.n},
                           {"TILE_K", tile.k},
@@ -87,11 +97,11 @@ Variant multiplying_variant(const Product& product, const Tiling& tiling) {
   return variant;
 }
 
-void choose_and_launch(const KernelTemplate& shader, c10::Device device, const Product& product,
-                       const Epilogue& epilogue, DescribeOperands describe) {
+void choose_and_launch(const KernelTemplate& shader, c10::Device device, Product product, const Epilogue& epilogue,
+                       DescribeOperands describe, ChooseTiling choose) {
   Launch launch(device);
   const Capabilities& capabilities = launch.capabilities();
-  Tiling tiling = choose_tiling(device, capabilities, shader, product);
+  Tiling tiling = choose ? choose(capabilities, product) : choose_tiling(device, capabilities, shader, product);
   const Tile& tile = tiling.tile;
   const int64_t k_per_split = round_up(ceil_div(product.k, tiling.splits), tile.k);
   tiling.splits = product.k > 0 ? ceil_div(product.k, k_per_split) : 1;
@@ -112,7 +122,8 @@ void choose_and_launch(const KernelTemplate& shader, c10::Device device, const P
                                  .k = to_uint(product.k),
                                  .splits = to_uint(tiling.splits),
                                  .k_per_split = to_uint(k_per_split),
-                                 .threads_per_output = tiling.threads_per_output});
+                                 .threads_per_output = tiling.threads_per_output,
+                                 .adjacent_threads = tiling.adjacent_threads});
   describe(launch, variant, arguments);
   const double multiplications = static_cast<double>(product.batches * product.m * product.n) * product.k;
   launch.multiplies(tiling.rescaled ? kRescaledWork * multiplications : multiplications, product.dtype);
@@ -124,10 +135,10 @@ void choose_and_launch(const KernelTemplate& shader, c10::Device device, const P
 }  // namespace
 
 void launch_product(const KernelTemplate& shader, c10::Device device, const Product& product, const Epilogue& epilogue,
-                    DescribeOperands describe) {
+                    DescribeOperands describe, ChooseTiling choose) {
   if (product.batches == 0 || product.m == 0 || product.n == 0) return;
   tuning::guarded(device, tuning::Check::product, product.dtype,
-                  [&] { choose_and_launch(shader, device, product, epilogue, describe); });
+                  [&] { choose_and_launch(shader, device, product, epilogue, describe, choose); });
 }
 
 at::Tensor empty_partial_sums(c10::Device device, const Product& product, int64_t splits) {
@@ -139,6 +150,7 @@ void add_partial_sums(const KernelTemplate& shader, const at::Tensor& partial_su
                       const Epilogue& epilogue, DescribeOperands describe) {
   Launch launch(partial_sums.device());
   Variant variant = variant_for(product, Engine::sum_splits, launch.threads(), 1);
+  if (product.packed_width != 0) variant.defines.emplace_back("PACKED_WIDTH", product.packed_width);
   ArgumentPack arguments;
   epilogue.bind(launch, variant, arguments, product.dtype, {.width = 1});
   arguments.add(ProductArguments{.partial_sums = launch.read(partial_sums),

@@ -68,17 +68,19 @@ SumValue element_of(uvec4 bits, uint j, const int conjugate) {
   return conjugate != 0 ? conj(x) : x;
 }
 
-// `b` is loaded as BitsOfB, which hold B_WIDTH elements. The matrix-vector engine trims those and takes them one by
-// one. The tiled engines decode them to a vector of Data.
+// `b` is loaded as BitsOfB, which hold B_WIDTH elements, and then trimmed to ValuesOfB. The matrix-vector engine takes
+// those one by one, and the tiled engines as vectors of Data.
 #ifdef PACKED_WIDTH
 #include "product/packed.glsl"
 #else
 #define BitsOfB uvec4
+#define ValuesOfB uvec4
 #define B_WIDTH VECTOR_WIDTH
+void prepare_b() {}
 uvec4 load_b(uint n, uint k) { return load_vector(vector_of_b(group_id().z, n, k), B_ACCESS); }
 uvec4 trim_b(uvec4 bits, uint n, uint k) { return trim(bits, vector_of_b(group_id().z, n, k), B_ACCESS); }
 SumValue element_of_b(uvec4 bits, uint j) { return element_of(bits, j, B_CONJUGATE); }
-uvec4 decode_b(uvec4 bits, uint n, uint k) { return trim_b(bits, n, k); }
+uvec4 vector_from_b(uvec4 bits, uint first) { return bits; }
 #endif
 
 SumValue multiply_add(SumValue a, SumValue b, SumValue sum) {
@@ -98,8 +100,11 @@ void emit(uint m, uint n, SumValue sums[OUTPUT_WIDTH]) {
 #endif
 }
 
+#ifndef PLACES_TILES
+bool place_tile(inout uvec2 corner) { return true; }
 uint first_k() { return SPLIT != 0 ? group_id().y * args.product.k_per_split : 0; }
 uint end_k() { return SPLIT != 0 ? min(first_k() + args.product.k_per_split, args.product.k) : args.product.k; }
+#endif
 
 #if ENGINE == MATVEC
 #include "product/matvec.glsl"

@@ -37,14 +37,19 @@ struct Product {
   bool large;                      // Whether an offset may pass 32 bits.
   int64_t packed_width = 0;        // If `b` is a packed weight, its format's width.
   int position_registers = 0;      // What a thread keeps to find one vector, beyond what it would in a matrix.
+  int64_t table_bytes = 0;         // The shared memory that a packed weight's decoder takes.
 };
 
 // Adds a kernel's own parameters and arguments to the product's, and declares its tensors.
 using DescribeOperands = c10::function_ref<void(Launch&, Variant&, ArgumentPack&)>;
 
+// For a kernel that places its own tiles. It may enlarge the product, to get spare ones.
+struct Tiling;
+using ChooseTiling = c10::function_ref<Tiling(const Capabilities&, Product&)>;
+
 // Chooses the engine and the tile, and dispatches once, or twice if it splits the inner dimension.
 void launch_product(const KernelTemplate& shader, c10::Device device, const Product& product, const Epilogue& epilogue,
-                    DescribeOperands describe);
+                    DescribeOperands describe, ChooseTiling choose = {});
 
 // Room for the sums over each part of a split inner dimension: [splits, batches, m, n or a little more].
 at::Tensor empty_partial_sums(c10::Device device, const Product& product, int64_t splits);

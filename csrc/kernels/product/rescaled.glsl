@@ -8,7 +8,7 @@ const uint WINDOW = 30;
 const uint NOT_FINITE = 255;  // The exponent's field in an infinity or a NaN.
 const uint SUBGROUPS = THREADS / SUBGROUP_SIZE;
 
-uvec4 fetched_a[VECTORS_PER_THREAD(TILE_M, A_ALONG_K)], fetched_b[VECTORS_PER_THREAD(TILE_N, B_ALONG_K)];
+uvec4 fetched_a[A_VECTORS], fetched_b[B_VECTORS];
 MatrixSum totals[ROWS][COLUMNS];
 shared uvec4 subgroup_extremes[SUBGROUPS];
 
@@ -37,10 +37,9 @@ Windows windows_for(uvec2 extremes) {
 // Moves the fetched vectors to `fetched_a` and `fetched_b`. Its barrier also frees the tiles in shared memory.
 void survey(uvec2 corner, uint k, out Windows a, out Windows b) {
   uvec2 of_a = uvec2(0), of_b = uvec2(0);
-  FOR_EACH_VECTOR(TILE_M, A_ALONG_K,
-                  include_extremes(of_a, fetched_a[i] = trim_a(next_a[i], corner.x + position.x, k + position.y)));
-  FOR_EACH_VECTOR(TILE_N, B_ALONG_K,
-                  include_extremes(of_b, fetched_b[i] = decode_b(next_b[i], corner.y + position.x, k + position.y)));
+  FOR_EACH_OF_A(include_extremes(of_a, fetched_a[i] = trim_a(next_a[i], corner.x + position.x, k + position.y)));
+  FOR_EACH_OF_B(include_extremes(
+      of_b, fetched_b[i] = vector_from_b(trim_b(next_b[i], corner.y + position.x, k + position.y), 0)));
   uvec4 extremes = subgroupMax(uvec4(of_a, of_b));
   if (gl_SubgroupInvocationID == 0) subgroup_extremes[gl_SubgroupID] = extremes;
   barrier();
@@ -74,8 +73,8 @@ uvec4 to_float16(uvec4 bits, uint top, uint taken) {
 }
 
 void stage_pass(uvec2 tops, uint taken) {
-  FOR_EACH_VECTOR(TILE_M, A_ALONG_K, stage_a(0, i, position, to_float16(fetched_a[i], tops.x, taken)));
-  FOR_EACH_VECTOR(TILE_N, B_ALONG_K, stage_b(0, i, position, to_float16(fetched_b[i], tops.y, taken)));
+  FOR_EACH_OF_A(stage_a(0, i, position, to_float16(fetched_a[i], tops.x, taken)));
+  FOR_EACH_OF_B(stage_b(0, i, position, to_float16(fetched_b[i], tops.y, taken)));
 }
 
 // The power of two may lie outside float32's range while the scaled sums do not. It is then applied in two parts.
@@ -95,6 +94,7 @@ void sum_steps(uvec2 corner, uint k, uint end) {
   UNROLL for (uint i = 0; i < ROWS * COLUMNS; ++i)
     totals[i / COLUMNS][i % COLUMNS] = MatrixSum(0);
   fetch(corner, k);
+  prepare_b();
   do {
     Windows a, b;
     survey(corner, k, a, b);

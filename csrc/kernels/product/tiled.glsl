@@ -12,13 +12,14 @@
 // A dot product takes DEPTH neighbours along k. Where the vectors lie across k, a thread therefore moves a bundle of
 // them, one for each of those neighbours.
 #define BUNDLE(ALONG_K) (ALONG_K != 0 ? 1 : DEPTH)
-#define BUNDLES(TILE, ALONG_K) (TILE * TILE_K / VECTOR_WIDTH / BUNDLE(ALONG_K))
-#define VECTORS_PER_THREAD(TILE, ALONG_K) ((BUNDLES(TILE, ALONG_K) + THREADS - 1) / THREADS * BUNDLE(ALONG_K))
+#define BUNDLES(TILE, WIDTH, ALONG_K) (TILE * TILE_K / WIDTH / BUNDLE(ALONG_K))
+#define VECTORS_PER_THREAD(TILE, WIDTH, ALONG_K) \
+  ((BUNDLES(TILE, WIDTH, ALONG_K) + THREADS - 1) / THREADS * BUNDLE(ALONG_K))
 
 // Where bundle `index` of an operand's tile starts, as (m or n, k). Consecutive ones are adjacent in memory.
-uvec2 bundle_position(uint index, const uint tile, const int along_k) {
-  const uint per_line = (along_k != 0 ? TILE_K : tile) / VECTOR_WIDTH;
-  const uvec2 position = uvec2(index / per_line * BUNDLE(along_k), index % per_line * VECTOR_WIDTH);
+uvec2 bundle_position(uint index, const uint tile, const uint width, const int along_k) {
+  const uint per_line = (along_k != 0 ? TILE_K : tile) / width;
+  const uvec2 position = uvec2(index / per_line * BUNDLE(along_k), index % per_line * width);
   return along_k != 0 ? position : position.yx;
 }
 
@@ -28,37 +29,46 @@ uvec2 bundle_position(uint index, const uint tile, const int along_k) {
 #include "product/registers.glsl"
 #endif
 
-uvec4 next_a[VECTORS_PER_THREAD(TILE_M, A_ALONG_K)];
-BitsOfB next_b[VECTORS_PER_THREAD(TILE_N, B_ALONG_K)];
+const uint A_VECTORS = VECTORS_PER_THREAD(TILE_M, VECTOR_WIDTH, A_ALONG_K);
+const uint B_VECTORS = VECTORS_PER_THREAD(TILE_N, B_WIDTH, B_ALONG_K);
+uvec4 next_a[A_VECTORS];
+BitsOfB next_b[B_VECTORS];
 
 // Executes `statement` for each of this thread's vectors, the i-th being at `position`. Adding a constant to the first
 // bundle's position, where that is right, lets the compiler share the index arithmetic.
 // Mesa only unrolls a loop that compares its bare counter with a constant.
-#define FOR_EACH_VECTOR(TILE, ALONG_K, statement)                                                              \
-  UNROLL for (uint i = 0; i < VECTORS_PER_THREAD(TILE, ALONG_K); ++i) {                                        \
-    const uint first = i / BUNDLE(ALONG_K) * THREADS;                                                          \
-    uvec2 position = THREADS % ((ALONG_K != 0 ? TILE_K : TILE) / VECTOR_WIDTH) == 0                            \
-                         ? bundle_position(thread_id(), TILE, ALONG_K) + bundle_position(first, TILE, ALONG_K) \
-                         : bundle_position(thread_id() + first, TILE, ALONG_K);                                \
-    position.y += i % BUNDLE(ALONG_K);                                                                         \
-    if (first + THREADS <= BUNDLES(TILE, ALONG_K) || thread_id() + first < BUNDLES(TILE, ALONG_K)) statement;  \
+#define FOR_EACH_VECTOR(TILE, WIDTH, ALONG_K, statement)                                                         \
+  UNROLL for (uint i = 0; i < VECTORS_PER_THREAD(TILE, WIDTH, ALONG_K); ++i) {                                   \
+    const uint first = i / BUNDLE(ALONG_K) * THREADS;                                                            \
+    uvec2 position =                                                                                             \
+        THREADS % ((ALONG_K != 0 ? TILE_K : TILE) / WIDTH) == 0                                                  \
+            ? bundle_position(thread_id(), TILE, WIDTH, ALONG_K) + bundle_position(first, TILE, WIDTH, ALONG_K)  \
+            : bundle_position(thread_id() + first, TILE, WIDTH, ALONG_K);                                        \
+    position.y += i % BUNDLE(ALONG_K);                                                                           \
+    if (first + THREADS <= BUNDLES(TILE, WIDTH, ALONG_K) || thread_id() + first < BUNDLES(TILE, WIDTH, ALONG_K)) \
+      statement;                                                                                                 \
   }
+#define FOR_EACH_OF_A(statement) FOR_EACH_VECTOR(TILE_M, VECTOR_WIDTH, A_ALONG_K, statement)
+#define FOR_EACH_OF_B(statement) FOR_EACH_VECTOR(TILE_N, B_WIDTH, B_ALONG_K, statement)
 
 void fetch(uvec2 corner, uint k) {
-  FOR_EACH_VECTOR(TILE_M, A_ALONG_K, next_a[i] = load_a(corner.x + position.x, k + position.y));
-  FOR_EACH_VECTOR(TILE_N, B_ALONG_K, next_b[i] = load_b(corner.y + position.x, k + position.y));
+  FOR_EACH_OF_A(next_a[i] = load_a(corner.x + position.x, k + position.y));
+  FOR_EACH_OF_B(next_b[i] = load_b(corner.y + position.x, k + position.y));
 }
 
 #if ENGINE == COOPERATIVE && RESCALED
 #include "product/rescaled.glsl"
 #else
 
+void stage_values_of_b(uint stage, uint i, uvec2 position, ValuesOfB values) {
+  UNROLL for (uint j = 0; j < B_WIDTH; j += VECTOR_WIDTH)
+    stage_b(stage, i, position + (B_ALONG_K != 0 ? uvec2(0, j) : uvec2(j, 0)), vector_from_b(values, j));
+}
+
 void stage_fetched(uint stage, uvec2 corner, uint k) {
   if (STAGES == 1) barrier();
-  FOR_EACH_VECTOR(TILE_M, A_ALONG_K,
-                  stage_a(stage, i, position, trim_a(next_a[i], corner.x + position.x, k + position.y)));
-  FOR_EACH_VECTOR(TILE_N, B_ALONG_K,
-                  stage_b(stage, i, position, decode_b(next_b[i], corner.y + position.x, k + position.y)));
+  FOR_EACH_OF_A(stage_a(stage, i, position, trim_a(next_a[i], corner.x + position.x, k + position.y)));
+  FOR_EACH_OF_B(stage_values_of_b(stage, i, position, trim_b(next_b[i], corner.y + position.x, k + position.y)));
   barrier();
 }
 
@@ -66,6 +76,7 @@ void sum_steps(uvec2 corner, uint k, uint end) {
   uint stage = 0;
   clear_sums();
   fetch(corner, k);
+  prepare_b();
   // The last step stands apart: a branch around `fetch` would stop the compiler from spreading
   // the loads among the multiplications, which costs a fifth of the speed.
   for (; k + TILE_K < end; k += TILE_K) {
@@ -91,7 +102,8 @@ uvec2 tile_corner() {
 }
 
 void main() {
-  const uvec2 corner = tile_corner();
+  uvec2 corner = tile_corner();
+  if (!place_tile(corner)) return;
   sum_steps(corner, first_k(), end_k());
   emit_sums(corner);
 }

@@ -1,18 +1,26 @@
-// Two codes in a byte, the earlier in the high bits. A code q stands for (q - 8) * scale + zero, and the scales have
-// the shape [block, row, scale or zero].
+// PyTorch's: two codes in a byte, the earlier in the high bits. A code q stands for (q - 8) * scale + zero, and the
+// scales have the shape [block, row, scale or zero].
 #include "product/format.glsl"
 
 struct Packed {
-  uvec4 codes, scale, zero;
+  Codes codes;
+  uvec4 scales;
+};
+
+struct Run {
+  uvec4 codes;
+  SumValue scale, zero;
 };
 
 Packed load_packed(PackedWeight weight, uint row, uint column) {
-  const uint block = quotient(column, weight.block_size);
-  return Packed(load_codes(weight, row, column / 2, PACKED_WIDTH / 2), load_scale(weight, 0, uvec3(block, row, 0)),
-                load_scale(weight, 0, uvec3(block, row, 1)));
+  const uint64_t block = uint64_t(quotient(column, weight.block_size)) * weight.rows + row;
+  return Packed(load_codes(weight, row, column / 2, PACKED_WIDTH / 2), load_scales(weight, 0, 2 * block, 2));
 }
 
-SumValue decode(Packed bits, uint j) {
-  const int code = int(bitfieldExtract(bits.codes[j / 8], int((j ^ 1) % 8 * 4), 4));
-  return fma(SumValue(code - 8), scale_value(0, bits.scale), scale_value(0, bits.zero));
+Run unpack_run(Packed bits, uint column) {
+  return Run(words_of(bits.codes), scale_value(0, bits.scales, 0), scale_value(0, bits.scales, 1));
+}
+
+SumValue decode(Run run, uint j) {
+  return fma(SumValue(field_value(run.codes[j / 8], (j ^ 1) % 8 * 4, 4, 8)), run.scale, run.zero);
 }

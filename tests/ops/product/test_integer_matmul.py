@@ -1,4 +1,4 @@
-"""Products of 4-bit and 8-bit operands with scales."""
+"""PyTorch's products with weights of int4 and int8."""
 
 import pytest
 import torch
@@ -6,7 +6,6 @@ import torch.nn.functional as F
 
 from tests.support import assert_close, assert_matches_cpu, counting, needs_dtype, noise, to_device
 
-E4M3, E5M2 = torch.float8_e4m3fn, torch.float8_e5m2
 F16, BF16, F32 = torch.float16, torch.bfloat16, torch.float32
 
 
@@ -103,10 +102,10 @@ def ones(*shape, dtype=F32, device="vk"):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda: {"x": ones(2, 32, dtype=torch.int32)}, "the input to be a matrix .* Int"),
-        (lambda: {"x": ones(32)}, r"the input to be a matrix .* \[32\]"),
-        (lambda: {"weight": ones(8, 32, dtype=torch.uint8)}, "the weights to be an int8 matrix .* Byte"),
-        (lambda: {"weight": ones(8, 16, dtype=torch.int8)}, r"with 32 columns.* \[8, 16\]"),
+        (lambda: {"x": ones(2, 32, dtype=torch.int32)}, "the input to be .* Int"),
+        (lambda: {"x": ones(32)}, r"the input to be a matrix, .* \[32\]"),
+        (lambda: {"weight": ones(8, 32, dtype=torch.uint8)}, "the weights to be an int8 matrix, .* Byte"),
+        (lambda: {"weight": ones(8, 16, dtype=torch.int8)}, r"with 16 columns.* \[2, 32\]"),
         (lambda: {"scales": ones(7)}, r"scales of shape \[8\].* \[7\]"),
         (lambda: {"scales": ones(8, dtype=torch.int32)}, "the scales to be .* Int"),
         (lambda: {"scales": ones(8, device="cpu")}, "same device"),
@@ -137,27 +136,12 @@ def test_malformed_int4_weights_are_named(change, message):
         torch._weight_int4pack_mm(*arguments.values())
 
 
-@pytest.mark.parametrize(("a_shape", "b_shape"), [((), (1, 1)), ((5, 1), (1, 32))], ids=["tensor-wise", "row-wise"])
-def test_float8_operands(a_shape, b_shape):
-    """Against the formula, because the CPU of PyTorch 2.11 has no row-wise scales."""
-    a, b = noise(5, 48).to(E4M3), noise(32, 48).to(E5M2).t()
-    a_scale, b_scale, bias = noise(*a_shape), noise(*b_shape), noise(32)
-    actual = torch._scaled_mm(a.vk(), b.vk(), a_scale.vk(), b_scale.vk(), bias.vk(), out_dtype=torch.float32)
-    assert_close(actual, (a.float() * a_scale) @ (b.float() * b_scale) + bias, sums=True)
+def test_the_input_has_a_gradient():
+    x, weight, scales = noise(5, 64).vk().requires_grad_(), bytes_of(8, 64), noise(8).vk().requires_grad_()
+    torch._weight_int8pack_mm(x, weight.vk(), scales).sum().backward()
+    assert_close(x.grad, (scales.detach().cpu() @ weight.float()).expand(5, 64), sums=True)
+    assert_close(scales.grad, weight.float() @ x.detach().cpu().sum(0), sums=True)
 
-
-@pytest.mark.parametrize("dtype", [None, E4M3, torch.float32], ids=str)
-def test_the_result_is_scaled_as_on_the_cpu(dtype):
-    def product(*operands):
-        return torch._scaled_mm(*operands[:4], scale_result=operands[4], out_dtype=dtype).float()
-
-    a, b = (noise(16, 16, dtype=torch.int8).to(E4M3) for _ in range(2))
-    assert_matches_cpu(product, a, b.t(), *torch.tensor([0.5, 0.25, 4]), exact=True)
-
-
-def test_scales_by_block_are_refused():
-    a, scale, recipe = noise(128, 256).to(E4M3).vk(), noise(128, 2).vk(), F.ScalingType.BlockWise1x128
-    with pytest.raises(RuntimeError, match=r"with one element or of shape \[128, 1\]"):
-        torch._scaled_mm(a, a.t(), scale, scale.t())
-    with pytest.raises(NotImplementedError, match="only tensor-wise and row-wise"):
-        F.scaled_mm(a, a.t(), scale, recipe, scale, recipe)
+    codes, scales = torch.randint(16, (8, 64)), noise(1, 8, 2)
+    (gradient,) = torch.autograd.grad(torch._weight_int4pack_mm(x, pack_int4(codes), 64, scales.vk()).sum(), x)
+    assert_close(gradient, ((codes - 8) * scales[0, :, :1] + scales[0, :, 1:]).sum(0).expand(5, 64), sums=True)
