@@ -10,8 +10,10 @@ CASES ?= launch|model/mlp
 
 ENV := build/env
 PYTHON := $(ENV)/bin/python
+APPS := build/apps
 # Lavapipe takes longer to optimize a kernel than a test takes to run it. `test-drivers` leaves its optimizer on.
-PYTEST := TORCH_VK_VALIDATE=1 GALLIVM_PERF=nopt OMP_NUM_THREADS=1 $(PYTHON) -m pytest
+TESTING := TORCH_VK_VALIDATE=1 GALLIVM_PERF=nopt OMP_NUM_THREADS=1
+PYTEST := $(TESTING) $(PYTHON) -m pytest
 CPP_FILES = $(shell find csrc tests -name '*.cpp' -o -name '*.h' -o -name '*.glsl')
 
 HOST_PYTHON := $(shell command -v python3)
@@ -23,7 +25,7 @@ export CMAKE_CXX_COMPILER_LAUNCHER := ccache
 export CCACHE_SLOPPINESS := pch_defines,time_macros,include_file_mtime,include_file_ctime
 export CCACHE_DEPEND := 1
 
-.PHONY: build demo test test-full test-runtime test-sanitizers test-drivers test-compilers test-models benchmark wheel lint format clean
+.PHONY: build demo test test-full test-runtime test-sanitizers test-drivers test-compilers test-models test-apps benchmark wheel lint format clean
 .NOTPARALLEL:
 
 build: build/dev/build.ninja $(ENV)/.installed
@@ -65,6 +67,9 @@ test-compilers: build build/mesa/.unpacked
 test-models: build
 	$(PYTHON) -m pytest -m pretrained $(ARGS)
 
+test-apps: build $(APPS)/.installed
+	$(TESTING) $(APPS)/bin/python -m pytest -n $(WORKERS) tests/apps $(ARGS)
+
 benchmark: build
 	$(PYTHON) benchmarks/speed.py '$(CASES)' --peer cpu $(ARGS)
 
@@ -84,7 +89,7 @@ format: $(ENV)/.created
 	$(ENV)/bin/ruff format
 
 clean:
-	rm -rf build/compilers build/dev build/drivers build/mesa build/sanitize-* build/tidy build/wheel-* dist src/torch_vk/*.so
+	rm -rf $(APPS) build/compilers build/dev build/drivers build/mesa build/sanitize-* build/tidy build/wheel-* dist src/torch_vk/*.so
 
 $(ENV)/.created: environment.yml
 	$(or $(HOST_PYTHON),python3) scripts/create_environment.py $< $(ENV)
@@ -94,6 +99,13 @@ $(ENV)/.created: environment.yml
 $(ENV)/.installed: pyproject.toml $(ENV)/.created
 	$(PYTHON) -m pip install --quiet --no-build-isolation --no-deps --editable . \
 	  --config-settings wheel.cmake=false --config-settings editable.mode=inplace
+	touch $@
+
+# A virtual environment on top of the main one, whose PyTorch it keeps.
+$(APPS)/.installed: tests/apps/requirements.txt tests/apps/requirements-alone.txt $(ENV)/.created
+	$(PYTHON) -m venv --clear --system-site-packages --without-pip $(APPS)
+	$(APPS)/bin/python -m pip install --quiet --no-compile -r tests/apps/requirements.txt
+	$(APPS)/bin/python -m pip install --quiet --no-compile --no-deps -r tests/apps/requirements-alone.txt
 	touch $@
 
 build/mesa/.unpacked: scripts/unpack_mesa.py | $(ENV)/.created

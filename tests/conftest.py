@@ -9,6 +9,8 @@ import torch_vk  # noqa: F401
 
 pytest.register_assert_rewrite("tests.support")
 
+collect_ignore = ["apps"]  # `make test-apps` installs what these need.
+
 
 def pytest_addoption(parser):
     def names(text):
