@@ -50,6 +50,7 @@ dependencies:
       - bitsandbytes
       - diffusers
       - expecttest
+      - gguf
       - lightning
       - onnx
       - onnxruntime

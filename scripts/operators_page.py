@@ -47,7 +47,7 @@ only; their distributions have tests of their own.
 
 An index out of range, or an integer divided by a zero that is on the device, raises at the next synchronization.
 The 8-bit floats can be stored, moved and converted, and multiplied by `scaled_mm` with tensor-wise or row-wise scales.
-That widens its operands first, so it saves no time. The int4 and int8 weight products keep their weights packed."""
+That widens its first operand, and decodes the second as it reads it, as the int4 and int8 weight products do."""
 
 
 class Run:
