@@ -10,7 +10,9 @@
 namespace torch_vk::kernels {
 namespace {
 
-bool is_float16(const Define& define) {
+// The decoder of a packed weight may read float16 whatever the kernel's dtypes.
+bool brings_float16(const Define& define) {
+  if (std::string_view(define.name) == "PACKED_WIDTH") return true;
   return define.is_dtype && c10::toRealValueType(static_cast<c10::ScalarType>(define.value)) == c10::kHalf;
 }
 
@@ -57,7 +59,7 @@ const runtime::Pipeline& Kernel::pipeline(runtime::Device& device, const Variant
     const std::scoped_lock lock(mutex_);
     compiled_.emplace(hash, Compiled{&capabilities, variant, argument_bytes, skippable, pipeline});
   };
-  if (std::ranges::any_of(variant.defines, is_float16)) {
+  if (std::ranges::any_of(variant.defines, brings_float16)) {
     tuning::guarded({kVk, index_of(device)}, tuning::Check::conversion, c10::kHalf, compile);
   } else {
     compile();

@@ -5,18 +5,27 @@
 namespace torch_vk::kernels {
 namespace {
 
+bool is_grouped(const KernelTemplate& shader) { return std::string_view(shader.name) == "matmul_grouped"; }
+
 // Every kernel that is built on the product shares one kind, so that a tile which is wrong in one serves none, and one
-// that was never timed, such as a packed weight's, learns from the others.
+// that was never timed learns from the others.
 tuning::Problem describe(const KernelTemplate& shader, const Product& product) {
   uint32_t traits = 0;
   const bool convolves = std::string_view(shader.name) == "convolution";
   const bool gathers_rows = convolves && product.output_axis.value_or(0) > 0;
-  for (const bool trait : {product.a.along_k, product.b.along_k, convolves, gathers_rows}) {
+  for (const bool trait :
+       {product.a.along_k, product.b.along_k, convolves, gathers_rows, product.packed_width != 0, is_grouped(shader)}) {
     traits = traits << 1 | static_cast<uint32_t>(trait);
   }
   return {.kind = tuning::key_of(tuning::Family::product, product.dtype),
           .traits = traits,
           .sizes = {product.batches, product.m, product.n, product.k}};
+}
+
+// A grouped product splits no sum, so a tile must not be chosen for what a split would gain.
+void drop_splits(Tilings& tilings) {
+  const auto is_split = [fewest = tilings.front().splits](const Tiling& tiling) { return tiling.splits > fewest; };
+  tilings.erase(std::remove_if(tilings.begin(), tilings.end(), is_split), tilings.end());
 }
 
 tuning::Candidates describe(const Tilings& tilings, const Product& product, const Capabilities& capabilities) {
@@ -39,13 +48,16 @@ tuning::Candidates describe(const Tilings& tilings, const Product& product, cons
 Tiling choose_tiling(c10::Device device, const Capabilities& capabilities, const KernelTemplate& shader,
                      const Product& product) {
   const tuning::Problem problem = describe(shader, product);
-  Tilings tilings = candidates(capabilities, product);
+  Capabilities offered = capabilities;
+  if (const tuning::Features features = tuning::withheld(device, product.dtype)) tuning::hide(offered, features);
+  Tilings tilings = candidates(offered, product);
+  if (is_grouped(shader)) drop_splits(tilings);
   tuning::Candidates described = describe(tilings, product, capabilities);
-  if (!tuning::has_usable(device, problem.kind, described) && !tuning::is_forced()) [[unlikely]] {
+  if (!tuning::has_usable(device, problem.kind, described)) [[unlikely]] {
     // A small product is offered few tiles, to spare compiles. A long batch of it is offered all.
     Product repeated = product;
     repeated.batches = std::max<int64_t>(product.batches, 1 << 24);
-    tilings = candidates(capabilities, repeated);
+    tilings = candidates(offered, repeated);
     described = describe(tilings, product, capabilities);
   }
   return tilings[tuning::choose(device, problem, described)];

@@ -99,6 +99,13 @@ bool has_usable(c10::Device device, Key kind, std::span<const Candidate> candida
       candidates, [&](const Candidate& each) { return standing_of(findings, each.key) == Standing::usable; });
 }
 
+Features withheld(c10::Device device, c10::ScalarType dtype) {
+  if (trial && trial->without != 0) return trial->without;
+  // Hiding bfloat16's own matrices would leave it those of float16, which float16 may still want.
+  const std::optional<Rates>& rates = table_of(index_in(device)).rates;
+  return dtype == c10::kBFloat16 && rates && rates->slow_bfloat16_matrices ? kMatrices : 0;
+}
+
 std::vector<Choice> exchange_trial(std::optional<Trial> next) {
   std::optional<Trial> ended = std::exchange(trial, std::move(next));
   return ended ? std::move(ended->choices) : std::vector<Choice>();

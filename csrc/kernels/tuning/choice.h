@@ -3,12 +3,15 @@
 #pragma once
 
 #include <c10/core/Device.h>
+#include <c10/core/ScalarType.h>
 #include <c10/util/SmallVector.h>
 
 #include <array>
 #include <optional>
 #include <span>
 #include <vector>
+
+#include "kernels/tuning/features.h"
 
 namespace torch_vk::kernels::tuning {
 
@@ -45,6 +48,9 @@ size_t choose(c10::Device device, const Problem& problem, std::span<const Candid
 // False if each of them has proved wrong, or has been refused by the driver.
 bool has_usable(c10::Device device, Key kind, std::span<const Candidate> candidates);
 
+// The features that the device has, but that the candidates of a product in `dtype` must do without.
+Features withheld(c10::Device device, c10::ScalarType dtype);
+
 struct Choice {
   Problem problem;
   std::vector<Candidate> candidates;
@@ -55,6 +61,7 @@ struct Choice {
 struct Trial {
   std::optional<size_t> index;  // Of the candidate to take, counting round.
   std::optional<Key> kind;      // If given, `index` is only for problems of this kind.
+  Features without = 0;         // Withheld from products.
   std::vector<Choice> choices;  // Those made so far.
 };
 

@@ -41,9 +41,12 @@ Features features_of(const Capabilities& capabilities) {
 
 void hide(Capabilities& capabilities, Features features) {
   features &= features_of(capabilities);
-  if ((features & kFloat16) != 0) features |= kFloat16Dot | kFloat16Matrices | kBFloat16Matrices | kInt8Matrices;
-  // A device may tie the widths together.
-  if ((features & kDenormals) != 0) capabilities.keeps_float32_denormals = capabilities.keeps_float64_denormals = false;
+  if ((features & kFloat16) != 0) features |= kMatrices | kFloat16Dot | kBFloat16Dot;
+  if ((features & kDenormals) != 0) {
+    features |= kFloat16Dot;
+    // A device may tie the widths together.
+    capabilities.keeps_float32_denormals = capabilities.keeps_float64_denormals = false;
+  }
   for (const Entry& each : kEntries) {
     if ((features & each.flag) != 0) each.hide(capabilities);
   }

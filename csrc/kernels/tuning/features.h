@@ -11,13 +11,15 @@ namespace torch_vk::kernels::tuning {
 using Features = uint32_t;
 
 constexpr Features kBFloat16Matrices = 1 << 0;
-constexpr Features kBFloat16Dot = 1 << 1;
-constexpr Features kInt8Matrices = 1 << 2;
-constexpr Features kInt8Dot = 1 << 3;
-constexpr Features kFloat16Matrices = 1 << 4;
+constexpr Features kInt8Matrices = 1 << 1;
+constexpr Features kFloat16Matrices = 1 << 2;
+constexpr Features kBFloat16Dot = 1 << 3;
+constexpr Features kInt8Dot = 1 << 4;
 constexpr Features kFloat16Dot = 1 << 5;
 constexpr Features kFloat16 = 1 << 6;
 constexpr Features kDenormals = 1 << 7;
+
+constexpr Features kMatrices = kBFloat16Matrices | kInt8Matrices | kFloat16Matrices;
 
 Features features_of(const runtime::Capabilities& capabilities);
 

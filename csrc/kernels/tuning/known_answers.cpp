@@ -15,6 +15,7 @@
 #include "kernels/attention/attention.h"
 #include "kernels/copy/copy.h"
 #include "kernels/product/matmul.h"
+#include "kernels/tuning/choice.h"
 #include "runtime/counters.h"
 
 namespace torch_vk::kernels::tuning {
@@ -37,13 +38,12 @@ class Examination {
     return converts(floats, at::kHalf) && converts(halves, at::kFloat);
   }
 
-  bool multiplies_few_rows() { return multiplies(draw({1, 200}), draw({56, 200}).t(), sum_dtype()); }
-
   // A matrix is loaded by rows or by columns, and each way is other code in the driver. A wide result shows sums that
   // are kept in too few bits.
   bool multiplies() {
+    const auto [left, right] = cancelling_scales(208);
     return multiplies(draw({40, 208}), draw({56, 208}).t(), dtype_ == at::kChar ? at::kInt : dtype_) &&
-           multiplies(draw({208, 48}).t(), draw({208, 48}), sum_dtype());
+           multiplies((draw({208, 48}) * left).t(), draw({208, 48}) * right, sum_dtype());
   }
 
   bool attends(bool backward) {
@@ -69,6 +69,15 @@ class Examination {
   c10::ScalarType sum_dtype() const { return dtype_ == at::kChar ? at::kInt : at::kFloat; }
 
   Tensor draw(c10::IntArrayRef sizes) { return at::randint(-kLargest, kLargest + 1, sizes, generator_, at::kDouble); }
+
+  // Two columns of powers of two, whose products are all the same. They spread bfloat16 over several of the windows of
+  // rescaled.glsl, and float16 into its denormal numbers, if the device promises to keep those.
+  std::pair<Tensor, Tensor> cancelling_scales(int64_t length) {
+    const bool denormals = dtype_ == at::kHalf && capabilities(device_).keeps_float16_denormals;
+    const int64_t widest = dtype_ == at::kBFloat16 ? 60 : dtype_ == at::kHalf ? 10 : 0;
+    const Tensor scales = at::randint(widest + 1, {length, 1}, generator_, at::kDouble).exp2();
+    return {scales.reciprocal() * (denormals ? 0x1p-14 : 1), scales};
+  }
 
   Tensor send(const Tensor& values) const { return values.to(dtype_).to(device_); }
 
@@ -109,10 +118,12 @@ bool gives_known_answers(c10::DeviceIndex device, Check check, c10::ScalarType d
     set_current_device(device);
     // A capture takes only its own thread's work, and this stream has no queue of work to wait behind.
     set_current_stream(capture_stream(device));
+    // Matrix units would take the products that are meant for the dot products.
+    exchange_trial(Trial{.without = check == Check::dot_product ? kMatrices : 0});
     Examination examination({kVk, device}, dtype);
     if (check == Check::conversion) return examination.converts();
-    if (check == Check::dot_product) return examination.multiplies_few_rows();
-    return check == Check::product ? examination.multiplies() : examination.attends(check == Check::attention_backward);
+    if (check == Check::dot_product || check == Check::product) return examination.multiplies();
+    return examination.attends(check == Check::attention_backward);
   };
   return std::async(std::launch::async, examine).get();
 }

@@ -20,8 +20,9 @@ runtime::Note note(const runtime::Adapter& adapter, Topic topic) {
   const runtime::Capabilities& offered = adapter.capabilities;
   return {runtime::DiskCache::default_folder(),
           c10::str(adapter.name, '\n', adapter.driver, '\n', adapter.vulkan_version, '\n', runtime::compiler_version(),
-                   '\n', kernels_digest(), '\n', c10::Join(",", std::set(disabled.begin(), disabled.end())), '\n',
-                   features_of(offered), ' ', offered.subgroup_size, ' ', offered.compute_units),
+                   '\n', kernels_digest(), runtime::environment_text("TORCH_VK_SHADER_DIR"), '\n',
+                   c10::Join(",", std::set(disabled.begin(), disabled.end())), '\n', features_of(offered), ' ',
+                   offered.subgroup_size, ' ', offered.compute_units),
           kExtensions.at(static_cast<size_t>(topic))};
 }
 

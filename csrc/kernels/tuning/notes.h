@@ -1,5 +1,5 @@
-// Keeps text about a device on disk. A note is found only under the driver, the build of the kernels and the
-// TORCH_VK_DISABLE that it was written under, and only while it is whole.
+// Keeps text about a device on disk. A note is found only under the driver, the kernels and the TORCH_VK_DISABLE that
+// it was written under, and only while it is whole.
 #pragma once
 
 #include <optional>

@@ -23,12 +23,6 @@ namespace {
 // than those that were timed, and a laptop on its battery is slower still.
 constexpr double kSubmissionSeconds = 0.1;
 
-struct Rates {
-  double bytes;
-  double float32, half, float64, int64;  // Multiplications.
-  bool slow_float16_matrices, slow_bfloat16_matrices;
-};
-
 std::array<float, 4> logarithms(const std::array<int64_t, 4>& sizes) {
   std::array<float, 4> logs{};
   std::ranges::transform(sizes, logs.begin(),
@@ -52,8 +46,7 @@ class Reader {
   }
 
   Table table() {
-    rates();
-    Table table;
+    Table table{.rates = rates()};
     for (std::string word; words_ >> word;) {
       if (word == "units") {
         table.compute_units = next<int64_t>();
@@ -94,9 +87,10 @@ class Reader {
   std::istringstream words_;
 };
 
-void apply(const runtime::Adapter& adapter, const std::string& text, Capabilities& capabilities) {
-  if (const std::optional<Rates> rates = Reader(text).rates()) {
-    hide(capabilities, (rates->slow_float16_matrices ? kFloat16Matrices : 0) |
+void apply(const runtime::Adapter& adapter, const std::optional<Rates>& rates, Capabilities& capabilities) {
+  if (rates) {
+    // Matrices of int8 run on the same units as those of float16.
+    hide(capabilities, (rates->slow_float16_matrices ? kFloat16Matrices | kInt8Matrices : 0) |
                            (rates->slow_bfloat16_matrices ? kBFloat16Matrices : 0));
     const bool capped = std::ranges::any_of(runtime::environment_list("TORCH_VK_DISABLE"), [](const std::string& name) {
       return name == "long_submissions" || name == "all";
@@ -117,7 +111,7 @@ std::string stored_text(const runtime::Adapter& adapter) { return load_note(adap
 
 [[maybe_unused]] const bool registered =
     (apply_findings = [](const runtime::Adapter& adapter, Capabilities& capabilities) {
-      apply(adapter, stored_text(adapter), capabilities);
+      apply(adapter, Reader(stored_text(adapter)).rates(), capabilities);
     }) != nullptr;
 
 std::array<std::atomic<const Table*>, kMaxDevices> tables{};
@@ -177,10 +171,12 @@ void mark_refused(c10::DeviceIndex device, Key kind, Key key) {
 
 void use_table(c10::DeviceIndex device, const std::string& text) {
   runtime::Device& opened = open_device(device);
-  replace(index_of(opened), [&](const Table* /*current*/) { return Reader(text).table(); });
+  const Table& earlier = table_of(index_of(opened));
+  const Table& table = replace(index_of(opened), [&](const Table* /*current*/) { return Reader(text).table(); });
+  if (table.rates == earlier.rates) return;  // A revision would have every kernel built again.
   opened.revise([&](Capabilities& capabilities) {
     capabilities = opened.adapter().capabilities;
-    apply(opened.adapter(), text, capabilities);
+    apply(opened.adapter(), table.rates, capabilities);
   });
 }
 

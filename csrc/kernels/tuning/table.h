@@ -18,6 +18,14 @@
 
 namespace torch_vk::kernels::tuning {
 
+struct Rates {
+  bool operator==(const Rates&) const = default;
+
+  double bytes;
+  double float32, half, float64, int64;  // Multiplications.
+  bool slow_float16_matrices, slow_bfloat16_matrices;
+};
+
 struct Speed {
   // Mirrors `terms` in torch_vk/_tuning/fit.py.
   double seconds(const Candidate& candidate, int64_t compute_units) const;
@@ -42,6 +50,7 @@ struct KindOfProblem {
 };
 
 struct Table {
+  std::optional<Rates> rates;
   int64_t compute_units = 1;  // The count that explains the times best, since not every driver says.
   std::unordered_map<Key, KindOfProblem> kinds;
 };
