@@ -19,9 +19,9 @@ dependencies:
   # Run; lavapipe is the driver for machines with no GPU
   - libvulkan-loader
   - mesa-lavapipe
-  # The demo's photographs and progress bar
-  - scikit-image
   - tqdm
+  # The demo's photographs
+  - scikit-image
   # The benchmarks' chart
   - matplotlib-base
   # The endurance benchmark's host memory

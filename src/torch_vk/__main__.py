@@ -4,14 +4,14 @@ import argparse
 import sys
 
 from torch_vk import vk
-from torch_vk._commands import bench, check, run
+from torch_vk._commands import bench, check, run, tune
 from torch_vk._patches import report
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m torch_vk", description=__doc__)
     commands = parser.add_subparsers(dest="command", title="optional commands")
-    modules = {"bench": bench, "check": check, "run": run}
+    modules = {"bench": bench, "check": check, "run": run, "tune": tune}
     for name, module in modules.items():
         module.add_arguments(commands.add_parser(name, help=module.__doc__, description=module.__doc__))
     arguments = parser.parse_args()

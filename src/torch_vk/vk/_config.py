@@ -61,6 +61,10 @@ def _adapter(number: int, properties: DeviceProperties, missing_features: list[s
     flags = {name.removeprefix("has_"): value for name, value in vars(properties).items() if name.startswith("has_")}
     yield f"  has: {', '.join(name for name, value in flags.items() if value) or 'no optional capability'}"
     yield f"  lacks: {', '.join(name for name, value in flags.items() if not value) or 'nothing'}"
+    tuned, faults = native.describe_findings(number)
+    yield f"  tuned: {'yes' if tuned else 'no; `python -m torch_vk tune` finds its fastest kernels in two minutes'}"
+    if faults:
+        yield f"  failed a check, and not used: {faults}"
 
 
 def _advice(problem: str, loader_errors: list[str], adapters: list[DeviceProperties]) -> Iterator[str]:
