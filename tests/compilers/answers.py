@@ -2,12 +2,10 @@
 
 from array import array
 
+from tests.compilers.gpus import GPUS
 from tests.support.matrix_layouts import LAYOUTS
 
-LAYOUT_OF_CHIP = {
-    **{"navi31": "rdna3", "strix1": "rdna3", "gfx1201": "rdna4"},
-    **{"56a0": "arc-a", "64a0": "xe2", "e20b": "xe2"},
-}
+LAYOUT_OF_CHIP = {GPUS[name].chip: layout for name, layout in LAYOUTS.items()}
 
 
 def matrix_layout(layout):
@@ -22,4 +20,4 @@ def matrix_layout(layout):
 
 def answers(gpu):
     """By a kernel's name, the bytes that the host reads after it."""
-    return {"matrix_layout": matrix_layout(LAYOUTS[LAYOUT_OF_CHIP[gpu.chip]])} if gpu.chip in LAYOUT_OF_CHIP else {}
+    return {"matrix_layout": matrix_layout(LAYOUT_OF_CHIP[gpu.chip])} if gpu.chip in LAYOUT_OF_CHIP else {}

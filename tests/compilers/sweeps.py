@@ -1,20 +1,15 @@
-"""Every tiling that attention is offered. All of them take ten minutes a GPU, so they wait for a pattern with "sweep"."""
+"""Every tiling that attention is offered. They take ten minutes a GPU, so they wait for a pattern with "sweep"."""
 
-import itertools
 from functools import partial
 
 import torch.nn.functional as F
 
 from tests.compilers.hot import FLOATS, Case
-from tests.ops.attention.tilings import forcing
+from tests.support.tilings import each_candidate
 
 
 def under_every_tiling(launch, new):
-    for index in itertools.count():
-        with forcing(index) as offered:
-            launch(new)
-        if index + 1 >= offered[0]:
-            return
+    each_candidate(partial(launch, new))
 
 
 def attention(head_size, form, new):

@@ -4,9 +4,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from tests.ops.attention.tilings import cases, check_tilings, forcing, share
+from tests.ops.attention.tilings import cases, check_tilings
 from tests.support import assert_matches_cpu, noise
-from tests.support.devices import NO_MATRIX
+from tests.support.devices import NO_MATRIX, imitating
+from tests.support.shares import share
+from tests.support.tilings import candidate
 
 HALF = torch.float16
 
@@ -25,9 +27,8 @@ def test_attention_accepts_the_layout(emulated):
     """On matrices the weights are rounded to float16, so these two unequal ones become equal."""
     query, key, value = (torch.zeros(1, 1, length, 16, dtype=HALF) for length in (16, 2, 2))
     query[..., 0], key[0, 0, 1, 0], value[0, 0, 0], value[0, 0, 1] = 1, -(2**-13), 1024, -1024
-    torch.ops.torch_vk.set_device_figures({"float16_dot": [0]})
-    result = F.scaled_dot_product_attention(query.to("vk"), key.to("vk"), value.to("vk"), scale=1).cpu()
-    torch.ops.torch_vk.set_device_figures({"float16_dot": [emulated["float16_dot"]]})
+    with imitating(None, float16_dot=False), candidate(0):
+        result = F.scaled_dot_product_attention(query.to("vk"), key.to("vk"), value.to("vk"), scale=1).cpu()
     assert result.eq(0).all() == (emulated["float16_matrix"] != NO_MATRIX)
 
 
@@ -35,10 +36,10 @@ def test_attention_accepts_the_layout(emulated):
 def test_products(dtype, pytestconfig):
     a, b = noise(136, 200, dtype=dtype), noise(200, 152, dtype=dtype)
     layouts = [(a, b), (a.mT.contiguous().mT, b.mT.contiguous().mT)]
-    with forcing(0) as offered:
+    with candidate(0) as offered:
         torch.mm(a.to("vk"), b.to("vk"))
     for index, operands in share(pytestconfig, [(i, pair) for i in range(max(offered[0], 1)) for pair in layouts], 1):
-        with forcing(index):
+        with candidate(index):
             assert_matches_cpu(torch.mm, *operands, sums=True)
 
 
@@ -52,9 +53,13 @@ CALLS = {
     "sum of rows": lambda: (torch.sum, noise(7, 1500), 1),
     "sum of columns": lambda: (torch.sum, noise(1500, 7), 0),
     "maximum": lambda: (torch.max, noise(9, 300), 1),
+    "variance": lambda: (torch.var, noise(5, 3000), 1),
     "softmax": lambda: (torch.softmax, leaf(9, 700), 1),
     "layer norm": lambda: (F.layer_norm, leaf(9, 100), (100,), leaf(100), leaf(100)),
+    "batch norm": lambda: (F.batch_norm, leaf(6, 5, 90), None, None, leaf(5), leaf(5), True),
     "running sum": lambda: (torch.cumsum, noise(3, 5000), 1),
+    "running maximum": lambda: (torch.cummax, noise(300, 70), 1),
+    "merge sort": lambda: (lambda x: x.sort(stable=True), noise(2, 700)),
     "radix sort": lambda: (lambda x: x.sort(stable=True), torch.randint(256, (1 << 17,), dtype=torch.uint8)),
 }
 

@@ -47,19 +47,20 @@ DESCRIBE_ITEM(float, 1, float, item)
   }
 
 layout(constant_id = 101) const uint OPERAND_ELEMENTS = THREADS / SUBGROUP_SIZE * 2 * 256;
-shared float operand_elements[OPERAND_ELEMENTS];
+// Only a store is sure to round: a compiler may drop the conversions on the way through a `mat4`.
+shared float16_t operand_elements[OPERAND_ELEMENTS];
 
 MatrixSum emulated_coopMatMulAdd(MatrixA left, MatrixB right, MatrixSum sum) {
   const uint lefts = emulated_gl_SubgroupID * 2 * 256, rights = lefts + 256;
   barrier();
   FOR_EACH_OWN(left) operand_elements[lefts + place_of(left, own)] = OWN(left, own);
-  FOR_EACH_OWN(right) operand_elements[rights + place_of(right, own)] = OWN(right, own);
+  FOR_EACH_OWN(right) operand_elements[rights + place_of(right, own)] = float16_t(OWN(right, own));
   barrier();
   FOR_EACH_OWN(sum) {
     const uvec2 at = in_memory(place_of(sum, own), ROW_MAJOR);
     float total = OWN(sum, own);
     [[dont_unroll]] for (uint k = 0; k < MATRIX_K; ++k) {
-      total += operand_elements[lefts + at.x * 16 + k] * operand_elements[rights + k * 16 + at.y];
+      total += float(operand_elements[lefts + at.x * 16 + k]) * float(operand_elements[rights + k * 16 + at.y]);
     }
     OWN(sum, own) = total;
   }

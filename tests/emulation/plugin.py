@@ -2,7 +2,8 @@
 
     python -m pytest -p tests.emulation.plugin --emulate battlemage tests/ops/attention
 
-Matrices are emulated for float16 only. The validation layer would object to the sizes, so it must be off.
+Unlike `imitating`, that is not bound by what the device offers. Matrices are emulated for float16 only. The validation
+layer would object to the sizes, so it must be off.
 """
 
 import os
@@ -11,25 +12,15 @@ import pytest
 
 from tests.emulation.shaders import write_shaders
 from tests.support.devices import DEVICES, NO_MATRIX, current_figures, set_figures
-from tests.support.matrix_layouts import LAYOUTS
+from tests.support.matrix_layouts import LAYOUTS, nvidia
 
 NVIDIA = DEVICES["rdna2"] | {
     **{"max_subgroup_size": 32, "float16_dot": False, "compute_units": 132, "shared_memory_bytes": 48 << 10},
     **{"thread_registers": 255, "subgroup_registers": 255 * 32, "unit_shared_memory_bytes": 96 << 10},
 }
 # Each has its figures and the layout of its matrices.
-GPUS = {
-    "vega": (DEVICES["vega"], None),
-    "rdna2": (DEVICES["rdna2"], None),
-    "rdna3": (DEVICES["rdna3"], LAYOUTS["rdna3"]),
-    "rdna3-wave64": (DEVICES["rdna3"], LAYOUTS["rdna3-wave64"]),
-    "rdna4": (DEVICES["rdna4"], LAYOUTS["rdna4"]),
-    "rdna4-wave64": (DEVICES["rdna4"], LAYOUTS["rdna4-wave64"]),
-    "arc-a": (DEVICES["arc-a"], LAYOUTS["arc-a"]),
-    "battlemage": (DEVICES["battlemage"], LAYOUTS["xe2"]),
-    "nvidia": (NVIDIA, LAYOUTS["nvidia"]),
-    "nvidia-oblong": (NVIDIA, LAYOUTS["nvidia-oblong"]),
-}
+GPUS = {name: (DEVICES[name], LAYOUTS.get(name)) for name in ("vega", "rdna2", "rdna3", "rdna4", "arc-a", "battlemage")}
+GPUS |= {"nvidia": (NVIDIA, nvidia(16)), "nvidia-oblong": (NVIDIA, nvidia(8))}
 
 
 def pytest_addoption(parser):
@@ -42,7 +33,7 @@ def emulated(request, tmp_path_factory):
     figures, layout = GPUS[request.config.option.emulate]
     figures = figures | dict.fromkeys(("float16_matrix", "bfloat16_matrix", "int8_matrix"), NO_MATRIX)
     if layout:
-        figures |= {"subgroup_size": layout.lanes, "float16_matrix": layout.shape}
+        figures["float16_matrix"] = layout.shape
     shaders = tmp_path_factory.mktemp("shaders")
     write_shaders(shaders, layout)
     os.environ["TORCH_VK_SHADER_DIR"] = str(shaders)

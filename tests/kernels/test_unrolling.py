@@ -7,6 +7,7 @@ import pytest
 import torch
 from torchvision import ops
 
+from tests.ops.attention.test_attention import attend
 from tests.support import assert_close, assert_matches_cpu, noise
 
 KERNELS = Path(__file__).parents[2] / "csrc" / "kernels"
@@ -31,6 +32,7 @@ def solve(a, b):
 
 # For each file, the kernel's name and a call that launches it.
 CASES = {
+    "attention/cooperative.glsl": ("attention", lambda: (attend, *noise(3, 1, 2, 40, 32, dtype=torch.half))),
     "fft/pass.glsl": ("fft", lambda: (torch.fft.fft, noise(3, 660, dtype=torch.cfloat))),
     "image/nms.glsl": ("nms", lambda: (ops.nms, boxes(300), torch.randperm(300).float(), 0.5)),
     "linalg/lu_panel.glsl": ("lu_panel", lambda: (torch.linalg.lu_factor, dominant(70).flip(0))),

@@ -26,16 +26,17 @@ class Layout:
     right: Share
 
 
-def rdna3(lanes):
+def rdna3():
     """Every sixteen lanes hold a whole copy of an operand."""
     right = Share(16, lambda lane, i: (i, lane % 16))
-    total = Share(256 // lanes, lambda lane, i: (i * lanes // 16 + lane // 16, lane % 16))
-    return Layout(lanes, (16, 16, 16), total, right.transposed(), right)
+    return Layout(
+        32, (16, 16, 16), Share(8, lambda lane, i: (2 * i + lane // 16, lane % 16)), right.transposed(), right
+    )
 
 
-def rdna4(lanes):
-    share = Share(256 // lanes, lambda lane, i: ((0, 8, 4, 12)[lane // 16] + i, lane % 16))
-    return Layout(lanes, (16, 16, 16), share, share.transposed(), share)
+def rdna4():
+    share = Share(8, lambda lane, i: (lane // 16 * 8 + i, lane % 16))
+    return Layout(32, (16, 16, 16), share, share.transposed(), share)
 
 
 def intel(lanes):
@@ -54,13 +55,10 @@ def nvidia(columns):
     return Layout(32, (16, columns, 16), Share(columns // 2, place), Share(8, place), right)
 
 
+# By the names of devices.py. Arc A uses its matrices only if it is told to.
 LAYOUTS = {
-    "rdna3": rdna3(32),
-    "rdna3-wave64": rdna3(64),
-    "rdna4": rdna4(32),
-    "rdna4-wave64": rdna4(64),
+    **dict.fromkeys(("rdna3", "rdna3.5"), rdna3()),
+    "rdna4": rdna4(),
     "arc-a": intel(8),
-    "xe2": intel(16),
-    "nvidia": nvidia(16),
-    "nvidia-oblong": nvidia(8),
+    **dict.fromkeys(("lunar-lake", "battlemage"), intel(16)),
 }

@@ -1,4 +1,4 @@
-"""Forces the tilings that a kernel could be given. Only the calling thread's launches are forced."""
+"""Forces the tilings that a kernel could be given. That holds for one thread, so autograd is kept on it."""
 
 import contextlib
 
@@ -11,7 +11,8 @@ def candidate(index):
     counts = []
     torch.ops.torch_vk.force_candidate(index)
     try:
-        yield counts
+        with torch.autograd.set_multithreading_enabled(False):
+            yield counts
     finally:
         counts.append(torch.ops.torch_vk.force_candidate(None))
 

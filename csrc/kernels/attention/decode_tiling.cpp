@@ -83,20 +83,29 @@ const std::vector<Shape>& shapes_for(const Capabilities& limits, const Kind& kin
   return entry->second;
 }
 
-}  // namespace
+// All that the candidates depend on.
+struct Task {
+  bool operator==(const Task&) const = default;
 
-DecodeTiling choose_decode_tiling(const Attention& inputs) {
-  const Capabilities& limits = capabilities(inputs.query.device());
-  const int64_t caches = inputs.key.size(0) * inputs.key.size(1), keys = inputs.key.size(2);
-  const int64_t sharing = inputs.query.size(1) / inputs.key.size(1) * inputs.query.size(2);
-  const Kind kind{.depth = static_cast<int>(std::max<uint64_t>(std::bit_ceil<uint64_t>(largest_head_size(inputs)), 32)),
-                  .vector = static_cast<int>(16 / inputs.query.element_size()),
-                  .most_queries = sharing > 2 ? kPackedQueries : static_cast<int>(sharing),
-                  .aligned = has_aligned_heads(inputs)};
-  const int64_t units = limits.compute_units, wanted_groups = kGroupsPerUnit * units;
+  const Capabilities* limits;
+  Kind kind;
+  int64_t caches;
+  int64_t sharing;  // The queries of each cache.
+  int64_t keys;
+};
 
+struct Offer {
+  Task task{};
   c10::SmallVector<DecodeTiling, 24> tilings;
   tuning::Candidates candidates;
+};
+
+Offer offer_for(const Task& task) {
+  const Capabilities& limits = *task.limits;
+  const Kind& kind = task.kind;
+  const int64_t caches = task.caches, sharing = task.sharing, keys = task.keys;
+  const int64_t units = limits.compute_units, wanted_groups = kGroupsPerUnit * units;
+  Offer offer{.task = task};
   for (auto [tiling, cost] : shapes_for(limits, kind)) {
     const int64_t step_keys = int64_t{kDecodeThreads} * tiling.keys * tiling.vectors * kind.vector / kind.depth;
     const int64_t steps = ceil_div(keys, step_keys);
@@ -114,20 +123,40 @@ DecodeTiling choose_decode_tiling(const Attention& inputs) {
       const int64_t groups = whole * tiling.spans;
       // Starting and finishing a group takes about two steps.
       const auto work = static_cast<double>(std::max(groups, wanted_groups) * (span_keys + 2 * step_keys));
-      tilings.push_back(tiling);
-      candidates.push_back({.key = tuning::key_of(tiling.vectors, tiling.keys, tiling.queries),
-                            .cost = std::exchange(is_default, false) ? 0 : cost * tiling.queries * work,
-                            .groups = groups,
-                            .length = span_keys,
-                            .partial_sums = tiling.spans > 1 ? caches * sharing * tiling.spans * kind.depth : 0});
+      offer.tilings.push_back(tiling);
+      offer.candidates.push_back({.key = tuning::key_of(tiling.vectors, tiling.keys, tiling.queries),
+                                  .cost = std::exchange(is_default, false) ? 0 : cost * tiling.queries * work,
+                                  .groups = groups,
+                                  .length = span_keys,
+                                  .partial_sums = tiling.spans > 1 ? caches * sharing * tiling.spans * kind.depth : 0});
     }
   }
+  return offer;
+}
+
+}  // namespace
+
+DecodeTiling choose_decode_tiling(const Attention& inputs) {
+  const int64_t sharing = inputs.query.size(1) / inputs.key.size(1) * inputs.query.size(2);
+  const Kind kind{.depth = static_cast<int>(std::max<uint64_t>(std::bit_ceil<uint64_t>(largest_head_size(inputs)), 32)),
+                  .vector = static_cast<int>(16 / inputs.query.element_size()),
+                  .most_queries = sharing > 2 ? kPackedQueries : static_cast<int>(sharing),
+                  .aligned = has_aligned_heads(inputs)};
+  const Task task{.limits = &capabilities(inputs.query.device()),
+                  .kind = kind,
+                  .caches = inputs.key.size(0) * inputs.key.size(1),
+                  .sharing = sharing,
+                  .keys = inputs.key.size(2)};
+  // Every layer of a model has the same task, and a short cache leaves the device waiting for the host.
+  thread_local Offer latest;
+  if (latest.task != task) latest = offer_for(task);
+
   constexpr int kDecoding = -1;  // In the place of a pass.
   const tuning::Problem problem{.kind = tuning::key_of(tuning::Family::attention, kDecoding, inputs.query.scalar_type(),
                                                        kind.depth, kind.aligned),
                                 .traits = inputs.bias.defined() ? 1U : 0U,
-                                .sizes = {caches, sharing, keys, largest_head_size(inputs)}};
-  return tilings[tuning::choose(inputs.query.device(), problem, candidates)];
+                                .sizes = {task.caches, sharing, task.keys, largest_head_size(inputs)}};
+  return latest.tilings[tuning::choose(inputs.query.device(), problem, latest.candidates)];
 }
 
 }  // namespace torch_vk::kernels

@@ -30,10 +30,10 @@ class Planner {
     return tiles;
   }
 
-  // If none fits the registers, the one that spills the least.
-  AttentionTiles cheapest(int threads, bool dots, uint32_t subgroup_size) const {
+  // If none fits the registers, the one that spills the least. One of 128 threads always fits the shared memory.
+  std::optional<AttentionTiles> cheapest(int threads, bool dots, uint32_t subgroup_size) const {
     const int budget = static_cast<int>(limits_.registers(subgroup_size));
-    AttentionTiles best{};
+    std::optional<AttentionTiles> best;
     std::pair least(std::numeric_limits<int>::max(), 0.0);
     const auto consider = [&](const Shape& shape) {
       if (!fits(shape, subgroup_size)) return;
@@ -111,13 +111,16 @@ std::vector<AttentionTiles> plain_candidates(const Capabilities& limits, const A
                     (kind.dtype == at::kHalf ? limits.float16_dot : kind.dtype == at::kBFloat16 && limits.bfloat16_dot);
   const int threads = limits.max_threads >= 256 ? 256 : 128;
   const uint32_t usual = limits.subgroup_size;
-  std::vector<AttentionTiles> found{takes_timed_defaults(limits) && !dots ? planner.timed()
-                                                                          : planner.cheapest(128, dots, usual)};
-  if (threads > 128) found.push_back(planner.cheapest(threads, dots, usual));
+  std::vector<AttentionTiles> found;
+  const auto offer = [&](const std::optional<AttentionTiles>& tiles) {
+    if (tiles) found.push_back(*tiles);
+  };
+  offer(takes_timed_defaults(limits) && !dots ? planner.timed() : planner.cheapest(128, dots, usual));
+  if (threads > 128) offer(planner.cheapest(threads, dots, usual));
   // Wider subgroups are on offer where they cost no registers. Some devices then issue twice the multiplications.
   if (limits.max_subgroup_size > usual && limits.max_subgroup_size <= 128 &&
       limits.registers(limits.max_subgroup_size) == limits.registers()) {
-    found.push_back(planner.cheapest(threads, dots, limits.max_subgroup_size));
+    offer(planner.cheapest(threads, dots, limits.max_subgroup_size));
   }
   std::ranges::stable_sort(found, {}, &AttentionTiles::cost);
   return found;

@@ -1,6 +1,5 @@
 """Compares attention with the CPU under each of the tilings that the device offers."""
 
-import contextlib
 import itertools
 import random
 from dataclasses import dataclass
@@ -9,10 +8,13 @@ import torch
 
 from tests.ops.attention.test_attention import attend, operands
 from tests.support import assert_matches_cpu, noise, to_device
+from tests.support.tilings import candidate, each_candidate
 
 DROPOUT = 0.25
 # Both take several blocks or tiles of any tiling, and fill the last one only in part.
 QUERIES, KEYS = 133, 139
+# The keys' and the values' gradients have tilings of their own, together and apart.
+GRADIENTS = "qkv", "qk", "v"
 
 
 @dataclass(frozen=True)
@@ -28,23 +30,6 @@ class Case:
 def cases(dtypes):
     forms = "causal", "masked", "dropout", "decoding"
     return [Case(*case) for case in itertools.product(dtypes, (40, 80, 100, 128, 160, 256), forms)]
-
-
-def share(config, items, count):
-    """All of them under --full, and otherwise a few that the seed picks."""
-    return items if config.option.full else random.Random(config.option.seed).sample(items, count)
-
-
-@contextlib.contextmanager
-def forcing(index):
-    """A choice is forced for one thread, so autograd must stay on it. Yields a list that gets the number on offer."""
-    offered = []
-    torch.ops.torch_vk.force_candidate(index)
-    try:
-        with torch.autograd.set_multithreading_enabled(False):
-            yield offered
-    finally:
-        offered.append(torch.ops.torch_vk.force_candidate(None))
 
 
 def with_dropout():
@@ -65,13 +50,13 @@ def with_dropout():
     return dropped
 
 
-def comparison(case):
+def comparison(case, gradients=GRADIENTS):
     if case.form == "decoding":
         tensors = operands(3, 1100, case.head_size, case.dtype, heads=4, key_heads=2, grad=False)
         mask = noise(3, 1100, dtype=case.dtype)
         return lambda: assert_matches_cpu(attend, *tensors, mask, enable_gqa=True, sums=True)
 
-    query, key, value = operands(QUERIES, KEYS, case.head_size, case.dtype, heads=2, key_heads=1)
+    inputs = operands(QUERIES, KEYS, case.head_size, case.dtype, heads=2, key_heads=1)
     mask = noise(QUERIES, KEYS, dtype=case.dtype).masked_fill(torch.rand(QUERIES, KEYS) < 0.3, -torch.inf)
     function, options = {
         "causal": lambda: (attend, {"is_causal": True, "enable_gqa": True}),
@@ -80,20 +65,20 @@ def comparison(case):
     }[case.form]()
 
     def compare():
-        # The keys' and the values' gradients have tilings of their own, apart and together.
-        for tensors in (query, key, value), (query, key, value.detach()), (query.detach(), key.detach(), value):
+        for wanted in gradients:
+            tensors = [tensor.requires_grad_(name in wanted) for name, tensor in zip("qkv", inputs, strict=True)]
             assert_matches_cpu(function, *tensors, sums=True, **options)
 
     return compare
 
 
 def check_tilings(case, config):
-    """Every tiling under --full, and otherwise one of the first."""
-    compare = comparison(case)
-    indices = itertools.count() if config.option.full else [random.Random(f"{config.option.seed} {case}").randrange(3)]
-    for index in indices:
-        with forcing(index) as offered:
-            compare()
-        assert offered[0] > 0
-        if index + 1 >= offered[0]:
-            break
+    """Every tiling under --full, and otherwise one of the first, for one set of gradients."""
+    if config.option.full:
+        each_candidate(comparison(case))
+        return
+    chance = random.Random(f"{config.option.seed} {case}")
+    compare = comparison(case, [chance.choice(GRADIENTS)])
+    with candidate(chance.randrange(3)) as counts:
+        compare()
+    assert counts[0] > 0
