@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torchvision import ops
 
 from tests.support import assert_matches_cpu, needs_dtype, noise
+from tests.support.packed import FORMATS, random_weight
 
 HALF, BFLOAT, COMPLEX = torch.float16, torch.bfloat16, torch.complex64
 
@@ -90,6 +91,7 @@ STOPS = {
     "half product": lambda: (torch.mm, leaf(72, 136, dtype=HALF), leaf(136, 88, dtype=HALF)),
     "matrix and vector": lambda: (F.linear, noise(1, 1024), noise(70, 1024)),
     "int8 weights": lambda: (torch._weight_int8pack_mm, noise(9, 96), integers(40, 96).char(), noise(40)),
+    "experts": lambda: (torch._grouped_mm, noise(50, 16), noise(2, 16, 24), torch.tensor([37, 50]).int()),
     "convolution": lambda: (F.conv2d, leaf(2, 8, 13, 11), leaf(12, 8, 3, 3)),
     "depthwise": lambda: (F.conv2d, leaf(2, 8, 13, 11), leaf(8, 1, 3, 3), None, 1, 1, 1, 8),
     "attention": lambda: attention(70, 90, 16, torch.float32),
@@ -138,6 +140,12 @@ def test_int4_weights_are_decoded():
     packed, scales = torch._convert_weight_to_int4pack(pairs.vk(), 2), torch.ones(2, 8, 2, dtype=HALF, device="vk")
     weight = torch.stack([pairs >> 4, pairs & 15], 2).flatten(1).float() - 7
     assert torch.equal(torch._weight_int4pack_mm(x.vk(), packed, 32, scales).cpu(), (x.float() @ weight.t()).half())
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_a_packed_weight_is_unpacked(name):
+    weight = random_weight(name, 9, 256)
+    assert torch.equal(weight.vk().unpack(torch.float32).cpu(), weight.values)
 
 
 @pytest.mark.parametrize("levels", [16, 256])

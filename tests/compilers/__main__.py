@@ -1,4 +1,4 @@
-"""Prints the compilers' statistics for the hot cases that match a pattern, and their faults.
+"""Prints the compilers' statistics for the hot cases that match a pattern, and any fault that is no known gap.
 
     python -m tests.compilers rdna3,battlemage 'softmax|norm'
 
@@ -11,8 +11,9 @@ import re
 import sys
 
 from tests.compilers.disassembly import find_loops
+from tests.compilers.gaps import unknown_faults
 from tests.compilers.gpus import GPUS
-from tests.compilers.rules import RULES, faults
+from tests.compilers.rules import RULES
 from tests.compilers.shim import OUTPUT, build_loader, compile_for
 
 # Short names for the statistics of either driver.
@@ -47,7 +48,7 @@ def report(name, pattern, macros):
         print(case.name)
         for kernel in case.kernels:
             print(f"{kernel.path.name:>5} {kernel.name}: {describe(kernel, macros)}")
-    found = [fault for rule in RULES for fault in faults(rule, cases, GPUS[name])] if cases else ["No case matches."]
+    found = [fault for rule in RULES for fault in unknown_faults(rule, cases, name)] if cases else ["No case matches."]
     print(*found, sep="\n")
     return not found
 

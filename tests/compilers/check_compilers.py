@@ -1,14 +1,17 @@
 """`make test-compilers` names this file, which the plain suite leaves out."""
 
+import ast
 import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from scripts.check_kernels import SHADERS
+from tests.compilers.gaps import GAPS, unknown_faults
 from tests.compilers.gpus import GPUS
 from tests.compilers.rules import RULES, faults
-from tests.compilers.shim import build_loader, compile_for
+from tests.compilers.shim import OUTPUT, build_loader, compile_for
+from tests.support.devices import DEVICES
 
 
 @pytest.fixture(scope="module")
@@ -18,15 +21,28 @@ def cases(request):
     names = dict.fromkeys(
         item.callspec.params["name"] for item in request.session.items if item.module is request.module
     )
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as threads:
-        yield {name: threads.submit(compile_for, name) for name in names}
+    threads = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
+    yield {name: threads.submit(compile_for, name) for name in names}
+    threads.shutdown(cancel_futures=True)
 
 
 @pytest.mark.parametrize("rule", RULES)
 @pytest.mark.parametrize("name", GPUS)
 def test_every_kernel(cases, name, rule):
-    if found := faults(rule, cases[name].result(), GPUS[name]):
+    if found := unknown_faults(rule, cases[name].result(), name):
         pytest.fail("\n".join(found), pytrace=False)
+
+
+@pytest.mark.parametrize("name", GPUS)
+def test_known_gaps_are_still_open(cases, name):
+    found = [fault for rule in RULES for fault in faults(rule, cases[name].result(), GPUS[name])]
+    assert [gap for gap in GAPS if name in gap.gpus and not any(gap.covers(fault, name) for fault in found)] == []
+
+
+@pytest.mark.parametrize("name", GPUS)
+def test_imitations_have_the_drivers_figures(cases, name):
+    cases[name].result()
+    assert ast.literal_eval((OUTPUT / name / "figures").read_text()) == DEVICES[name]
 
 
 @pytest.mark.parametrize("name", GPUS)

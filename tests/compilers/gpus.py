@@ -11,7 +11,7 @@ class Gpu:
     instructions: dict[str, str]
 
 
-RDNA3 = {"float16": "v_wmma_f32_16x16x16_f16", "int8": "v_wmma_i32"}
+RDNA3 = {"float16": "v_wmma_f32_16x16x16_f16", "bfloat16": "v_wmma_f32_16x16x16_f16", "int8": "v_wmma_i32"}
 XE2 = {"float16": "dpas", "bfloat16": "dpas", "int8": "dpas"}
 
 GPUS = {

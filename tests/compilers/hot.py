@@ -1,14 +1,16 @@
 """The hot kernels, at the sizes of real models. A case only launches, so its tensors need no values."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
 import torch.nn.functional as F
 
+from tests.support.packed import FORMATS, GGUF_FORMATS, random_weight
+
 FLOAT, HALF, BFLOAT = torch.float32, torch.float16, torch.bfloat16
-FLOATS, USUAL = (FLOAT, HALF, BFLOAT), (FLOAT, HALF)
+FLOATS, USUAL, HALVES = (FLOAT, HALF, BFLOAT), (FLOAT, HALF), (HALF, BFLOAT)
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,25 @@ def indices(*shape):
 def convolution(new, batch, inputs, outputs, side, window, **options):
     weight = image(new, outputs, inputs // options.get("groups", 1), window, window)
     trained(partial(F.conv2d, padding=window // 2, **options), image(new, batch, inputs, side, side), weight)
+
+
+def packed_product(name, rows, transposed, new):
+    def blank(tensor):
+        return new_tensor(*tensor.shape, dtype=tensor.dtype)
+
+    if name in GGUF_FORMATS:  # Its library needs real bytes.
+        weight = random_weight(name, 1, 4096)
+        weight.codes = weight.codes.expand(4096, -1)
+    else:
+        with torch.device("meta"):
+            weight = random_weight(name, 4096, 4096)
+    weight = replace(weight, codes=blank(weight.codes), scales=list(map(blank, weight.scales)))
+    weight.linear(new(rows, 4096), transposed=transposed)
+
+
+def experts(new, tokens):
+    ends = new_tensor(8, dtype=torch.int32)
+    trained(lambda x, weights: torch._grouped_mm(x, weights.mT, ends), new(tokens, 2048), new(8, 1024, 2048))
 
 
 def attention(new, head_size):
@@ -119,6 +140,8 @@ CASES = {
     "product, small": Case(lambda new: F.linear(new(64, 64), new(64, 64))),
     "product with a vector": Case(lambda new: F.linear(new(1, 4096), new(4096, 4096)), FLOATS),
     "product with four vectors": Case(lambda new: F.linear(new(4, 4096), new(4096, 4096))),
+    "experts": Case(lambda new: experts(new, 4096), FLOATS, multiplies=True),
+    "experts, decoding": Case(lambda new: experts(new, 8), HALVES),
     "convolution": Case(lambda new: convolution(new, 32, 128, 128, 56, 3), FLOATS, multiplies=True),
     "convolution, strided": Case(lambda new: convolution(new, 32, 128, 256, 56, 3, stride=2), multiplies=True),
     "convolution, first": Case(lambda new: F.conv2d(new(32, 3, 224, 224), new(64, 3, 7, 7), stride=2, padding=3)),
@@ -139,7 +162,7 @@ CASES = {
     "silu": Case(lambda new: trained(F.silu, new(1 << 24))),
     "dropout": Case(lambda new: trained(F.dropout, new(1 << 24))),
     "copy": Case(lambda new: (new(4096, 4096).T.contiguous(), torch.cat([new(4096, 512), new(4096, 512)], 1))),
-    "cast": Case(lambda new: new(1 << 24).float().to(new(1).dtype), (HALF, BFLOAT)),
+    "cast": Case(lambda new: new(1 << 24).float().to(new(1).dtype), HALVES),
     "sum": Case(lambda new: [new(4096, 4096).sum(dim) for dim in (0, 1, None)], FLOATS),
     "variance and maximum": Case(lambda new: (new(4096, 4096).var(1), new(8, 151936).argmax(1))),
     "scan": Case(lambda new: (new(64, 50304).cumsum(1), new(64, 50304).cumprod(1)), (FLOAT,)),
@@ -157,4 +180,18 @@ CASES = {
     "compiled gated norm": Case(compiled_gated_norm),
     "compiled batch norm": Case(compiled_batch_norm, (HALF,)),
     "compiled cross entropy": Case(compiled_cross_entropy, (HALF,)),
+}
+
+# The input's rows, whether the weight is transposed, and the dtypes.
+PACKED_USES = {
+    "one row": (1, False, FLOATS),
+    "four rows": (4, False, (BFLOAT,)),
+    "16 rows": (16, False, HALVES),
+    "many rows": (2048, False, FLOATS),
+    "input gradient": (2048, True, HALVES),
+}
+CASES |= {
+    f"packed {name}, {use}": Case(partial(packed_product, name, rows, transposed), dtypes, multiplies=rows > 16)
+    for name in FORMATS
+    for use, (rows, transposed, dtypes) in PACKED_USES.items()
 }

@@ -26,6 +26,7 @@ from tests.compilers.gpus import GPUS
 from tests.compilers.hot import CASES, new_tensor
 from tests.compilers.sweeps import SWEEPS
 from tests.support import compare
+from tests.support.devices import current_figures
 
 # What follows from reading results that nothing computed.
 WRONG_VALUES = (AssertionError, pytest.fail.Exception, torch.linalg.LinAlgError)
@@ -91,6 +92,7 @@ def main(gpu, folder, pattern):
         loader.answer_after(kernel.encode(), answer, len(answer))
     properties = torch.vk.get_device_properties()
     (folder / "device").write_text(f"{properties.name}, {properties.driver}")
+    (folder / "figures").write_text(repr(current_figures()))
 
     loader.disassemble(True)
     launch_hot_cases(folder, pattern)

@@ -18,7 +18,7 @@ struct MappedBuffer {
 };
 
 inline std::map<VkSemaphore, uint64_t> counters;
-inline std::map<VkDeviceMemory, VkBuffer> buffers;
+inline std::map<VkDeviceMemory, char*> unbound;
 inline std::map<VkBuffer, MappedBuffer> mapped;
 // By a kernel's name, what the host reads after it instead of ones.
 inline std::map<std::string, std::string> answers;
@@ -47,24 +47,25 @@ inline VkResult get_counter(VkDevice /*device*/, VkSemaphore semaphore, uint64_t
   return VK_SUCCESS;
 }
 
-inline VkResult bind_memory(VkDevice device, VkBuffer buffer, VkDeviceMemory memory, VkDeviceSize offset) {
-  const std::scoped_lock lock(mutex);
-  buffers[memory] = buffer;
-  return REAL(vkBindBufferMemory)(device, buffer, memory, offset);
-}
-
-// torch-vk maps a buffer's memory whole, once it is bound.
+// torch-vk maps memory whole, before it binds a buffer to it.
 inline VkResult map_memory(VkDevice device, VkDeviceMemory memory, VkDeviceSize offset, VkDeviceSize size,
                            VkMemoryMapFlags flags, void** data) {
   const std::scoped_lock lock(mutex);
   const VkResult result = REAL(vkMapMemory)(device, memory, offset, size, flags, data);
-  const VkBufferDeviceAddressInfo info{.sType = VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO,
-                                       .buffer = buffers.at(memory)};
-  VkMemoryRequirements requirements{};
-  REAL(vkGetBufferMemoryRequirements)(device, info.buffer, &requirements);
-  mapped[info.buffer] = {.address = REAL(vkGetBufferDeviceAddress)(device, &info),
-                         .size = requirements.size,
-                         .data = static_cast<char*>(*data)};
+  unbound[memory] = static_cast<char*>(*data);
+  return result;
+}
+
+inline VkResult bind_memory(VkDevice device, VkBuffer buffer, VkDeviceMemory memory, VkDeviceSize offset) {
+  const std::scoped_lock lock(mutex);
+  const VkResult result = REAL(vkBindBufferMemory)(device, buffer, memory, offset);
+  if (const auto mapping = unbound.extract(memory)) {
+    const VkBufferDeviceAddressInfo info{.sType = VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO, .buffer = buffer};
+    VkMemoryRequirements requirements{};
+    REAL(vkGetBufferMemoryRequirements)(device, buffer, &requirements);
+    mapped[buffer] = {
+        .address = REAL(vkGetBufferDeviceAddress)(device, &info), .size = requirements.size, .data = mapping.mapped()};
+  }
   return result;
 }
 

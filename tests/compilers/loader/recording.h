@@ -2,6 +2,7 @@
 // in the folder. Each use of it adds the line N to the file `used`, and so does a failure to compile it.
 #pragma once
 
+#include <algorithm>
 #include <ctime>
 #include <filesystem>
 #include <fstream>
@@ -93,6 +94,18 @@ inline VkResult create_module(VkDevice device, const VkShaderModuleCreateInfo* i
   return result;
 }
 
+// Listings take time, and a busy machine slows even a thread's own clock. So a slow compile is repeated without them.
+inline double least_seconds(double seconds, VkDevice device, const VkComputePipelineCreateInfo* info) {
+  for (int repeat = 0; repeat < 3 && seconds > 1.5; ++repeat) {
+    VkPipeline pipeline = VK_NULL_HANDLE;
+    const double start = thread_seconds();
+    REAL(vkCreateComputePipelines)(device, VK_NULL_HANDLE, 1, info, nullptr, &pipeline);
+    seconds = std::min(seconds, thread_seconds() - start);
+    REAL(vkDestroyPipeline)(device, pipeline, nullptr);
+  }
+  return seconds;
+}
+
 // torch-vk makes one pipeline at a time.
 inline VkResult create_pipeline(VkDevice device, VkPipelineCache /*cache*/, uint32_t /*count*/,
                                 const VkComputePipelineCreateInfo* info, const VkAllocationCallbacks* allocator,
@@ -108,7 +121,7 @@ inline VkResult create_pipeline(VkDevice device, VkPipelineCache /*cache*/, uint
   const double start = thread_seconds();
   const VkResult result = REAL(vkCreateComputePipelines)(device, VK_NULL_HANDLE, 1, &capturing, allocator, made);
   std::string record = "\"Result\": " + std::to_string(result);
-  record += ", \"Seconds\": " + std::to_string(thread_seconds() - start);
+  record += ", \"Seconds\": " + std::to_string(least_seconds(thread_seconds() - start, device, info));
 
   if (result == VK_SUCCESS) {
     pipelines[*made] = {.number = number};

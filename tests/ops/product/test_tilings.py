@@ -3,14 +3,17 @@
 Each is a compile, so without --full a seeded few are taken.
 """
 
+import itertools
 import random
 
 import pytest
 import torch
 import torch.nn.functional as F
 
+from tests.ops.product.test_packed_linear import assert_product
 from tests.support import assert_close, needs_dtype, noise, to_device
 from tests.support.devices import DEVICES, imitating
+from tests.support.packed import FORMATS, random_weight
 from tests.support.tilings import candidate, each_candidate
 
 F16, BF16, F32, INT8 = torch.float16, torch.bfloat16, torch.float32, torch.int8
@@ -23,6 +26,11 @@ CASES_IN_A_SHARE = 8
 
 def product(a, b):
     return torch._int_mm(a, b) if a.dtype == INT8 else a @ b
+
+
+def grouped(a, b):
+    """Of the 272 rows or terms, one group has none, and the others start within a vector."""
+    return torch._grouped_mm(a, b, torch.tensor([139, 139, 150, 272], dtype=torch.int32, device=a.device))
 
 
 def image(new, *shape):
@@ -54,27 +62,39 @@ GRADIENTS = {
     "input gradient": lambda new: (gradient(0), *gradient_operands(new)),
     "weight gradient": lambda new: (gradient(1), *gradient_operands(new)),
 }
-OPERATIONS = PRODUCTS | CONVOLUTIONS | GRADIENTS
+GROUPED = {
+    "groups of rows": lambda new: (grouped, new(272, 136), new(4, 144, 136).mT),
+    "groups of rows, across k": lambda new: (grouped, new(272, 136), new(4, 136, 144)),
+    "groups of terms": lambda new: (grouped, new(272, 136).T, new(272, 144)),
+}
+OPERATIONS = PRODUCTS | CONVOLUTIONS | GRADIENTS | GROUPED
 DTYPES = {
     **dict.fromkeys((F32, F16, BF16), OPERATIONS),
     INT8: PRODUCTS | CONVOLUTIONS,
     **dict.fromkeys((torch.float64, torch.complex64, torch.complex128, torch.int64), ("along k", "scattered")),
 }
+# The input's shape, and whether a weight of 144 x 512 is transposed.
+PACKED_USES = {"few rows": ((3, 512), False), "many rows": ((70, 512), False), "input gradient": ((70, 144), True)}
 
 
 def pytest_generate_tests(metafunc):
-    if "operation" not in metafunc.fixturenames:
-        return
-    cases = [
-        (device, dtype, operation)
-        for device in ["own", *KINDS]
-        for dtype, operations in DTYPES.items()
-        for operation in operations
-        if dtype.to_real() != torch.float64 or device == "own" or DEVICES[device]["float64"]
-    ]
-    if not metafunc.config.getoption("--full"):
-        cases = random.Random(metafunc.config.option.seed).sample(cases, CASES_IN_A_SHARE)
-    metafunc.parametrize(("device", "dtype", "operation"), cases, ids=str)
+    def parametrize(names, cases):
+        if not metafunc.config.getoption("--full"):
+            cases = random.Random(metafunc.config.option.seed).sample(cases, CASES_IN_A_SHARE)
+        metafunc.parametrize(names, cases, ids=str)
+
+    if "operation" in metafunc.fixturenames:
+        cases = [
+            (device, dtype, operation)
+            for device in ["own", *KINDS]
+            for dtype, operations in DTYPES.items()
+            for operation in operations
+            if dtype.to_real() != torch.float64 or device == "own" or DEVICES[device]["float64"]
+        ]
+        parametrize(("device", "dtype", "operation"), cases)
+    if "use" in metafunc.fixturenames:
+        cases = itertools.product(["own", *KINDS], (F32, F16, BF16), FORMATS, PACKED_USES)
+        parametrize(("device", "dtype", "name", "use"), list(cases))
 
 
 def whole_numbers(dtype):
@@ -106,6 +126,14 @@ def test_every_candidate(device, dtype, operation, request):
                 results = [function(*arguments)]
     for result in results:
         assert_close(result, expected, exact=True)
+
+
+def test_a_candidate_for_a_packed_weight(device, dtype, name, use, request):
+    """The formats share their tilings, so each takes one, and together they take them all."""
+    shape, transposed = PACKED_USES[use]
+    index = random.Random(request.node.name).randrange(1000)
+    with imitating(None if device == "own" else device, compute_units=UNITS), candidate(index):
+        assert_product(random_weight(name, 144, 512), noise(*shape, dtype=dtype), transposed)
 
 
 @pytest.mark.parametrize("dtype", [F16, INT8], ids=str)
