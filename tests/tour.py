@@ -148,6 +148,13 @@ def test_a_packed_weight_is_unpacked(name):
     assert torch.equal(weight.vk().unpack(torch.float32).cpu(), weight.values)
 
 
+@pytest.mark.parametrize(("name", "scales", "value"), [("int4_signed", (2, 4, 8), 4), ("int4_tiles", (1, 4, 8, 2), -4)])
+def test_torchaos_int4_weights_are_decoded(name, scales, value):
+    codes, x = torch.full((8, 64), 0x33, dtype=torch.uint8, device="vk"), integers(1, 128)
+    product = torch.ops.torch_vk.packed_linear(x.half().vk(), codes, [*torch.ones(scales).half().vk()], name, None, 32)
+    assert torch.equal(product.cpu(), (value * x.sum()).half().expand(1, 8))
+
+
 @pytest.mark.parametrize("levels", [16, 256])
 def test_codes_into_a_table_come_back(levels):
     table, codes = torch.linspace(-1, 1, levels), torch.arange(3000) % levels

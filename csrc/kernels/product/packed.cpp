@@ -22,11 +22,11 @@ void bind(const PackedWeight& weight, Launch& launch, Variant& variant, Argument
     variant.defines.emplace_back(kScaleNames.at(i), weight.scales[i].scalar_type());
     arguments.add(launch.read(weight.scales[i]));
   }
-  const int64_t scale_step = !weight.scales.empty() && weight.scales[0].numel() > 1 ? weight.scales[0].stride(-1) : 0;
+  const int64_t scale_step = !weight.scales.empty() && weight.scales[0].numel() > 1 ? weight.scales[0].stride(0) : 0;
   for (const int64_t size : {weight.rows(), weight.columns(), codes.row_stride, codes.columns, scale_step}) {
     arguments.add(to_uint(size));
   }
-  arguments.add(Divisor(weight.block_size));
+  arguments.add(Divisor(weight.block_size > 0 ? weight.block_size : weight.columns()));
 }
 
 const Kernel& unpacking_kernel(const WeightFormat& format) {

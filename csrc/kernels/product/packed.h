@@ -20,6 +20,10 @@ constexpr WeightFormat weight_format(const char* name, const char* decoder, auto
 }
 
 inline constexpr WeightFormat kInt4 = weight_format("matmul_int4", "product/formats/int4.glsl", 2, 1, 32, 16);
+inline constexpr WeightFormat kInt4Signed =
+    weight_format("matmul_int4_signed", "product/formats/int4_signed.glsl", 2, 1, 32, 16);
+inline constexpr WeightFormat kInt4Tiles =
+    weight_format("matmul_int4_tiles", "product/formats/int4_tiles.glsl", 128, 64, 32, 4);
 inline constexpr WeightFormat kInt8 = weight_format("matmul_int8", "product/formats/int8.glsl", 1, 1, 16, 16);
 inline constexpr WeightFormat kE4m3 = weight_format("matmul_e4m3", "product/formats/float8_e4m3fn.glsl", 1, 1, 16, 16);
 inline constexpr WeightFormat kE5m2 = weight_format("matmul_e5m2", "product/formats/float8_e5m2.glsl", 1, 1, 16, 16);
@@ -39,7 +43,7 @@ struct PackedWeight {
   const WeightFormat* format;
   at::Tensor codes;                        // A matrix of bytes whose rows are contiguous.
   c10::SmallVector<at::Tensor, 5> scales;  // What else the decoder reads, with any dtype. All but rows' are contiguous.
-  int64_t block_size = 1;                  // How many values share a scale: a multiple of the format's width.
+  int64_t block_size = 1;                  // Values for each scale: a multiple of the width, or 0 for a row's.
 };
 
 // out = epilogue(a @ weight^T), or if `transposed` epilogue(a @ weight), for a floating-point `a`.

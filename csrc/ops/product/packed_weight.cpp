@@ -15,8 +15,8 @@ using kernels::PackedWeight;
 
 bool is_wide_float(const Tensor& tensor) { return tensor.is_floating_point() && tensor.itemsize() > 1; }
 
-// The formats with a byte for each value have a scale for each row.
-bool scales_rows(const PackedWeight& weight) { return weight.format->block_values == 1; }
+// The formats with a byte for each value have a scale for each row, unless they are given a block size.
+bool scales_rows(const PackedWeight& weight) { return weight.format->block_values == 1 && weight.block_size == 0; }
 
 void check_count(const char* op, const PackedWeight& weight, size_t count) {
   TORCH_CHECK(weight.scales.size() == count, op, ": this format takes ", count, " tensors of scales, but got ",
@@ -32,25 +32,52 @@ void check_floats(const char* op, const char* name, const Tensor& tensor, int64_
 
 void check_no_scales(const char* op, PackedWeight& weight) { check_count(op, weight, 0); }
 
-void check_row_scales(const char* op, PackedWeight& weight) {
-  check_count(op, weight, 1);
-  const Tensor& scales = weight.scales[0];
-  check_floats(op, "the scales", scales, scales.numel() == 1 ? 1 : weight.rows());
-}
-
-void check_scales_and_zeros(const char* op, PackedWeight& weight) {
-  check_count(op, weight, 1);
+int64_t count_groups(const char* op, const PackedWeight& weight) {
   const int64_t group = weight.block_size, width = weight.format->width;
   TORCH_CHECK(group > 0 && group % width == 0 && weight.columns() % group == 0, op,
               ": the group size must be a multiple of ", width, " that divides the weight's ", weight.columns(),
               " columns, but got ", group);
+  return weight.columns() / group;
+}
+
+void check_groups(const char* op, const char* name, const Tensor& tensor, int64_t group, at::IntArrayRef shape) {
+  TORCH_CHECK(tensor.sizes() == shape, op, ": ", name, " of shape ", tensor.sizes(), " do not fit groups of ", group,
+              ", which need ", shape);
+  check_floats(op, name, tensor, tensor.numel());
+}
+
+void check_byte_scales(const char* op, PackedWeight& weight) {
+  const bool has_zeros = !scales_rows(weight) && weight.scales.size() > 1;
+  check_count(op, weight, has_zeros ? 2 : 1);
+  const Tensor &scales = weight.scales.front(), &zeros = weight.scales.back();
+  if (scales_rows(weight)) return check_floats(op, "the scales", scales, scales.numel() == 1 ? 1 : weight.rows());
+  check_groups(op, "the scales", scales, weight.block_size, {weight.rows(), count_groups(op, weight)});
+  TORCH_CHECK(!has_zeros || (zeros.scalar_type() == at::kChar && zeros.sizes() == scales.sizes()), op,
+              ": expected the zeros to be int8 of shape ", scales.sizes(), ", but got ", zeros.scalar_type(),
+              " of shape ", zeros.sizes());
+}
+
+void check_scales_then_zeros(const char* op, PackedWeight& weight) {
+  check_count(op, weight, 2);
+  const std::array shape{count_groups(op, weight), weight.rows()};
+  check_groups(op, "the scales", weight.scales[0], weight.block_size, shape);
+  check_groups(op, "the zeros", weight.scales[1], weight.block_size, shape);
+}
+
+void check_scales_and_zeros(const char* op, PackedWeight& weight) {
+  check_count(op, weight, 1);
   Tensor& scales = weight.scales[0];
-  const std::array<int64_t, 3> shape{weight.columns() / group, weight.rows(), 2};
-  TORCH_CHECK(scales.sizes().equals(shape), op, ": scales of shape ", scales.sizes(), " do not fit groups of ", group,
-              ", which need ", at::IntArrayRef(shape));
-  check_floats(op, "the scales", scales, scales.numel());
+  check_groups(op, "the scales", scales, weight.block_size, {count_groups(op, weight), weight.rows(), 2});
   // A scale and its zero come in one load.
   if (!kernels::is_aligned(scales.const_data_ptr(), 2 * scales.itemsize())) scales = scales.clone();
+}
+
+void check_tiles(const char* op, PackedWeight& weight) {
+  const Tensor& codes = weight.codes;
+  TORCH_CHECK(weight.rows() % 8 == 0 && codes.is_contiguous() && kernels::is_aligned(codes.const_data_ptr(), 4), op,
+              ": expected the weight's codes to be contiguous words, in tiles of 8 rows, but got shape ", codes.sizes(),
+              " with strides ", codes.strides(), " from byte ", codes.storage_offset());
+  check_scales_and_zeros(op, weight);
 }
 
 void check_tables(const char* op, PackedWeight& weight) {
@@ -79,9 +106,11 @@ struct NamedFormat {
 
 constexpr NamedFormat kFormats[] = {
     {"int4", &kernels::kInt4, check_scales_and_zeros},
-    {"int8", &kernels::kInt8, check_row_scales},
-    {"float8_e4m3fn", &kernels::kE4m3, check_row_scales},
-    {"float8_e5m2", &kernels::kE5m2, check_row_scales},
+    {"int4_signed", &kernels::kInt4Signed, check_scales_then_zeros},
+    {"int4_tiles", &kernels::kInt4Tiles, check_tiles},
+    {"int8", &kernels::kInt8, check_byte_scales},
+    {"float8_e4m3fn", &kernels::kE4m3, check_byte_scales},
+    {"float8_e5m2", &kernels::kE5m2, check_byte_scales},
     {"table4", &kernels::kTable4, check_tables},
     {"q8_0", &kernels::kQ8_0, check_no_scales},
     {"q4_0", &kernels::kQ4_0, check_no_scales},

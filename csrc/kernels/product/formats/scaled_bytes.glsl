@@ -1,5 +1,6 @@
 // What the formats with a byte for each value share. They declare `value_of_byte` after this.
-// A row has one scale. Where a product can, it leaves that to its epilogue, and gives the decoder none.
+// Scales 0 has the shape [row, block], as has scales 1, the code for zero, if there is one. Where a row is one block, a
+// product leaves its scale to the epilogue if it can, and gives the decoder none.
 #include "product/format.glsl"
 
 #if !SCALES
@@ -8,27 +9,39 @@
 
 struct Packed {
   Codes codes;
-  uvec4 scale;
+  uvec4 scale, zero;
 };
 
 struct Run {
   uvec4 codes;
-  SumValue scale;
+  SumValue scale, zero;
 };
 
 float value_of_byte(uvec4 words, uint j);
 
+Packed load_packed(PackedWeight weight, uint row, uint column) {
+  Packed bits = Packed(load_codes(weight, row, column, PACKED_WIDTH), uvec4(0), uvec4(0));
 #if SCALES
-Packed load_packed(PackedWeight weight, uint row, uint column) {
-  return Packed(load_codes(weight, row, column, PACKED_WIDTH),
-                load_scales(weight, 0, uint64_t(row) * weight.scale_step, 1));
-}
-Run unpack_run(Packed bits, uint column) { return Run(words_of(bits.codes), scale_value(0, bits.scale, 0)); }
-#else
-Packed load_packed(PackedWeight weight, uint row, uint column) {
-  return Packed(load_codes(weight, row, column, PACKED_WIDTH), uvec4(0));
-}
-Run unpack_run(Packed bits, uint column) { return Run(words_of(bits.codes), 1); }
+  const uint64_t block = uint64_t(row) * weight.scale_step + quotient(column, weight.block_size);
+  bits.scale = load_scales(weight, 0, block, 1);
 #endif
+#if SCALES > 1
+  bits.zero = load_scales(weight, 1, block, 1);
+#endif
+  return bits;
+}
 
-SumValue decode(Run run, uint j) { return value_of_byte(run.codes, j) * run.scale; }
+Run unpack_run(Packed bits, uint column) {
+  Run run = Run(words_of(bits.codes), 1, 0);
+#if SCALES
+  run.scale = scale_value(0, bits.scale, 0);
+#endif
+#if SCALES > 1
+  run.zero = signed_byte_value(bits.zero, 0);
+#endif
+  return run;
+}
+
+SumValue decode(Run run, uint j) {
+  return (SCALES > 1 ? value_of_byte(run.codes, j) - run.zero : value_of_byte(run.codes, j)) * run.scale;
+}
