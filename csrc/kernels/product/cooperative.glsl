@@ -1,5 +1,6 @@
 // The engine for half types and int8 on matrix units: a subgroup sums PART_M x PART_N outputs in cooperative matrices.
 // Vectors go to shared memory as they are, and the matrix loads transpose where they must.
+// A small tile keeps more threads busy with SLICES subgroups for each part, which divide a step along k.
 #if RESCALED
 #define MatrixElement float16_t
 #endif
@@ -34,8 +35,13 @@ const uint ROWS = PART_M / MATRIX_M;
 const uint COLUMNS = PART_N / MATRIX_N;
 MatrixSum sums[ROWS][COLUMNS];
 
+const uint SLICE_K = TILE_K / SLICES;
+
+uint slice() { return gl_SubgroupID % SLICES; }
+
 uvec2 part_corner() {
-  return uvec2(gl_SubgroupID / (TILE_N / PART_N) * PART_M, gl_SubgroupID % (TILE_N / PART_N) * PART_N);
+  const uint part = gl_SubgroupID / SLICES;
+  return uvec2(part / (TILE_N / PART_N) * PART_M, part % (TILE_N / PART_N) * PART_N);
 }
 
 void clear_sums() {
@@ -44,9 +50,9 @@ void clear_sums() {
 }
 
 void multiply(uint stage) {
-  const uint first_a = a_index(stage, uvec2(part_corner().x, 0));
-  const uint first_b = b_index(stage, uvec2(part_corner().y, 0)) - A_SIZE;
-  UNROLL_STEP for (uint k = 0; k < TILE_K; k += MATRIX_K) {
+  const uint first_a = a_index(stage, uvec2(part_corner().x, slice() * SLICE_K));
+  const uint first_b = b_index(stage, uvec2(part_corner().y, slice() * SLICE_K)) - A_SIZE;
+  UNROLL_STEP for (uint k = 0; k < SLICE_K; k += MATRIX_K) {
     MatrixA a[ROWS];
     UNROLL for (uint i = 0; i < ROWS; ++i) {
       coopMatLoad(a[i], tiles, first_a + a_index(0, uvec2(i * MATRIX_M, k)), A_PITCH,
@@ -62,26 +68,42 @@ void multiply(uint stage) {
   }
 }
 
+void wait_for_slices() {
+  if (SLICES == 1) subgroupBarrier();
+  if (SLICES > 1) barrier();
+}
+
+// Four sums, added over the slices in order.
+uvec4 finished_sums(uint at) {
+  uvec4 bits = tiles[at];
+  UNROLL for (uint i = 1; i < SLICES; ++i) {
+    const uvec4 terms = tiles[at + i * SUMS_SIZE];
+    bits = SumKind == KIND_FLOAT ? floatBitsToUint(uintBitsToFloat(bits) + uintBitsToFloat(terms)) : bits + terms;
+  }
+  return bits;
+}
+
 // Which thread holds which element of a matrix is the driver's secret, hence the way through shared memory.
 void emit_sums(uvec2 corner) {
-  const uint first = gl_SubgroupID * SUMS_SIZE;
+  const uint first = (gl_SubgroupID - slice()) * SUMS_SIZE;
+  const uint VECTORS = MATRIX_M * PART_N / OUTPUT_WIDTH, WRITERS = SLICES * SUBGROUP_SIZE;
   corner += part_corner();
   barrier();
   UNROLL for (uint i = 0; i < ROWS; ++i) {
-    subgroupBarrier();
+    wait_for_slices();
     UNROLL for (uint j = 0; j < COLUMNS; ++j) {
-      coopMatStore(sums[i][j], tiles, first + j * MATRIX_N / 4, SUMS_PITCH, ROW_MAJOR);
+      coopMatStore(sums[i][j], tiles, gl_SubgroupID * SUMS_SIZE + j * MATRIX_N / 4, SUMS_PITCH, ROW_MAJOR);
     }
-    subgroupBarrier();
-    for (uint index = 0; index < MATRIX_M * PART_N / OUTPUT_WIDTH; index += SUBGROUP_SIZE) {
-      const uint element = (index + gl_SubgroupInvocationID) * OUTPUT_WIDTH;
+    wait_for_slices();
+    for (uint index = 0; index < VECTORS; index += WRITERS) {
+      const uint element = (index + slice() * SUBGROUP_SIZE + gl_SubgroupInvocationID) * OUTPUT_WIDTH;
       const uint row = element / PART_N, column = element % PART_N;
-      if (MATRIX_M * PART_N / OUTPUT_WIDTH % SUBGROUP_SIZE != 0 && row >= MATRIX_M) break;
+      if (VECTORS % WRITERS != 0 && row >= MATRIX_M) break;
       const uint at = first + row * SUMS_PITCH + column / 4;
 #if OUTPUT_WIDTH == 1
-      const SumValue vector[1] = {unpack(Sum(0ul), uvec4(tiles[at][column % 4]), 0)};
+      const SumValue vector[1] = {unpack(Sum(0ul), uvec4(finished_sums(at)[column % 4]), 0)};
 #else
-      const uvec4 fours[2] = {tiles[at], tiles[at + 1]};
+      const uvec4 fours[2] = {finished_sums(at), finished_sums(at + 1)};
       SumValue vector[8];
       UNROLL for (uint j = 0; j < 8; ++j)
         vector[j] = unpack(Sum(0ul), fours[j / 4], j % 4);

@@ -80,13 +80,14 @@ bool leaves_unit_full(const Tiling& tiling, const Product& product, const Capabi
 void count_threads(Tiling& tiling, const Capabilities& capabilities) {
   const Tile& tile = tiling.tile;
   tiling.threads = tile.m / tile.part_m * (tile.n / tile.part_n);
-  if (tiling.engine == Engine::cooperative) tiling.threads *= capabilities.subgroup_size;
+  if (tiling.engine == Engine::cooperative) tiling.threads *= tile.slices * capabilities.subgroup_size;
   tiling.subgroup_size = subgroup_size_for(capabilities, tiling.threads);
 }
 
 // A step reads at least two vectors of a row, or two matrices, since a shorter one wastes most of a cache line.
 bool halve_step(Tiling& tiling, c10::ScalarType dtype) {
-  const int64_t unit = tiling.engine == Engine::cooperative ? tiling.matrix.k : vector_width(dtype);
+  const int64_t unit =
+      tiling.engine == Engine::cooperative ? tiling.tile.slices * tiling.matrix.k : vector_width(dtype);
   if (tiling.tile.k <= 2 * unit) return false;
   tiling.tile.k /= 2;
   tiling.tile.speed *= kHalfStepSpeed;

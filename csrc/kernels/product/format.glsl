@@ -53,25 +53,37 @@ Codes load_codes(PackedWeight weight, uint row, uint first, const uint bytes) {
 
 // What lies past the count of bytes that was loaded may be anything.
 uvec4 words_of(Codes codes) {
-  const uvec4 low = uvec4(codes.pieces[0], codes.pieces[1]);
-  const uvec4 middle = uvec4(low.yzw, codes.pieces[2].x), high = uvec4(low.zw, codes.pieces[2]);
-  const bool second = codes.skipped_bits >= 32;
-  const uint shift = codes.skipped_bits % 32;
-  return (second ? middle : low) >> shift | (second ? high : middle) << 1 << 31 - shift;
+  const uint loaded[6] = {codes.pieces[0].x, codes.pieces[0].y, codes.pieces[1].x,
+                          codes.pieces[1].y, codes.pieces[2].x, codes.pieces[2].y};
+  uvec4 words;
+  UNROLL for (uint i = 0; i < 4; ++i) {
+    const uvec2 pair = codes.skipped_bits < 32 ? uvec2(loaded[i], loaded[i + 1]) : uvec2(loaded[i + 1], loaded[i + 2]);
+    words[i] = uint(packUint2x32(pair) >> codes.skipped_bits % 32);
+  }
+  return words;
 }
 
-// An unsigned field of up to 8 bits, less `bias`. Under the right exponent, a field is a float's low bits as it stands.
-// That takes a mask and a subtraction, where extracting and converting take slower instructions.
-float field_value(uint word, const uint first, const uint bits, const uint bias) {
-  const uint place = first + bits > 23 ? first - 16 : first;
+// (field - bias) * scale + zero, for an unsigned field within one byte of `word`. Extracting and converting a field
+// would take the slowest instructions. But as it stands, it is the low bits of a float with the right exponent.
+SumValue decode_field(uint word, const uint first, const uint bits, const uint bias, SumValue scale, SumValue zero) {
+  const uint place = first % 8, mask = (1u << bits) - 1 << place;
+#if KEEPS_FLOAT16_DENORMALS
+  // A denormal float16 needs no exponent, so one mask serves two fields.
+  const float tiny = unpackHalf2x16(word >> (first & 8) & mask * 0x10001)[first / 16];
+  return fma(SumValue(tiny), scale * SumValue(1 << 24 - place), fma(-SumValue(bias), scale, zero));
+#else
   const uint power = 150 - place << 23;
-  const uint field = (first + bits > 23 ? word >> 16 : word) & (1u << bits) - 1 << place;
-  precise float value = uintBitsToFloat(power | field) - uintBitsToFloat(power | bias << place);
-  return value;
+  precise float field = uintBitsToFloat(power | word >> first - place & mask) - uintBitsToFloat(power | bias << place);
+  return fma(SumValue(field), scale, zero);
+#endif
 }
 
-float byte_value(uvec4 words, uint j, const uint bias) { return field_value(words[j / 4], j % 4 * 8, 8, bias); }
-float signed_byte_value(uvec4 words, uint j) { return byte_value(words ^ 0x80808080u, j, 128); }
+SumValue decode_byte(uvec4 words, uint j, const uint bias, SumValue scale, SumValue zero) {
+  return decode_field(words[j / 4], j % 4 * 8, 8, bias, scale, zero);
+}
+SumValue decode_signed_byte(uvec4 words, uint j, SumValue scale) {
+  return decode_byte(words ^ 0x80808080u, j, 128, scale, 0);
+}
 
 // The bits of `count` elements of scales i, from `index` on, and the number that element j of those stands for.
 #define load_scales(weight, i, index, count) \

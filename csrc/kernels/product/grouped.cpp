@@ -7,9 +7,9 @@ namespace {
 
 constexpr KernelTemplate kGrouped{.name = "matmul_grouped", .file = "product/grouped.glsl"};
 
-// A group may start anywhere in the inner dimension, so vectors along that are not aligned.
-void allow_any_start(ProductOperand& operand) {
-  if (operand.along_k) operand.access = VectorAccess::scattered;
+// A group may start anywhere in the dimension that is cut, so vectors along that are not aligned.
+void allow_any_start(ProductOperand& operand, Cut cut) {
+  if (operand.along_k == (cut == Cut::inner)) operand.access = VectorAccess::scattered;
 }
 
 // The tiles that suit groups of equal size. The groups themselves fill the device, so no sum is split.
@@ -33,10 +33,8 @@ void grouped_matmul(const Matrices& out, const Matrices& a, const Matrices& b, c
   Product product = describe_product(out, a);
   product.b = classify(columns);
   product.large = product.large || is_large(b);
-  if (cut == Cut::inner) {
-    allow_any_start(product.a);
-    allow_any_start(product.b);
-  }
+  allow_any_start(product.a, cut);
+  if (cut == Cut::inner) allow_any_start(product.b, cut);
 
   const auto choose = [&](const Capabilities& capabilities, Product& enlarged) {
     const Tiling tiling = choose_for_groups(ends.device(), capabilities, product, groups, cut);

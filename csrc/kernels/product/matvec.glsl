@@ -5,6 +5,13 @@
 
 DEFINE_GROUP_REDUCE(sum_threads, SumValue, add)
 
+// The vector that lies `first` elements into a longer run.
+uvec4 load_from_run(Vector run, uint first) {
+  const Offset offset = A_ACCESS == SCATTERED ? Offset(first) * run.step : Offset(first);
+  const Vector vector = Vector(advance(run.first, offset), run.step, run.count - int(first));
+  return trim(load_vector(vector, A_ACCESS), vector, A_ACCESS);
+}
+
 void main() {
   const uint threads = args.product.threads_per_output, adjacent = args.product.adjacent_threads;
   const uint parts = THREADS >> findMSB(threads), run = thread_id() >> findMSB(adjacent);
@@ -25,7 +32,7 @@ void main() {
       b[n] = trim_b(bits[n], first_n + n, k);
     UNROLL for (uint first = 0; first < B_WIDTH; first += VECTOR_WIDTH) {
       UNROLL for (uint m = 0; m < TILE_M; ++m) {
-        const uvec4 a = trim_a(load_a(m, k + first), m, k + first);
+        const uvec4 a = load_from_run(vector_of_a(group_id().z, m, k), first);
         UNROLL for (uint j = 0; j < VECTOR_WIDTH; ++j) {
           UNROLL for (uint n = 0; n < PART_N; ++n) {
             sums[m][n] = multiply_add(element_of(a, j, A_CONJUGATE), element_of_b(b[n], first + j), sums[m][n]);

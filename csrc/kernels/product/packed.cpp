@@ -5,6 +5,7 @@
 #include "backend/tensor.h"
 #include "kernels/launch/layout.h"
 #include "kernels/product/matmul.h"
+#include "kernels/tuning/guard.h"
 
 namespace torch_vk::kernels {
 namespace {
@@ -29,6 +30,11 @@ void bind(const PackedWeight& weight, Launch& launch, Variant& variant, Argument
   arguments.add(Divisor(weight.block_size > 0 ? weight.block_size : weight.columns()));
 }
 
+// The decoders go through denormal float16 numbers, whatever the dtype, if the device passes for keeping those.
+void check_conversions(c10::Device device) {
+  tuning::guarded(device, tuning::Check::conversion, c10::kHalf, [] {});
+}
+
 const Kernel& unpacking_kernel(const WeightFormat& format) {
   static std::mutex mutex;
   static std::map<const WeightFormat*, Kernel> kernels;
@@ -44,6 +50,7 @@ void packed_matmul(const Matrices& out, const Matrices& a, const PackedWeight& w
   // Past a weight's edge the decoder is given its first row or column, so there must be one.
   if (a.columns == 0) return matmul(out, a, Matrices(empty({0, out.columns}, a.tensor->options())), epilogue);
 
+  check_conversions(weight.codes.device());
   Product product = describe_product(out, a);
   product.b = {.along_k = !transposed, .access = VectorAccess::whole};
   product.packed_width = weight.format->width;
@@ -62,6 +69,7 @@ at::Tensor unpack_weight(const PackedWeight& weight, c10::ScalarType dtype) {
   if (result.numel() == 0) return result;
   const int64_t width = vector_width(dtype), runs_per_row = ceil_div(weight.columns(), width);
   const int64_t rows_per_launch = (int64_t{1} << 30) / runs_per_row;  // Threads are counted in 31 bits.
+  check_conversions(result.device());
   Launch launch(result.device());
   for (int64_t first = 0; first < weight.rows(); first += rows_per_launch) {
     const int64_t rows = std::min(rows_per_launch, weight.rows() - first);

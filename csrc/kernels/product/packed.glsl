@@ -1,5 +1,6 @@
 // How the engines read `b` when it is a packed weight, `args.b`: through its format's decoder, a run at a time.
 // Runs lie along the weight's rows, which is along k unless the product takes the weight's transpose.
+// With WHOLE_STEPS, no run starts past the inner dimension.
 #define BitsOfB Packed
 #define B_WIDTH PACKED_WIDTH
 
@@ -17,7 +18,7 @@ void prepare_b() {
 
 // Past the weight's edge, its first row or column stands in. Along n, that only reaches outputs that are never written.
 uvec2 row_and_column(uint n, uint k) {
-  const uvec2 inside = uvec2(n < args.product.n ? n : 0, k < args.product.k ? k : 0);
+  const uvec2 inside = uvec2(n < args.product.n ? n : 0, WHOLE_STEPS != 0 || k < args.product.k ? k : 0);
   return B_ALONG_K != 0 ? inside : inside.yx;
 }
 
@@ -54,5 +55,5 @@ uvec4 vector_from_b(ValuesOfB b, uint first) {
   UNROLL for (uint j = 0; j < VECTOR_WIDTH; ++j)
     pack(Data(0ul), vector, j, element_of_b(b, first + j));
 #endif
-  return b.count > 0 ? vector : uvec4(0);
+  return WHOLE_STEPS != 0 || b.count > 0 ? vector : uvec4(0);
 }

@@ -83,7 +83,10 @@ Variant multiplying_variant(const Product& product, const Tiling& tiling) {
                           {"B_CONJUGATE", product.b.conjugate},
                           {"TILE_M", tile.m},
                           {"PART_N", tile.part_n}});
-  if (product.packed_width != 0) variant.defines.emplace_back("PACKED_WIDTH", packed_width(product, tiling));
+  if (product.packed_width != 0) {
+    const bool whole_steps = tiling.engine == Engine::matvec || product.k % tile.k == 0;
+    variant.defines.append({{"PACKED_WIDTH", packed_width(product, tiling)}, {"WHOLE_STEPS", whole_steps}});
+  }
   if (tiling.engine == Engine::matvec) return variant;
   variant.defines.append({{"TILE_N", tile.n},
                           {"TILE_K", tile.k},
@@ -92,7 +95,8 @@ Variant multiplying_variant(const Product& product, const Tiling& tiling) {
                           {"DEPTH", tiling.depth},
                           {"ROLLED", tiling.rolled}});
   if (const auto [m, n, k] = tiling.matrix; tiling.engine == Engine::cooperative) {
-    variant.defines.append({{"MATRIX_M", m}, {"MATRIX_N", n}, {"MATRIX_K", k}, {"RESCALED", tiling.rescaled}});
+    variant.defines.append(
+        {{"MATRIX_M", m}, {"MATRIX_N", n}, {"MATRIX_K", k}, {"RESCALED", tiling.rescaled}, {"SLICES", tile.slices}});
   }
   return variant;
 }

@@ -34,6 +34,7 @@ constexpr Tile kCooperativeTiles[] = {
     {.m = 128, .n = 32, .k = 64, .part_m = 32, .part_n = 32, .stages = 1, .speed = 0.56},
     {.m = 32, .n = 128, .k = 64, .part_m = 32, .part_n = 32, .stages = 1, .speed = 0.56},
     {.m = 16, .n = 64, .k = 128, .part_m = 16, .part_n = 16, .stages = 1, .speed = 0.28},
+    {.m = 16, .n = 32, .k = 256, .part_m = 16, .part_n = 16, .stages = 1, .speed = 0.24, .slices = 4},
 };
 
 // A shorter part of the inner dimension does not repay its partial sums.
@@ -125,7 +126,7 @@ std::optional<Tiling> with_wide_subgroups(Tiling tiling, const Product& product,
 
 bool cuts_alike(const Tile& one, const Tile& other) {
   return one.m == other.m && one.n == other.n && one.k == other.k && one.part_m == other.part_m &&
-         one.part_n == other.part_n && one.stages == other.stages;
+         one.part_n == other.part_n && one.stages == other.stages && one.slices == other.slices;
 }
 
 }  // namespace

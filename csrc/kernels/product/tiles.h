@@ -16,6 +16,7 @@ struct Tile {
   int part_m, part_n;  // What a thread owns, or with cooperative matrices a subgroup.
   int stages;          // Copies of the tile in shared memory. The second saves a barrier a step.
   double speed;        // On a product that fills the device, beside the best tile of its engine.
+  int slices = 1;      // Subgroups that own the same part, and divide each step along k.
 };
 
 struct Tiling {
@@ -36,7 +37,7 @@ struct Tiling {
 runtime::MatrixShape matrix_shape(const Capabilities& capabilities, c10::ScalarType dtype);
 
 // Holds every tile of an engine with every split, in subgroups of one size, without allocating.
-using Tilings = c10::SmallVector<Tiling, 28>;
+using Tilings = c10::SmallVector<Tiling, 32>;
 
 // The tilings that fit the device and are worth compiling for the product. There is always one.
 Tilings candidates(const Capabilities& capabilities, const Product& product);

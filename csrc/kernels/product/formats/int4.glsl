@@ -21,6 +21,4 @@ Run unpack_run(Packed bits, uint column) {
   return Run(words_of(bits.codes), scale_value(0, bits.scales, 0), scale_value(0, bits.scales, 1));
 }
 
-SumValue decode(Run run, uint j) {
-  return fma(SumValue(field_value(run.codes[j / 8], (j ^ 1) % 8 * 4, 4, 8)), run.scale, run.zero);
-}
+SumValue decode(Run run, uint j) { return decode_field(run.codes[j / 8], (j ^ 1) % 8 * 4, 4, 8, run.scale, run.zero); }

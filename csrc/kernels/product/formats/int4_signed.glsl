@@ -22,6 +22,4 @@ Run unpack_run(Packed bits, uint column) {
   return Run(words_of(bits.codes) ^ 0x88888888u, scale_value(0, bits.scale, 0), scale_value(1, bits.zero, 0));
 }
 
-SumValue decode(Run run, uint j) {
-  return fma(SumValue(field_value(run.codes[j / 8], j % 8 * 4, 4, 8)), run.scale, run.zero);
-}
+SumValue decode(Run run, uint j) { return decode_field(run.codes[j / 8], j % 8 * 4, 4, 8, run.scale, run.zero); }

@@ -27,5 +27,5 @@ Run unpack_run(Packed bits, uint column) {
 }
 
 SumValue decode(Run run, uint j) {
-  return fma(SumValue(field_value(run.words[j % 8 / 2], j % 2 * 16 + j / 8 * 4, 4, 8)), run.scale, run.zero);
+  return decode_field(run.words[j % 8 / 2], j % 2 * 16 + j / 8 * 4, 4, 8, run.scale, run.zero);
 }

@@ -23,5 +23,5 @@ Run unpack_run(Packed bits, uint column) {
 }
 
 SumValue decode(Run run, uint j) {
-  return field_value(run.codes[j % 16 / 4], j % 4 * 8 + j / 16 * 4, 4, 8) * run.scale;
+  return decode_field(run.codes[j % 16 / 4], j % 4 * 8 + j / 16 * 4, 4, 8, run.scale, 0);
 }

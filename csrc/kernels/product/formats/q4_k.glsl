@@ -26,5 +26,5 @@ Run unpack_run(Packed bits, uint column) {
 }
 
 SumValue decode(Run run, uint j) {
-  return fma(field_value(run.codes[j / 16][j % 16 / 4], j % 4 * 8, 4, 0), run.scales.x, -run.scales.y);
+  return decode_field(run.codes[j / 16][j % 16 / 4], j % 4 * 8, 4, 0, run.scales.x, -run.scales.y);
 }

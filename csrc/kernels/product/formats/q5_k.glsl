@@ -23,4 +23,4 @@ Run unpack_run(Packed bits, uint column) {
   return Run(low | high << 4, scale_and_minimum(words_of(bits.header), column));
 }
 
-SumValue decode(Run run, uint j) { return fma(byte_value(run.codes, j, 0), run.scales.x, -run.scales.y); }
+SumValue decode(Run run, uint j) { return decode_byte(run.codes, j, 0, run.scales.x, -run.scales.y); }

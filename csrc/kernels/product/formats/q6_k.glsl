@@ -9,7 +9,7 @@ struct Packed {
 
 struct Run {
   uvec4 codes;
-  float scale;
+  SumValue scale;
 };
 
 Packed load_packed(PackedWeight weight, uint row, uint column) {
@@ -22,7 +22,7 @@ Packed load_packed(PackedWeight weight, uint row, uint column) {
 Run unpack_run(Packed bits, uint column) {
   const uvec4 low = words_of(bits.low) >> column % 128 / 64 * 4 & 0x0f0f0f0fu;
   const uvec4 high = words_of(bits.high) >> column % 128 / 32 * 2 & 0x03030303u;
-  return Run(low | high << 4, unpackHalf2x16(words_of(bits.unit).x).x * signed_byte_value(words_of(bits.scale), 0));
+  return Run(low | high << 4, decode_signed_byte(words_of(bits.scale), 0, unpackHalf2x16(words_of(bits.unit).x).x));
 }
 
-SumValue decode(Run run, uint j) { return byte_value(run.codes, j, 32) * run.scale; }
+SumValue decode(Run run, uint j) { return decode_byte(run.codes, j, 32, run.scale, 0); }

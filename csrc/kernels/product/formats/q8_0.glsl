@@ -17,4 +17,4 @@ Packed load_packed(PackedWeight weight, uint row, uint column) {
 
 Run unpack_run(Packed bits, uint column) { return Run(words_of(bits.codes), unpackHalf2x16(words_of(bits.scale).x).x); }
 
-SumValue decode(Run run, uint j) { return signed_byte_value(run.codes, j) * run.scale; }
+SumValue decode(Run run, uint j) { return decode_signed_byte(run.codes, j, run.scale); }

@@ -37,7 +37,7 @@ Run unpack_run(Packed bits, uint column) {
   run.scale = scale_value(0, bits.scale, 0);
 #endif
 #if SCALES > 1
-  run.zero = signed_byte_value(bits.zero, 0);
+  run.zero = decode_signed_byte(bits.zero, 0, 1);
 #endif
   return run;
 }
