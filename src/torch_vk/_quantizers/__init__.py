@@ -1,0 +1,1 @@
+"""What bitsandbytes and torchao compute on "vk". Their patches plug this in."""
