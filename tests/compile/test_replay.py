@@ -54,6 +54,14 @@ def test_a_result_can_be_the_next_input_and_an_input_can_move_or_change(replays)
     assert replays.call_count == 6
 
 
+def test_a_changed_input_that_has_moved_for_good_is_captured_again(replays):
+    compiled, counts = replayed(lambda count: count.add_(1) * 2), [torch.zeros(3, device="vk") for _ in range(2)]
+    for count in counts:
+        assert [compiled(count)[0].item() for _ in range(4)] == [2, 4, 6, 8]
+    assert [count.tolist() for count in counts] == [[4] * 3] * 2
+    assert replays.call_count == 6
+
+
 def test_each_size_has_its_own_graph_and_each_replay_its_own_random_numbers(replays):
     compiled = replayed(lambda x: F.dropout(x, 0.5) * x.size(0), dynamic=True)
     results = [compiled(torch.ones(size, device="vk")) for size in (64, 80) * 3]

@@ -51,6 +51,10 @@ def _addresses(inputs: list[Any]) -> list[int]:
     return [value.data_ptr() if isinstance(value, torch.Tensor) else 0 for value in inputs]
 
 
+def _differences(previous: list[int], addresses: list[int]) -> set[int]:
+    return {place for place, address in enumerate(previous) if addresses[place] != address}
+
+
 def _span(tensor: torch.Tensor) -> torch.Tensor:
     """The memory from a tensor's first element to its last, which can be copied even if elements overlap."""
     length = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True)) + 1
@@ -130,10 +134,10 @@ class Capture:
 
 @dataclass
 class Shape:
-    """What is known of the calls with one set of sizes. `moving` and `held` only grow, so capturing comes to an end."""
+    """What is known of the calls with one set of sizes. `moving` and `held` only grow, so they soon settle."""
 
     calls: int = 0
-    addresses: list[int] = field(default_factory=list)  # Of the inputs of the latest call without a capture.
+    addresses: list[int] = field(default_factory=list)  # Of the latest call's inputs.
     results: dict[int, StorageWeakRef] = field(default_factory=dict)  # Of that call.
     moving: set[int] = field(default_factory=set)
     held: set[int] = field(default_factory=set)
@@ -208,21 +212,24 @@ class Replayer:
         return shape
 
     def _capture_for(self, shape: Shape, inputs: list[Any]) -> Capture | None:
-        addresses = _addresses(inputs)
+        previous, shape.addresses = shape.addresses, (addresses := _addresses(inputs))
         if shape.capture is None:
-            previous, shape.addresses = shape.addresses, addresses
             shape.calls += 1
             if shape.calls <= self.warm_up or self._count_captures() >= MOST_CAPTURES:
                 return None
-            moved = {place for place, address in enumerate(previous) if addresses[place] != address}
+            moved = _differences(previous, addresses)
             held = {place for place, result in shape.results.items() if not result.expired()}
         elif shape.capture.stream == vk.current_stream():
             moved, held = shape.capture.moved_inputs(addresses), shape.capture.outputs_in_use()
         else:
             return None
+        # An input that cannot be copied in, such as the next text's cache, is captured anew where it has come to rest.
+        is_stale = shape.capture is None or bool(moved or held)
+        if moved and not self._can_copy(inputs, moved):
+            moved = _differences(previous, addresses)
         if not self._can_copy(inputs, shape.moving | moved):
             return None
-        if shape.capture is None or moved or held:
+        if is_stale:
             shape.moving |= moved
             shape.held |= held
             self._capture(shape, inputs)
