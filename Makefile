@@ -30,6 +30,7 @@ export CCACHE_DEPEND := 1
 
 build: build/dev/build.ninja $(ENV)/.installed
 	$(ENV)/bin/cmake --build build/dev --target torch_vk
+	$(PYTHON) -m compileall -q src
 
 demo: build
 	$(PYTHON) examples/super_resolution.py --output build/super_resolution.png $(ARGS)

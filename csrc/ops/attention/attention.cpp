@@ -10,6 +10,7 @@
 #include <cmath>
 
 #include "backend/tensor.h"
+#include "ops/support/transforms.h"
 
 namespace torch_vk::ops {
 namespace {
@@ -50,14 +51,16 @@ bool fused_backend_enabled(const at::Context& context) {
 int64_t choose_backend(const Tensor& query, const Tensor& key, const Tensor& value, const std::optional<Tensor>& mask,
                        double /*dropout*/, bool /*causal*/, std::optional<double> /*scale*/, bool grouped) {
   const at::Context& context = at::globalContext();
-  const char* reason = fused_backend_enabled(context) ? obstacle(query, key, value, mask.value_or(Tensor()))
-                                                      : "the fused backends are disabled";
+  const Tensor bias = mask.value_or(Tensor());
+  const char* reason =
+      fused_backend_enabled(context) ? obstacle(query, key, value, bias) : "the fused backends are disabled";
   if (reason == nullptr && !grouped && key.sym_size(1) != query.sym_size(1) && key.sym_size(1) != 1) {
     reason = "a key with fewer heads than the query needs enable_gqa=True";
   }
   TORCH_CHECK(reason == nullptr || context.userEnabledMathSDP(), "scaled_dot_product_attention: ", reason,
               ", or else SDPBackend.MATH must be enabled");
-  return static_cast<int64_t>(reason == nullptr ? at::SDPBackend::overrideable : at::SDPBackend::math);
+  const bool fused = reason == nullptr && !is_transformed({&query, &key, &value, &bias});
+  return static_cast<int64_t>(fused ? at::SDPBackend::overrideable : at::SDPBackend::math);
 }
 
 kernels::Attention checked_inputs(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& bias,

@@ -122,3 +122,21 @@ def predict_layouts_of_attention(module: ModuleType) -> None:
 def predict_contiguous_poisson_variates(module: ModuleType) -> None:
     """PyTorch predicts the layout of the rates, but its own kernels and ours return a contiguous tensor."""
     _add_rule(module, aten.poisson.default, lambda op, rates, *args, **kwargs: rates.new_empty(rates.shape))
+
+
+@patch("torch._subclasses.fake_impls", "op_implementations_dict")
+def predict_fused_gru_cells(module: ModuleType) -> None:
+    """PyTorch has no rule for the fused GRU cell, and would run it on zeros, which have no symbolic sizes."""
+
+    def forward(op: OpOverload, input_gates: Any, hidden_gates: Any, hidden: torch.Tensor, *biases: Any) -> Any:
+        batch, size = hidden.shape
+        return hidden.new_empty(batch, size), hidden.new_empty(batch, 5 * size)
+
+    def backward(op: OpOverload, gradient: torch.Tensor, workspace: Any, has_bias: bool) -> Any:
+        batch, size = gradient.shape
+        gates = [gradient.new_empty(batch, 3 * size) for _ in range(2)]
+        biases = [gradient.new_empty(3 * size) if has_bias else None for _ in range(2)]
+        return *gates, gradient.new_empty(batch, size), *biases
+
+    _add_rule(module, aten._thnn_fused_gru_cell.default, forward)
+    _add_rule(module, aten._thnn_fused_gru_cell_backward.default, backward)

@@ -42,6 +42,7 @@ DEFERRED_FOLDERS = {
         "torch._dynamo",
         "torch._functorch._aot_autograd.autograd_cache",
         "torch._functorch._aot_autograd.graph_compile",
+        "torch._functorch.partitioners",
         "torch._inductor",
     ),
     "libraries": tuple(LIBRARIES),

@@ -67,6 +67,29 @@ def test_replaced_classes_are_still_classes():
         stream.record_event(torch.Event(device="cuda:1")).synchronize()
 
 
+def test_subclasses_and_modes_still_know_the_functions():
+    class Special(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, function, types, args=(), kwargs=None):
+            return kwargs if function is torch.zeros_like else super().__torch_function__(function, types, args, kwargs)
+
+    class Recording(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            seen.append(function)
+            return function(*args, **kwargs or {})
+
+    special, seen = torch.ones(1).as_subclass(Special), []
+    assert torch.zeros_like(special, device="cuda") == {"device": "vk"}
+    assert type(torch.ones_like(special)) is Special
+    with Recording(), torch.device("cuda"):
+        made = torch.ones(1), torch.ones(size=[1]), torch.fft.fftfreq(2), torch.ones(1, device="cpu")
+    assert (seen.count(torch.ones), [tensor.device.type for tensor in made]) == (3, ["vk", "vk", "vk", "cpu"])
+    traced = torch.fx.symbolic_trace(lambda x: torch.ones_like(x, device="cuda"))
+    assert traced(torch.zeros(1)).is_vk
+    with torch.device("cuda"):
+        assert torch.compile(lambda: torch.ones(1) + 1, backend="aot_eager", fullgraph=True)().is_vk
+
+
 def test_a_script_may_replace_a_name_for_a_while():
     with mock.patch("torch.cuda.is_available", return_value=False):
         assert not torch.cuda.is_available()

@@ -1,3 +1,6 @@
+import contextlib
+import io
+import json
 import os
 import tempfile
 from types import SimpleNamespace
@@ -104,6 +107,35 @@ def accelerate_quantizes_on_arrival():
     assert (made_on, layer.weight.device.type) == (["cpu", "cpu"], "vk")
 
 
+def accelerate_quantizes_on_vk():
+    from accelerate.utils.bnb import get_quantized_model_device_map
+
+    assert get_quantized_model_device_map(torch.nn.Linear(1, 1), None) == {"": 0}
+
+
+def accelerate_configures_the_gpu():
+    from accelerate.utils import write_basic_config
+
+    with tempfile.TemporaryDirectory() as folder:
+        assert not json.loads(write_basic_config(save_location=f"{folder}/config").read_text())["use_cpu"]
+
+
+def accelerate_reports_the_gpu():
+    from accelerate import notebook_launcher
+
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        notebook_launcher(lambda: None, num_processes=1)
+    assert "one GPU" in printed.getvalue()
+
+
+def peft_chooses_as_the_others():
+    from peft.utils import infer_device
+
+    assert infer_device() == "vk"
+    with mock.patch.object(choice, "takes_vk", return_value=False):
+        assert infer_device() == "cpu"
+
+
 def safetensors_accepts_vk():
     from safetensors.torch import load_file, save_file
 
@@ -172,6 +204,14 @@ def processors_accept_vk():
     from transformers.utils.type_validators import device_validator
 
     device_validator("vk:0")
+
+
+def transformers_notices_captures():
+    from transformers.utils.import_utils import is_tracing
+
+    with torch.vk.graph(torch.vk.Graph()):
+        assert is_tracing(torch.ones(1, device="vk"))
+    assert not is_tracing()
 
 
 def _assert_quantizes_on_vk(quantizer):

@@ -110,6 +110,28 @@ def predict_contiguous_poisson_variates():
     _assert_predicted(torch.poisson, torch.ones(3, 4, device="vk").t())
 
 
+def predict_fused_gru_cells():
+    def step(gates, hidden):
+        _, workspace = aten._thnn_fused_gru_cell(gates, gates, hidden)
+        return aten._thnn_fused_gru_cell_backward(hidden, workspace, True)
+
+    assert aten._thnn_fused_gru_cell_backward.default in _traced(step, _empty(3, 6), _empty(3, 2), mode="symbolic")
+
+
+def save_draws_instead_of_repeating():
+    def drop(x):
+        return torch.utils.checkpoint.checkpoint(F.dropout, x, use_reentrant=False)
+
+    x = torch.ones(64, device="vk", requires_grad=True)
+    y = torch.compile(drop, backend="aot_eager", fullgraph=True)(x)
+    assert torch.autograd.grad(y.sum(), x)[0].equal(y)
+
+
+def export_portable_operators():
+    program = torch.export.export(torch.nn.GRUCell(2, 2, device="vk"), (_empty(1, 2),)).run_decompositions()
+    assert "fused" not in program.graph_module.code
+
+
 def _assert_reads_a_copy(function, *inputs):
     mutation = _lowered(function, *inputs).operations[-1]
     assert not set(mutation.get_mutation_names()) & set(mutation.get_read_names())

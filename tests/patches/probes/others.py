@@ -1,5 +1,6 @@
 from unittest import mock
 
+import numpy
 import torch
 
 from tests.patches.probes import in_fresh_process
@@ -25,6 +26,22 @@ def stable_baselines_takes_vk():
     from stable_baselines3.common.utils import get_device
 
     assert [get_device(name).type for name in ("auto", "cuda", "vk", "cpu")] == ["vk", "vk", "vk", "cpu"]
+
+
+@in_fresh_process(TORCH_VK_DISABLE="float64")
+def stable_baselines_narrows_observations():
+    from stable_baselines3.common.utils import obs_as_tensor
+
+    assert obs_as_tensor({"x": numpy.ones(1)}, torch.device("vk"))["x"].float().item() == 1
+
+
+@in_fresh_process(TORCH_VK_DISABLE="float64")
+def stable_baselines_narrows_samples():
+    from gymnasium.spaces import Box
+    from stable_baselines3.common.buffers import ReplayBuffer
+
+    space = Box(0, 1, dtype=numpy.float64)
+    assert ReplayBuffer(1, space, space).to_torch(numpy.ones(1)).float().item() == 1
 
 
 def geometric_takes_vk():

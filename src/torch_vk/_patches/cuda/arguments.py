@@ -12,6 +12,7 @@ from types import ModuleType
 from typing import Any
 
 import torch
+from torch.overrides import handle_torch_function, has_torch_function
 
 from torch_vk._patches.choice import to_vk
 from torch_vk._patches.cuda.callers import believes_in_cuda
@@ -48,6 +49,20 @@ def _translate_arguments_of(owner: Any, *names: str) -> None:
         _wrap_builtin(owner, name, call_on_vk)
 
 
+def _translate_arguments_of_function(owner: Any, name: str) -> Any:
+    """Tensor subclasses and modes know a function by its identity too, and PyTorch would show them the original."""
+
+    def call(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        first = args[:1] or (None,)  # Only that may be a tensor, and modes are looked for only beside some argument.
+        if torch.compiler.is_compiling() or not has_torch_function(first):
+            return call_on_vk(original, *args, **kwargs)
+        return call_on_vk(partial(handle_torch_function, replacement, first), *args, **kwargs)
+
+    _wrap_builtin(owner, name, call)
+    replacement = getattr(owner, name)
+    return replacement
+
+
 def _translate_arguments_of_class(name: str) -> None:
     original = getattr(torch, name)
     replacement = stand_in(original, partial(call_on_vk, original))
@@ -60,11 +75,15 @@ def map_device_arguments(module: ModuleType) -> None:
     """Scripts name CUDA to factories, to `Tensor.to` and as the default device."""
     from torch.utils import _device
 
-    # This call also fixes the set that a `with torch.device(...)` block recognizes, which must hold the originals.
-    constructors: set[Any] = _device._device_constructors()
-    _translate_arguments_of(torch, *(f.__name__ for f in constructors if f is vars(torch).get(f.__name__, False)))
-    _translate_arguments_of(torch.fft, "fftfreq", "rfftfreq")
-    _translate_arguments_of(torch, "normal", *(f"{name}_like" for name in _FACTORIES))
+    constructors: set[Any] = _device._device_constructors()  # Those that a `with torch.device(...)` block recognizes.
+    constructors |= {
+        _translate_arguments_of_function(owner, function.__name__.removeprefix("fft_"))
+        for function in constructors
+        for owner in (torch, torch.fft)
+        if function is vars(owner).get(function.__name__.removeprefix("fft_"), False)
+    }
+    for name in ("normal", *(f"{name}_like" for name in _FACTORIES)):
+        _translate_arguments_of_function(torch, name)
     methods = ("to", "new", "new_empty", "new_empty_strided", "new_full", "new_ones", "new_tensor", "new_zeros")
     _translate_arguments_of(torch.Tensor, *methods, "pin_memory", "is_pinned")
     _translate_arguments_of(torch._C._nn, "_parse_to")  # How modules and parameters of libraries read their `to`.

@@ -94,6 +94,10 @@ def device_of(value: Any) -> vk.device:
     return vk.device(value.device if value.device.type == "vk" else None)
 
 
+def get_sync_debug_mode() -> int:
+    return 0
+
+
 def get_allocator_backend() -> str:
     return "native"
 
@@ -170,7 +174,7 @@ class LegacyType(type):
 
 
 LEGACY_TYPES = {
-    name: LegacyType(name, (), {"dtype": legacy.dtype})
+    name: LegacyType(name, (), {"dtype": legacy.dtype, "is_cuda": True})
     for name, legacy in vars(torch.cuda).items()
     if name.endswith("Tensor") and hasattr(legacy, "dtype")
 }

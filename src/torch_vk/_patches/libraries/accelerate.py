@@ -14,13 +14,17 @@ from torch_vk import vk
 from torch_vk._patches import choice
 from torch_vk._patches.registry import patch
 from torch_vk._patches.rewriting import take_cuda_branches
-from torch_vk._patches.wrapping import wrap, wrap_everywhere
+from torch_vk._patches.wrapping import wrap, wrap_everywhere, wrap_property
 
 
 @patch("accelerate.state", "PartialState.default_device")
 def accelerate_defaults_to_vk(module: ModuleType) -> None:
     """accelerate takes its default device from a fixed list."""
-    take_cuda_branches(module.PartialState.default_device)
+
+    def default_device(original: Callable[..., Any], self: Any) -> Any:
+        return torch.device("vk") if choice.takes_vk() else original(self)
+
+    wrap_property(module.PartialState, "default_device", default_device)
 
 
 @patch("accelerate.accelerator", "Accelerator.prepare", "Accelerator.prepare_model", "PartialState")
@@ -90,3 +94,21 @@ def accelerate_measures_memory(module: ModuleType) -> None:
 def accelerate_quantizes_on_arrival(module: ModuleType) -> None:
     """accelerate has bitsandbytes quantize a weight only as it places that on a device of a fixed list."""
     take_cuda_branches(module.set_module_tensor_to_device)
+
+
+@patch("accelerate.utils.bnb", "load_and_quantize_model", "get_quantized_model_device_map")
+def accelerate_quantizes_on_vk(module: ModuleType) -> None:
+    """accelerate loads a model through bitsandbytes only onto a device from a fixed list."""
+    take_cuda_branches(module.load_and_quantize_model, module.get_quantized_model_device_map)
+
+
+@patch("accelerate.commands.config.default", "write_basic_config")
+def accelerate_configures_the_gpu(module: ModuleType) -> None:
+    """`accelerate config default` would write `use_cpu: true`, which every later `accelerate launch` obeys."""
+    take_cuda_branches(module.write_basic_config)
+
+
+@patch("accelerate.launchers", "notebook_launcher")
+def accelerate_reports_the_gpu(module: ModuleType) -> None:
+    """`notebook_launcher` would print that it trains on the CPU."""
+    take_cuda_branches(module.notebook_launcher)

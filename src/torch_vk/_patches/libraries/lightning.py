@@ -12,7 +12,9 @@ from torch_vk import vk
 from torch_vk._patches import choice
 from torch_vk._patches.cpu_programs import program_uses_vk
 from torch_vk._patches.registry import installed_groups, patch
-from torch_vk._patches.wrapping import require_names, wrap, wrap_everywhere
+from torch_vk._patches.rewriting import take_cuda_branches
+from torch_vk._patches.wrapping import require_names, wrap, wrap_everywhere, wrap_property
+from torch_vk.vk._utils import _get_device_index
 
 _CHOICES = ("_check_config_and_set_final_flags", "_choose_strategy", "_check_and_init_precision")
 _CLASSES = ("Accelerator", "MixedPrecision", "SingleDeviceStrategy")
@@ -73,6 +75,11 @@ class _Accelerator:
         return "vk"
 
 
+def _means_vk(accelerator: object) -> bool:
+    any_gpu = ("auto", "gpu", "cuda") if "cuda" in installed_groups else ("auto", "gpu")
+    return accelerator in any_gpu and choice.takes_vk()
+
+
 def _teach_connector(module: ModuleType, connector: Any, registry: Any) -> None:
     """The connector turns a `Trainer`'s or a `Fabric`'s arguments into an accelerator, a strategy and a precision."""
     require_names(connector._check_config_and_set_final_flags, "_accelerator_flag")
@@ -84,8 +91,7 @@ def _teach_connector(module: ModuleType, connector: Any, registry: Any) -> None:
 
     def check_flags(check: Callable[..., None], self: Any, *args: Any, **kwargs: Any) -> None:
         check(self, *args, **kwargs)
-        any_gpu = ("auto", "gpu", "cuda") if "cuda" in installed_groups else ("auto", "gpu")
-        if self._accelerator_flag in any_gpu and choice.takes_vk():
+        if _means_vk(self._accelerator_flag):
             self._accelerator_flag = "vk"
 
     def choose_strategy(choose: Callable[..., Any], self: Any) -> Any:
@@ -119,6 +125,18 @@ def lightning_takes_vk(module: ModuleType) -> None:
 def fabric_takes_vk(module: ModuleType) -> None:
     """Lightning's `Fabric` finds a GPU, and fits its strategy and precision to one, only from a fixed list."""
     _teach_connector(module, module._Connector, module.ACCELERATOR_REGISTRY)
+
+
+@patch(_in_fabric("cli"), "_get_num_processes")
+def fabric_run_counts_the_gpus(module: ModuleType) -> None:
+    """`fabric run --accelerator=gpu` starts a process for each GPU only of a fixed list."""
+
+    def count(original: Callable[..., Any], accelerator: str | None, devices: str) -> Any:
+        if not _means_vk(accelerator or "auto"):
+            return original(accelerator, devices)
+        return _Accelerator.auto_device_count() if devices == "auto" else len(_Accelerator.parse_devices(devices))
+
+    wrap(module, "_get_num_processes", count)
 
 
 def _without_device_ids(determine: Callable[..., Any], self: Any) -> Any:
@@ -164,3 +182,61 @@ def lightning_isolates_the_generator(module: ModuleType) -> None:
 
     wrap_everywhere(module, "_set_rng_states", restore)
     wrap_everywhere(module, "_collect_rng_states", collect)
+
+
+@patch(_in_trainer("utilities.memory"), "is_cuda_out_of_memory")
+def lightning_knows_out_of_memory(module: ModuleType) -> None:
+    """Lightning's search for a batch size knows a GPU's lack of memory only by the word "CUDA" in the message."""
+    wrap(module, "is_cuda_out_of_memory", lambda ask, error: isinstance(error, torch.OutOfMemoryError) or ask(error))
+
+
+@patch(_in_fabric("utilities.device_dtype_mixin"), "_DeviceDtypeModuleMixin.device")
+def lightning_modules_know_their_device(module: ModuleType) -> None:
+    """A Lightning module notes its device, which `vk()` would leave stale, and `to("vk")` without an index."""
+
+    def move(self: Any, device: torch.device | int | None = None) -> Any:
+        return self.to(torch.device("vk", _get_device_index(device)))
+
+    def device(read: Callable[..., Any], self: Any) -> Any:
+        noted = read(self)
+        return torch.device("vk", vk.current_device()) if noted == torch.device("vk") else noted
+
+    module._DeviceDtypeModuleMixin.vk = move
+    wrap_property(module._DeviceDtypeModuleMixin, "device", device)
+
+
+@patch(_in_trainer("core.module"), "LightningModule.on_gpu")
+def lightning_modules_are_on_a_gpu(module: ModuleType) -> None:
+    """`on_gpu` is true only on CUDA."""
+    wrap_property(module.LightningModule, "on_gpu", lambda ask, self: self.device.type == "vk" or ask(self))
+
+
+@patch(_in_trainer("strategies.ddp"), "DDPStrategy._register_ddp_hooks")
+def lightning_registers_ddp_hooks(module: ModuleType) -> None:
+    """Lightning ignores a `ddp_comm_hook` unless the device is CUDA."""
+    take_cuda_branches(module.DDPStrategy._register_ddp_hooks)
+
+
+@patch(_in_trainer("callbacks.throughput_monitor"), "ThroughputMonitor._update")
+def lightning_waits_before_timing(module: ModuleType) -> None:
+    """`ThroughputMonitor` waits only for CUDA, and so would time the launches instead of the work."""
+
+    def update(original: Callable[..., None], self: Any, trainer: Any, *args: Any, **kwargs: Any) -> None:
+        if trainer.strategy.root_device.type == "vk":
+            vk.synchronize(trainer.strategy.root_device)
+        original(self, trainer, *args, **kwargs)
+
+    wrap(module.ThroughputMonitor, "_update", update)
+
+
+@patch(_in_trainer("profilers.pytorch"), "PyTorchProfiler._default_activities")
+def lightning_profiles_the_kernels(module: ModuleType) -> None:
+    """`profiler="pytorch"` records the kernels only of CUDA."""
+    ours = [torch.profiler.ProfilerActivity.PrivateUse1]
+    wrap(module.PyTorchProfiler, "_default_activities", lambda theirs, self: theirs(self) + ours * choice.takes_vk())
+
+
+@patch(_in_fabric("plugins.precision.bitsandbytes"), "_import_bitsandbytes")
+def lightning_quantizes_on_vk(module: ModuleType) -> None:
+    """`BitsandbytesPrecision` quantizes only on CUDA."""
+    take_cuda_branches(module._import_bitsandbytes)

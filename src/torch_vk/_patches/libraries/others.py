@@ -1,13 +1,26 @@
 """Libraries that need no more than to do for "vk" what they do for CUDA."""
 
+from collections.abc import Callable
 from types import ModuleType
 
+from torch_vk._patches import choice
 from torch_vk._patches.registry import patch
 from torch_vk._patches.rewriting import take_cuda_branches, throughout
+from torch_vk._patches.wrapping import wrap_everywhere
 
 
 def _asks_for_cuda(names: set[str]) -> bool:
     return {"cuda", "is_available"} <= names
+
+
+@patch("peft.utils.other", "infer_device")
+def peft_chooses_as_the_others(module: ModuleType) -> None:
+    """peft loads adapters onto PyTorch's accelerator, which would put a software device to use in a CPU program."""
+
+    def infer_device(original: Callable[[], str]) -> str:
+        return "vk" if choice.takes_vk() else original().replace("vk", "cpu")
+
+    wrap_everywhere(module, "infer_device", infer_device)
 
 
 @patch("sentence_transformers.util.environment", "get_device_name")
@@ -20,12 +33,6 @@ def sentence_transformers_takes_vk(module: ModuleType) -> None:
 def sentence_transformers_pools_devices(module: ModuleType) -> None:
     """sentence-transformers starts a worker for each device only if their kind is on a fixed list."""
     take_cuda_branches(module.BaseModel.start_multi_process_pool)
-
-
-@patch("stable_baselines3.common.utils", "get_device")
-def stable_baselines_takes_vk(module: ModuleType) -> None:
-    """In stable-baselines3, "auto" means CUDA or else the CPU."""
-    take_cuda_branches(module.get_device)
 
 
 @patch("torch_geometric", "device")

@@ -89,13 +89,27 @@ def processors_accept_vk(module: ModuleType) -> None:
     take_cuda_branches(module.device_validator)
 
 
+@patch("transformers.utils.import_utils", "is_cuda_stream_capturing")
+def transformers_notices_captures(module: ModuleType) -> None:
+    """To skip an attention mask, a model reads it on the host, unless it knows that a graph is being captured."""
+
+    def is_capturing(original: Callable[[], bool]) -> bool:
+        return (vk.is_initialized() and vk.is_current_stream_capturing()) or original()
+
+    wrap_everywhere(module, "is_cuda_stream_capturing", is_capturing)
+
+
+def _default_to_vk(update: Callable[..., Any], self: Any, device_map: Any) -> Any:
+    return update(self, {"": vk.current_device()} if device_map is None and choice.takes_vk() else device_map)
+
+
 @patch("transformers.quantizers.quantizer_bnb_4bit", "Bnb4BitHfQuantizer.update_device_map")
 def four_bit_models_take_vk(module: ModuleType) -> None:
     """Without a device map, a 4-bit model goes to a device from a fixed list."""
-    take_cuda_branches(module.Bnb4BitHfQuantizer.update_device_map)
+    wrap(module.Bnb4BitHfQuantizer, "update_device_map", _default_to_vk)
 
 
 @patch("transformers.quantizers.quantizer_bnb_8bit", "Bnb8BitHfQuantizer.update_device_map")
 def eight_bit_models_take_vk(module: ModuleType) -> None:
     """Without a device map, an 8-bit model goes to a device from a fixed list."""
-    take_cuda_branches(module.Bnb8BitHfQuantizer.update_device_map)
+    wrap(module.Bnb8BitHfQuantizer, "update_device_map", _default_to_vk)

@@ -1,4 +1,4 @@
-"""safetensors: `device="vk"`."""
+"""safetensors: `device="vk"`. It makes no choice, so every program gets it: peft names "vk" to it in any case."""
 
 from types import ModuleType
 from typing import Any
