@@ -23,7 +23,7 @@ def save_whisper(folder):
     return path
 
 
-def save_yolo(folder, name="yolo.pt"):
+def save_yolo(folder):
     """One block of each kind that YOLO26 has, and two scales."""
     from ultralytics import YOLO
 
@@ -31,7 +31,7 @@ def save_yolo(folder, name="yolo.pt"):
     backbone += [[-1, 1, "C3k2", [16, False]], [-1, 1, "Conv", [128, 3, 2]], [-1, 1, "SPPF", [128, 5]]]
     head = [[-1, 1, "C2PSA", [128]], [-1, 1, "nn.Upsample", [None, 2, "nearest"]], [[-1, 3], 1, "Concat", [1]]]
     head += [[-1, 1, "Conv", [16, 1, 1]], [[9, 6], 1, "Detect", ["nc"]]]
-    layout, path = Path(folder, "tiny.yaml"), Path(folder, name)
+    layout, path = Path(folder, "tiny.yaml"), Path(folder, "yolo.pt")
     layout.write_text(json.dumps({"nc": 2, "end2end": True, "reg_max": 1, "backbone": backbone, "head": head}))
     model = YOLO(layout, task="detect")
     # With the statistics that a new model has, its features fade, and every place gets the same score.

@@ -1,0 +1,2 @@
+def rope(pos, dim, theta):
+    return (pos.double() / theta).float()
