@@ -25,7 +25,7 @@ struct ProductArguments {
   Sum partial_sums;
   uint batches, m, n, k;
   uint splits, k_per_split;
-  uint threads_per_output, adjacent_threads;  // Of the matrix-vector engine.
+  uint threads_per_output;  // Of the matrix-vector engine.
 };
 
 // Up to VECTOR_WIDTH elements of an operand. Those past `count`, which may be negative or larger than VECTOR_WIDTH,

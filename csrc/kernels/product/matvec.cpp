@@ -8,9 +8,6 @@ namespace {
 
 // The columns that a thread of the matrix-vector engine owns. More share each load of `a`, and take more registers.
 constexpr int kMatvecColumns = 4;
-// With a packed weight, only so many threads in a line read one column. A subgroup then covers several columns, which
-// share its loads of `a` and of scales. Those would otherwise take longer than the codes do.
-constexpr uint32_t kAdjacentThreads = 8;
 
 }  // namespace
 
@@ -19,20 +16,20 @@ bool suits_matvec(const Product& product) {
 }
 
 Tiling matvec_tiling(const Capabilities& capabilities, const Product& product) {
-  const uint32_t threads = std::min(capabilities.max_threads, 256U);
   const bool packed = product.packed_width != 0;
+  const uint32_t threads = std::min(capabilities.max_threads, packed ? 128U : 256U);
   const int64_t width = packed ? product.packed_width : vector_width(product.dtype);
   const int64_t vectors = ceil_div(product.k, width);
   const int64_t outputs = product.batches * ceil_div(product.n, kMatvecColumns);
-  // Sharing an output among more threads fills the device, and costs a longer reduction.
-  const int64_t wanted_threads = int64_t{capabilities.compute_units} * 1024;
+  // Sharing an output among more threads fills the device, and costs a longer reduction. A thread that decodes has
+  // more to do while it waits for memory, so fewer of those fill it.
+  const int64_t wanted_threads = int64_t{capabilities.compute_units} * (packed ? 128 : 1024);
   const int64_t sharing =
       std::min({std::max<int64_t>(32, ceil_div(wanted_threads, outputs)), vectors, int64_t{threads}});
   Tiling tiling{.engine = Engine::matvec,
                 .threads = threads,
                 .subgroup_size = subgroup_size_for(capabilities, threads),
                 .threads_per_output = std::bit_ceil<uint32_t>(sharing)};
-  tiling.adjacent_threads = packed ? std::min(tiling.threads_per_output, kAdjacentThreads) : tiling.threads_per_output;
   // Rows that are only padding cost little beside reading a plain weight, and much beside a packed one.
   tiling.tile = {.m = static_cast<int>(product.m == 1 || packed ? product.m : kMatvecRows),
                  .n = static_cast<int>(threads / tiling.threads_per_output) * kMatvecColumns,

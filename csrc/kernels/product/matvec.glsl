@@ -1,6 +1,5 @@
-// The engine for at most TILE_M rows, whose time goes into reading b once. `threads_per_output` threads own PART_N
-// columns of the output, and stride along the inner dimension, along which both operands' vectors lie. They come in
-// runs of `adjacent_threads`, and between those lie the runs of the group's other columns.
+// The engine for at most TILE_M rows, whose time goes into reading b once. `threads_per_output` consecutive threads own
+// PART_N columns of the output, and stride along the inner dimension, along which both operands' vectors lie.
 #include "lib/group.glsl"
 
 DEFINE_GROUP_REDUCE(sum_threads, SumValue, add)
@@ -13,10 +12,9 @@ uvec4 load_from_run(Vector run, uint first) {
 }
 
 void main() {
-  const uint threads = args.product.threads_per_output, adjacent = args.product.adjacent_threads;
-  const uint parts = THREADS >> findMSB(threads), run = thread_id() >> findMSB(adjacent);
-  const uint thread = (run >> findMSB(parts)) * adjacent + (thread_id() & (adjacent - 1));
-  const uint first_n = (group_id().x * parts + (run & (parts - 1))) * PART_N;
+  const uint threads = args.product.threads_per_output;
+  const uint thread = thread_id() & (threads - 1);
+  const uint first_n = (group_id().x * (THREADS >> findMSB(threads)) + (thread_id() >> findMSB(threads))) * PART_N;
   prepare_b();
 
   SumValue sums[TILE_M][PART_N];
@@ -43,10 +41,7 @@ void main() {
   }
 
   UNROLL for (uint i = 0; i < TILE_M * PART_N; ++i) {
-    SumValue total = sum_threads(sums[i / PART_N][i % PART_N], adjacent);
-#ifdef PACKED_WIDTH
-    if (adjacent < threads) total = sum_threads(total, parts * adjacent, THREADS);
-#endif
+    const SumValue total = sum_threads(sums[i / PART_N][i % PART_N], threads);
     if (thread == 0) emit(i / PART_N, first_n + i % PART_N, SumValue[1](total));
   }
 }

@@ -23,7 +23,7 @@ struct ProductArguments {
   Address partial_sums;
   uint32_t batches, m, n, k;
   uint32_t splits, k_per_split;
-  uint32_t threads_per_output, adjacent_threads;
+  uint32_t threads_per_output;
 };
 
 c10::ScalarType sum_dtype(c10::ScalarType dtype) {
@@ -126,8 +126,7 @@ void choose_and_launch(const KernelTemplate& shader, c10::Device device, Product
                                  .k = to_uint(product.k),
                                  .splits = to_uint(tiling.splits),
                                  .k_per_split = to_uint(k_per_split),
-                                 .threads_per_output = tiling.threads_per_output,
-                                 .adjacent_threads = tiling.adjacent_threads});
+                                 .threads_per_output = tiling.threads_per_output});
   describe(launch, variant, arguments);
   const double multiplications = static_cast<double>(product.batches * product.m * product.n) * product.k;
   launch.multiplies(tiling.rescaled ? kRescaledWork * multiplications : multiplications, product.dtype);

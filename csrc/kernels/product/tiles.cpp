@@ -138,7 +138,11 @@ runtime::MatrixShape matrix_shape(const Capabilities& capabilities, c10::ScalarT
 }
 
 Tilings candidates(const Capabilities& capabilities, const Product& product) {
-  if (suits_matvec(product)) return {matvec_tiling(capabilities, product)};
+  // Beside decoding a weight, more rows than this take longer in registers than a whole tile does on matrix units.
+  constexpr int64_t kPackedMatvecRows = 2;
+  const bool leaves_matvec =
+      product.packed_width != 0 && product.m > kPackedMatvecRows && matrix_shape(capabilities, product.dtype);
+  if (suits_matvec(product) && !leaves_matvec) return {matvec_tiling(capabilities, product)};
   const double multiplications = static_cast<double>(product.m * product.n) * product.k * product.batches;
   const bool small = multiplications < static_cast<double>(kSmallProduct * capabilities.compute_units);
   const Tiling arithmetic = choose_arithmetic(capabilities, product);

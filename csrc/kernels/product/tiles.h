@@ -25,12 +25,12 @@ struct Tiling {
   uint32_t threads;
   // What the kernel is compiled for, or zero for no subgroup operations.
   uint32_t subgroup_size;
-  int64_t splits = 1;  // Groups that share one output tile, each summing a part of the inner dimension.
-  uint32_t threads_per_output = 1, adjacent_threads = 1;  // See matvec.glsl.
-  runtime::MatrixShape matrix;                            // Of the cooperative engine.
-  int depth = 1;          // The elements along k that the register engine multiplies in one dot product.
-  bool rescaled = false;  // Whether bfloat16 runs on float16 matrices; see rescaled.glsl.
-  bool rolled = false;    // Whether the loop over a step stays a loop, which takes fewer registers.
+  int64_t splits = 1;               // Groups that share one output tile, each summing a part of the inner dimension.
+  uint32_t threads_per_output = 1;  // Of the matrix-vector engine.
+  runtime::MatrixShape matrix;      // Of the cooperative engine.
+  int depth = 1;                    // The elements along k that the register engine multiplies in one dot product.
+  bool rescaled = false;            // Whether bfloat16 runs on float16 matrices; see rescaled.glsl.
+  bool rolled = false;              // Whether the loop over a step stays a loop, which takes fewer registers.
 };
 
 // The shape of the device's cooperative matrices for `dtype`, if it has them.
