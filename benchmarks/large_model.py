@@ -1,19 +1,25 @@
-"""Runs and fine-tunes a Llama of 8B's shape in 4 bits on "vk", under the memory caps of a small card.
+"""Runs and fine-tunes a Llama of 8B's shape on "vk", under the memory caps of a small card.
 
-    python benchmarks/large_model.py [--parts eager compiled training] [--small]
+    python benchmarks/large_model.py [--gguf Q4_K_M [--llama-bench PATH]] [--parts eager compiled training] [--small]
 
-The weights are random, in bitsandbytes' NF4 with double quantization. The embedding and the last layer stay in
-bfloat16, as transformers leaves them. Decoding follows 2,048 tokens of context, and its time is the median of the gaps
-between tokens. A cap counts all that the allocator holds, and passing it is an error.
+The weights are random. By default they are bitsandbytes' NF4 with double quantization, and the embedding and the last
+layer stay in bfloat16, as transformers leaves them. A GGUF file is written to a temporary folder, and takes 5 to 9 GB.
+
+Decoding follows 2,048 tokens of context, with a 16-bit cache. Its time is the median of the gaps between the tokens of
+transformers' `generate`. A cap counts all that the allocator holds, and passing it is an error. The caps are for 4 bits.
 """
 
 import argparse
 import gc
 import statistics
+import tempfile
 import time
 from itertools import pairwise
+from pathlib import Path
 
+import llama_cpp
 import torch
+import transformers
 from torch import nn
 
 import torch_vk  # noqa: F401
@@ -28,7 +34,7 @@ LARGE = {
     "num_attention_heads": 32,
     "num_key_value_heads": 8,
 }
-SMALL = dict(zip(LARGE, (128, 64, 128, 1, 2, 1), strict=True))
+SMALL = dict(zip(LARGE, (128, 256, 256, 1, 2, 1), strict=True))
 
 
 def cap_memory(size: float) -> None:
@@ -60,7 +66,6 @@ def measure_bandwidth(size: int) -> float:
 def build_model(sizes: dict[str, int]) -> nn.Module:
     """Only one weight at a time exists in bfloat16."""
     import bitsandbytes
-    import transformers
 
     config = transformers.LlamaConfig(**sizes, max_position_embeddings=8192, eos_token_id=None)
     with torch.device("meta"):
@@ -83,8 +88,13 @@ def build_model(sizes: dict[str, int]) -> nn.Module:
     return model.eval()
 
 
+def load_model(path: Path) -> nn.Module:
+    options = {"gguf_file": path.name, "dtype": torch.bfloat16, "device_map": "vk"}
+    return transformers.AutoModelForCausalLM.from_pretrained(path.parent, **options)
+
+
 def bytes_read_for_a_token(model: nn.Module) -> int:
-    weights = [weight for name, weight in model.named_parameters() if "embed_tokens" not in name]
+    weights = [getattr(each, "codes", each) for name, each in model.named_parameters() if "embed_tokens" not in name]
     states = [weight.quant_state for weight in weights if hasattr(weight, "quant_state")]
     return sum(weight.nbytes for weight in weights) + sum(s.absmax.nbytes + s.state2.absmax.nbytes for s in states)
 
@@ -104,13 +114,15 @@ class Clock:
 
 def generate(model: nn.Module, context: int, tokens: int, **options) -> Clock:
     prompt = torch.randint(model.config.vocab_size, (1, context), device="vk")
-    model.generate(prompt, max_new_tokens=tokens, do_sample=False, streamer=(clock := Clock()), **options)
+    model.generate(
+        prompt, max_new_tokens=tokens, do_sample=False, eos_token_id=None, streamer=(clock := Clock()), **options
+    )
     return clock
 
 
-def decoding_speed(clock: Clock, least_seconds: float) -> str:
-    gap = statistics.median(clock.gaps)
-    return f"{1 / gap:.1f} tokens/s ({gap * 1e3:.2f} ms, {least_seconds / gap:.2f} of the bandwidth's speed)"
+def decoding_speed(clock: Clock, peers: dict[str, float]) -> str:
+    speed = 1 / statistics.median(clock.gaps)
+    return f"{speed:.1f} tokens/s" + "".join(f", {speed / theirs:.2f} of {name}" for name, theirs in peers.items())
 
 
 def fine_tune(model: nn.Module, tokens: int) -> str:
@@ -138,9 +150,14 @@ def fine_tune(model: nn.Module, tokens: int) -> str:
 def main() -> None:
     parts = ["eager", "compiled", "training"]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--gguf", choices=llama_cpp.FORMATS)
+    parser.add_argument("--llama-bench", metavar="PATH", help="llama.cpp's, built with Vulkan")
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--small", action="store_true", help="shrink everything, for a software driver")
     arguments = parser.parse_args()
+    if arguments.llama_bench and not arguments.gguf:
+        parser.error("--llama-bench needs --gguf")
+    sizes = SMALL if arguments.small else LARGE
     context, tokens, trained_tokens = (16, 8, 8) if arguments.small else (2048, 48, 512)
 
     def report(part: str, result: str) -> None:
@@ -149,21 +166,27 @@ def main() -> None:
     torch.manual_seed(0)
     bandwidth = measure_bandwidth(1 << 16 if arguments.small else GIB // 2)
     cap_memory(RUNNING_CAP)
-    model = build_model(SMALL if arguments.small else LARGE)
+    peers = {}
+    with tempfile.TemporaryDirectory() as folder:
+        if arguments.gguf:
+            llama_cpp.write_file(path := Path(folder, "model.gguf"), list(sizes.values()), arguments.gguf)
+        if arguments.llama_bench:
+            peers["llama.cpp"] = llama_cpp.tokens_a_second(arguments.llama_bench, path, context, tokens)
+        model = load_model(path) if arguments.gguf else build_model(sizes)
     size = bytes_read_for_a_token(model)
-    least = size / bandwidth
-    print(torch.vk.get_device_name())
-    report("weights", f"a token reads {size / GIB:.2f} GiB, {least * 1e3:.2f} ms at {bandwidth / 1e9:.0f} GB/s")
+    peers["what the bandwidth allows"] = bandwidth / size
+    print(torch.vk.get_device_name(), *(f"{name}: {speed:.1f} tokens/s" for name, speed in peers.items()), sep="; ")
+    report("weights", f"a token reads {size / GIB:.2f} GiB, at {bandwidth / 1e9:.0f} GB/s")
 
     if "eager" in arguments.parts:
         cap_memory(RUNNING_CAP)
         generate(model, context, 2)
         clock = generate(model, context, tokens)
-        report("eager", f"prefill {context / clock.prefill:.0f} tokens/s, decoding {decoding_speed(clock, least)}")
+        report("eager", f"prefill {context / clock.prefill:.0f} tokens/s, decoding {decoding_speed(clock, peers)}")
     if "compiled" in arguments.parts:
         cap_memory(RUNNING_CAP)
         clock = generate(model, context, tokens, cache_implementation="static")
-        report("compiled", f"decoding {decoding_speed(clock, least)}, after {max(clock.gaps):.0f} s of compiling")
+        report("compiled", f"decoding {decoding_speed(clock, peers)}, after {max(clock.gaps):.0f} s of compiling")
     if "training" in arguments.parts:
         cap_memory(TRAINING_CAP)
         report("training", f"a QLoRA step of {trained_tokens} tokens in {fine_tune(model, trained_tokens)}")
