@@ -3,8 +3,8 @@
     python benchmarks/quantized.py [PATTERN] [--peer cuda]
 
 PATTERN is a regular expression on the formats' names. Each case takes enough weights in turn to defeat the cache, and
-is replayed from a graph, so that the time is the device's. No product depends on another, so on "vk" they may overlap,
-as a layer's queries, keys and values do.
+is replayed from a graph, so that the time is the device's. No product reads another's result, so on "vk" small ones may
+overlap, as a layer's queries, keys and values do. large_model.py times products that wait for each other.
 """
 
 import argparse
@@ -60,8 +60,9 @@ def replayed(products: list[Product], x: torch.Tensor) -> float:
     """Seconds for each product."""
     module = torch.get_device_module(x.device)
 
-    def step() -> list[torch.Tensor]:
-        return [product(x) for product in products]
+    def step() -> None:
+        for product in products:
+            product(x)
 
     step()
     graph = torch.vk.Graph() if x.device.type == "vk" else torch.cuda.CUDAGraph()

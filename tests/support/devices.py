@@ -30,12 +30,12 @@ GCN = PLAIN | {
 RDNA2 = GCN | {"subgroup_size": 32, "min_subgroup_size": 32, "float16_dot": True, "int8_dot": True}
 RDNA3 = RDNA2 | {"float16_matrix": SQUARE, "int8_matrix": SQUARE}
 XE = PLAIN | {
-    **{"subgroup_size": 8, "min_subgroup_size": 8, "max_subgroup_size": 32, "max_threads": 512},
+    **{"subgroup_size": 8, "min_subgroup_size": 8, "max_subgroup_size": 32, "shared_memory_bytes": 48 * KIB},
     **{"thread_registers": 128, "subgroup_registers": KIB, "unit_registers": 112 * KIB},
     **{"float64": False, "int8_dot": True},
 }
 XE2 = XE | {
-    **{"subgroup_size": 16, "min_subgroup_size": 16, "max_threads": 1024, "float64": True},
+    **{"subgroup_size": 16, "min_subgroup_size": 16, "float64": True},
     **{"subgroup_registers": 2 * KIB, "unit_registers": 128 * KIB, "unit_shared_memory_bytes": 128 * KIB},
     **{"float16_matrix": (8, 16, 16), "bfloat16_matrix": (8, 16, 16), "int8_matrix": (8, 16, 32)},
 }
@@ -45,10 +45,10 @@ DEVICES = {
     "rdna3": RDNA3 | {"compute_units": 96, "unit_registers": 96 * KIB},
     "rdna3.5": RDNA3 | {"compute_units": 16},
     "rdna4": RDNA3 | {"compute_units": 64, "unit_registers": 96 * KIB, "bfloat16_matrix": SQUARE, "bfloat16_dot": True},
-    "tiger-lake": XE | {"compute_units": 8},
+    "tiger-lake": XE | {"compute_units": 6, "max_threads": 512},
     "arc-a": XE | {"compute_units": 32},
     "lunar-lake": XE2 | {"compute_units": 8},
-    "battlemage": XE2 | {"compute_units": 32},
+    "battlemage": XE2 | {"compute_units": 20},
 }
 
 

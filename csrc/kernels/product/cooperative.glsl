@@ -92,8 +92,12 @@ void emit_sums(uvec2 corner) {
   UNROLL for (uint i = 0; i < ROWS; ++i) {
     wait_for_slices();
     UNROLL for (uint j = 0; j < COLUMNS; ++j) {
-      coopMatStore(sums[i][j], tiles, gl_SubgroupID * SUMS_SIZE + j * MATRIX_N / 4, SUMS_PITCH, ROW_MAJOR);
+      coopMatStore(sums[0][j], tiles, gl_SubgroupID * SUMS_SIZE + j * MATRIX_N / 4, SUMS_PITCH, ROW_MAJOR);
     }
+    // A compiler may leave the outer loop rolled, as NVIDIA's does beside a deeply nested decoder. Indexing by `i`
+    // would then keep the sums in memory throughout the product, at an eighth of the speed.
+    UNROLL for (uint j = COLUMNS; j < ROWS * COLUMNS; ++j)
+      sums[j / COLUMNS - 1][j % COLUMNS] = sums[j / COLUMNS][j % COLUMNS];
     wait_for_slices();
     for (uint index = 0; index < VECTORS; index += WRITERS) {
       const uint element = (index + slice() * SUBGROUP_SIZE + gl_SubgroupInvocationID) * OUTPUT_WIDTH;

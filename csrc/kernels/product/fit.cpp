@@ -1,6 +1,7 @@
 #include "kernels/product/fit.h"
 
 #include <algorithm>
+#include <bit>
 
 namespace torch_vk::kernels {
 namespace {
@@ -9,8 +10,6 @@ namespace {
 constexpr uint32_t kSubgroupsToFillUnit = 8;
 // A larger group has a unit to itself, which then idles at each barrier.
 constexpr uint32_t kMostThreads = 512;
-// A thread with no more registers than this has none to spare for its compiler.
-constexpr uint32_t kFewRegisters = 128;
 // What is left of a tile's speed after halving a thread's part, which loads more for each sum, or the step.
 constexpr double kHalfPartSpeed = 0.9, kHalfStepSpeed = 0.97;
 
@@ -31,9 +30,15 @@ int64_t fetch_registers(const Tiling& tiling, const Product& product, const Prod
   const int64_t bundle = operand.along_k ? 1 : tiling.depth;
   const int64_t vectors =
       round_up(ceil_div(int64_t{rows} * tiling.tile.k / vector_width(product.dtype), tiling.threads), bundle);
-  if (!few_registers) return 4 * vectors;
-  const bool plain = operand.along_k && operand.access == VectorAccess::whole;
   const bool decoded = &operand == &product.b && product.packed_width != 0;
+  // A run of a packed weight takes about eight with its scales, however many vectors it fills. Rescaling also holds
+  // what the run decodes to, until it has seen all the others.
+  if (!few_registers) {
+    const int64_t for_run = tiling.rescaled ? 20 : 8;
+    return decoded ? for_run * ceil_div(vectors * vector_width(product.dtype), run_width(tiling, product))
+                   : 4 * vectors;
+  }
+  const bool plain = operand.along_k && operand.access == VectorAccess::whole;
   return vectors * (4 + (plain ? 2 : 4) + (product.large ? 2 : 0) + (decoded ? 8 : 0) + product.position_registers);
 }
 
@@ -55,21 +60,23 @@ int64_t multiply_registers(const Tiling& tiling, const Product& product) {
 }
 
 // An upper bound, with the padding that the shaders add.
-size_t tile_bytes(const Tiling& tiling, c10::ScalarType dtype) {
+size_t tile_bytes(const Tiling& tiling, const Product& product) {
+  const c10::ScalarType dtype = product.dtype;
   const Tile& tile = tiling.tile;
   if (tiling.engine == Engine::registers) {
     return value_size(dtype) * tile.stages * (tile.k / tiling.depth * (tile.m + tile.n) + 320);
   }
-  const auto operand = [&](int size) {
-    return c10::elementSize(dtype) * size * tile.k + size_t{16} * std::max(size, tile.k);
+  const auto bytes = [&](const ProductOperand& operand, int size) {
+    return c10::elementSize(dtype) * size * tile.k + size_t{16} * (operand.along_k ? size : tile.k);
   };
   const size_t subgroups = tiling.threads / tiling.subgroup_size;
   const size_t sums = subgroups * tiling.matrix.m * (tile.part_n + 4) * 4;
-  return std::max(tile.stages * (operand(tile.m) + operand(tile.n)), sums) + (tiling.rescaled ? 16 * subgroups : 0);
+  return std::max(tile.stages * (bytes(product.a, tile.m) + bytes(product.b, tile.n)), sums) +
+         (tiling.rescaled ? 16 * subgroups : 0);
 }
 
 size_t shared_bytes(const Tiling& tiling, const Product& product) {
-  return tile_bytes(tiling, product.dtype) + product.table_bytes;
+  return tile_bytes(tiling, product) + product.table_bytes;
 }
 
 bool leaves_unit_full(const Tiling& tiling, const Product& product, const Capabilities& capabilities) {
@@ -107,6 +114,16 @@ bool halve_part(Tiling& tiling, const Capabilities& capabilities) {
 }
 
 }  // namespace
+
+int64_t run_width(const Tiling& tiling, const Product& product) {
+  if (tiling.engine == Engine::matvec) return product.packed_width;
+  // Bundles and rescaling go vector by vector.
+  if (tiling.rescaled || (tiling.depth > 1 && !product.b.along_k)) return vector_width(product.dtype);
+  const Tile& tile = tiling.tile;
+  const auto for_each_thread = static_cast<int64_t>(std::bit_floor(tile.n * tile.k / tiling.threads));
+  const int64_t line = product.b.along_k ? tile.k : tile.n;
+  return std::max(vector_width(product.dtype), std::min({product.packed_width, for_each_thread, line & -line}));
+}
 
 // Where registers are not shared out, a unit has many more threads, and needs half of them.
 uint32_t threads_to_fill_unit(const Capabilities& capabilities) {

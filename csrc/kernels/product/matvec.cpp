@@ -3,11 +3,15 @@
 #include <algorithm>
 #include <bit>
 
+#include "kernels/product/fit.h"
+
 namespace torch_vk::kernels {
 namespace {
 
 // The columns that a thread of the matrix-vector engine owns. More share each load of `a`, and take more registers.
-constexpr int kMatvecColumns = 4;
+constexpr int kColumns = 4;
+// A thread waits for memory at each step, so more than this many must be hidden by other threads.
+constexpr int64_t kFewSteps = 4;
 
 }  // namespace
 
@@ -20,21 +24,24 @@ Tiling matvec_tiling(const Capabilities& capabilities, const Product& product) {
   const uint32_t threads = std::min(capabilities.max_threads, packed ? 128U : 256U);
   const int64_t width = packed ? product.packed_width : vector_width(product.dtype);
   const int64_t vectors = ceil_div(product.k, width);
-  const int64_t outputs = product.batches * ceil_div(product.n, kMatvecColumns);
-  // Sharing an output among more threads fills the device, and costs a longer reduction. A thread that decodes has
-  // more to do while it waits for memory, so fewer of those fill it.
-  const int64_t wanted_threads = int64_t{capabilities.compute_units} * (packed ? 128 : 1024);
-  const int64_t sharing =
-      std::min({std::max<int64_t>(32, ceil_div(wanted_threads, outputs)), vectors, int64_t{threads}});
+  // Rows that are only padding cost little beside reading a plain weight, and much beside a packed one.
+  const int64_t rows = product.m == 1 || packed ? product.m : kMatvecRows;
+  const int columns = packed && rows > 2 && capabilities.registers() <= kFewRegisters ? kColumns / 2 : kColumns;
+  const int64_t outputs = product.batches * ceil_div(product.n, columns);
+  // Sharing an output among more threads fills the device, and costs a longer reduction.
+  const int64_t wanted_threads = int64_t{capabilities.compute_units} * 1024;
+  int64_t sharing = ceil_div(wanted_threads, outputs);
+  // With decoding or several rows, a step is so much work that an eighth of those threads will do, if they take few.
+  if (packed || rows > 1) sharing = std::clamp(vectors / (kFewSteps * rows), ceil_div(sharing, 8), sharing);
+  sharing = std::min({std::max<int64_t>(32, sharing), vectors, int64_t{threads}});
   Tiling tiling{.engine = Engine::matvec,
                 .threads = threads,
                 .subgroup_size = subgroup_size_for(capabilities, threads),
                 .threads_per_output = std::bit_ceil<uint32_t>(sharing)};
-  // Rows that are only padding cost little beside reading a plain weight, and much beside a packed one.
-  tiling.tile = {.m = static_cast<int>(product.m == 1 || packed ? product.m : kMatvecRows),
-                 .n = static_cast<int>(threads / tiling.threads_per_output) * kMatvecColumns,
+  tiling.tile = {.m = static_cast<int>(rows),
+                 .n = static_cast<int>(threads / tiling.threads_per_output) * columns,
                  .k = static_cast<int>(tiling.threads_per_output * width),
-                 .part_n = kMatvecColumns};
+                 .part_n = columns};
   // The second dispatch pays only if it spares each thread this many steps.
   constexpr int64_t kStepsPerSplit = 16;
   const int64_t steps = ceil_div(product.k, tiling.tile.k);

@@ -2,10 +2,9 @@
 
 #include <ATen/OpMathType.h>
 
-#include <bit>
-
 #include "backend/tensor.h"
 #include "kernels/product/choice.h"
+#include "kernels/product/fit.h"
 #include "kernels/tuning/guard.h"
 
 namespace torch_vk::kernels {
@@ -42,18 +41,6 @@ Variant variant_for(const Product& product, Engine engine, uint32_t threads, int
   return variant;
 }
 
-// How many values of a packed weight a thread decodes at once. Longer runs share their scales and take wider loads,
-// but every thread should have one.
-int64_t packed_width(const Product& product, const Tiling& tiling) {
-  if (tiling.engine == Engine::matvec) return product.packed_width;
-  // Bundles and rescaling go vector by vector.
-  if (tiling.rescaled || (tiling.depth > 1 && !product.b.along_k)) return vector_width(product.dtype);
-  const Tile& tile = tiling.tile;
-  const auto for_each_thread = static_cast<int64_t>(std::bit_floor(tile.n * tile.k / tiling.threads));
-  const int64_t line = product.b.along_k ? tile.k : tile.n;
-  return std::max(vector_width(product.dtype), std::min({product.packed_width, for_each_thread, line & -line}));
-}
-
 // How many consecutive outputs a thread stores at once.
 int64_t output_width(const Product& product, const Tiling& tiling) {
   if (tiling.engine == Engine::matvec || (tiling.splits == 1 && !product.output_in_vectors)) return 1;
@@ -85,7 +72,7 @@ Variant multiplying_variant(const Product& product, const Tiling& tiling) {
                           {"PART_N", tile.part_n}});
   if (product.packed_width != 0) {
     const bool whole_steps = tiling.engine == Engine::matvec || product.k % tile.k == 0;
-    variant.defines.append({{"PACKED_WIDTH", packed_width(product, tiling)}, {"WHOLE_STEPS", whole_steps}});
+    variant.defines.append({{"PACKED_WIDTH", run_width(tiling, product)}, {"WHOLE_STEPS", whole_steps}});
   }
   if (tiling.engine == Engine::matvec) return variant;
   variant.defines.append({{"TILE_N", tile.n},

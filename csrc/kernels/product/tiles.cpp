@@ -33,9 +33,11 @@ constexpr Tile kCooperativeTiles[] = {
     {.m = 64, .n = 128, .k = 64, .part_m = 32, .part_n = 64, .stages = 1, .speed = 0.78},
     {.m = 128, .n = 32, .k = 64, .part_m = 32, .part_n = 32, .stages = 1, .speed = 0.56},
     {.m = 32, .n = 128, .k = 64, .part_m = 32, .part_n = 32, .stages = 1, .speed = 0.56},
-    {.m = 16, .n = 64, .k = 128, .part_m = 16, .part_n = 16, .stages = 1, .speed = 0.28},
-    {.m = 16, .n = 32, .k = 256, .part_m = 16, .part_n = 16, .stages = 1, .speed = 0.24, .slices = 4},
+    {.m = 16, .n = 64, .k = 128, .part_m = 16, .part_n = 16, .stages = 1, .speed = 0.33},
+    {.m = 16, .n = 16, .k = 512, .part_m = 16, .part_n = 16, .stages = 1, .speed = 0.25, .slices = 8},
 };
+// Decodes each value of a packed weight for more rows. Any smaller form of it loses more than that gains.
+constexpr Tile kDecodingTile{.m = 256, .n = 64, .k = 64, .part_m = 64, .part_n = 64, .stages = 1, .speed = 0.95};
 
 // A shorter part of the inner dimension does not repay its partial sums.
 constexpr int64_t kShortestSplit = 128;
@@ -47,9 +49,10 @@ struct Costs {
   double dispatch;     // The second pass of a split product.
   double partial_sum;  // Writing one, and reading it back.
   int64_t tile_k;      // A group's start and end, as a length of the inner dimension.
+  double decoding;     // One value of a packed weight.
 };
-constexpr Costs kRegisterCosts{.dispatch = 6e5, .partial_sum = 50, .tile_k = 32};
-constexpr Costs kCooperativeCosts{.dispatch = 5e6, .partial_sum = 400, .tile_k = 128};
+constexpr Costs kRegisterCosts{.dispatch = 6e5, .partial_sum = 50, .tile_k = 32, .decoding = 5};
+constexpr Costs kCooperativeCosts{.dispatch = 5e6, .partial_sum = 400, .tile_k = 128, .decoding = 32};
 
 // Where a device offers both, subgroups of twice the usual size are left for a measurement to prefer.
 constexpr double kWideSubgroupSpeed = 0.95;
@@ -138,11 +141,7 @@ runtime::MatrixShape matrix_shape(const Capabilities& capabilities, c10::ScalarT
 }
 
 Tilings candidates(const Capabilities& capabilities, const Product& product) {
-  // Beside decoding a weight, more rows than this take longer in registers than a whole tile does on matrix units.
-  constexpr int64_t kPackedMatvecRows = 2;
-  const bool leaves_matvec =
-      product.packed_width != 0 && product.m > kPackedMatvecRows && matrix_shape(capabilities, product.dtype);
-  if (suits_matvec(product) && !leaves_matvec) return {matvec_tiling(capabilities, product)};
+  if (suits_matvec(product)) return {matvec_tiling(capabilities, product)};
   const double multiplications = static_cast<double>(product.m * product.n) * product.k * product.batches;
   const bool small = multiplications < static_cast<double>(kSmallProduct * capabilities.compute_units);
   const Tiling arithmetic = choose_arithmetic(capabilities, product);
@@ -154,10 +153,14 @@ Tilings candidates(const Capabilities& capabilities, const Product& product) {
     const bool fits = fits_registers(tiling, product, capabilities) && fits_limits(tiling, product, capabilities);
     if (!tilings.empty() && (!fits || std::ranges::any_of(tilings, repeats))) continue;
     add_splits(tilings, tiling, product, capabilities);
-    if (small) break;
+    if (small) return tilings;
     if (const auto wide = with_wide_subgroups(tiling, product, capabilities)) {
       add_splits(tilings, *wide, product, capabilities);
     }
+  }
+  if (product.packed_width != 0 && arithmetic.engine == Engine::cooperative) {
+    const Tiling wanted = with_tile(arithmetic, kDecodingTile), tiling = fit(wanted, product, capabilities);
+    if (cuts_alike(wanted.tile, tiling.tile)) add_splits(tilings, tiling, product, capabilities);
   }
   return tilings;
 }
@@ -170,7 +173,8 @@ double estimate_time(const Tiling& tiling, const Product& product, const Capabil
   const double filled = std::min(1.0, groups_per_unit * tiling.threads / threads_to_fill_unit(capabilities));
   const double speed = tile.speed * std::sqrt(filled);
   const int64_t k = round_up(ceil_div(product.k, tiling.splits), tile.k) + costs.tile_k;
-  const double time = groups_per_unit * tile.m * tile.n * static_cast<double>(k) / speed;
+  const double rows = tile.m + (product.packed_width != 0 ? costs.decoding * tile.speed : 0);
+  const double time = groups_per_unit * rows * tile.n * static_cast<double>(k) / speed;
   if (tiling.splits == 1) return time;
   const auto partial_sums = static_cast<double>(tiling.splits * product.batches * product.m * product.n);
   return time + costs.dispatch + costs.partial_sum * partial_sums / capabilities.compute_units;

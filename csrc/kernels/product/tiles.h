@@ -37,7 +37,7 @@ struct Tiling {
 runtime::MatrixShape matrix_shape(const Capabilities& capabilities, c10::ScalarType dtype);
 
 // Holds every tile of an engine with every split, in subgroups of one size, without allocating.
-using Tilings = c10::SmallVector<Tiling, 32>;
+using Tilings = c10::SmallVector<Tiling, 40>;
 
 // The tilings that fit the device and are worth compiling for the product. There is always one.
 Tilings candidates(const Capabilities& capabilities, const Product& product);
