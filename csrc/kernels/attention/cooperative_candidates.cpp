@@ -137,8 +137,10 @@ class Planner {
 
   int registers(const Shape& shape) const {
     const int weights = shape.stack * shape.tile / layout_.inner * layout_.held_registers;
-    const int addresses = (shape.frugal ? 36 : 52) + (shape.holding == Holding::in_place ? 16 : 0);
-    return data_registers(shape) + weights + addresses + kind_.mask_registers(sum_registers(shape, shape.tile));
+    const int operands = 2 * layout_.held_registers;  // On their way from shared memory.
+    const int addresses = (shape.frugal ? 28 : 44) + (shape.holding == Holding::in_place ? 16 : 0);
+    return data_registers(shape) + weights + operands + addresses +
+           kind_.mask_registers(sum_registers(shape, shape.tile));
   }
 
   double cost(const Shape& shape) const {

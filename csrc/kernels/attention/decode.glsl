@@ -142,6 +142,10 @@ void main() {
     UNROLL for (uint q = 0; q < QUERIES; ++q)
       attend(queries[q], batch, first, keys, values);
   }
-  UNROLL for (uint q = 0; q < QUERIES; ++q)
-    finish(queries[q], batch, span);
+  // Mesa unrolls no loop that holds another, and indexing by `q` would then keep the queries in memory throughout.
+  for (uint q = 0; q < QUERIES; ++q) {
+    finish(queries[0], batch, span);
+    UNROLL for (uint i = 1; i < QUERIES; ++i)
+      queries[i - 1] = queries[i];
+  }
 }
