@@ -22,8 +22,9 @@ def attention(x, weight, **options):
 
 
 def recurrent(kind, **options):
+    layer = kind(4, 4, device="meta", **options)
+
     def run(x, weight):
-        layer = kind(4, 4, device="meta", **options)
         weights = {name: weight.flatten().repeat(4)[: p.numel()].view_as(p) for name, p in layer.named_parameters()}
         outputs = functional_call(layer, weights, x)
         return (outputs[0] if isinstance(outputs, tuple) else outputs).flatten()
@@ -66,13 +67,20 @@ def mapped_backward(layer, x, weight):
     return vmap(lambda row: torch.autograd.grad(y, x, row, retain_graph=True))(torch.eye(12, device=x.device))
 
 
+def per_sample(layer, x, weight):
+    """PyTorch cannot map the CPU's recurrent layers."""
+    gradient, samples = grad(loss_of(layer), 1), torch.stack([x, x.cos()])
+    if x.is_cpu:
+        return torch.stack([gradient(sample, weight) for sample in samples])
+    return vmap(gradient, (0, None))(samples, weight)
+
+
 TRANSFORMS = {
     "jvp": lambda layer, x, weight: jvp(layer, (x, weight), (x.cos(), weight.cos())),
     "jacrev": lambda layer, x, weight: jacrev(layer)(x, weight),
     "hessian": lambda layer, x, weight: hessian(loss_of(layer))(x, weight),
-    "per_sample": lambda layer, x, weight: vmap(grad(loss_of(layer), 1), (0, None))(torch.stack([x, x.cos()]), weight),
     "batched_grads": lambda layer, *inputs: torch.autograd.functional.jacobian(layer, inputs, vectorize=True),
-    **{transform.__name__: transform for transform in (dual, dual_gradient, penalty, mapped_backward)},
+    **{transform.__name__: transform for transform in (dual, dual_gradient, penalty, mapped_backward, per_sample)},
 }
 
 

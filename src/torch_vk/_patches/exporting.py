@@ -22,7 +22,7 @@ def _attention(
     return_debug_mask: bool = False,
     *,
     scale: float | None = None,
-) -> tuple[torch.Tensor | None, ...]:
+) -> tuple[Any, ...]:
     if is_causal and attn_bias is not None:  # The plain form takes only one of them.
         later = query.new_ones((query.size(2), key.size(2)), dtype=torch.bool).triu(1)
         attn_bias, is_causal = attn_bias.masked_fill(later, -torch.inf), False
@@ -31,7 +31,8 @@ def _attention(
     )
     # What follows was traced on a result that is laid out as the query.
     order = [*sorted(range(3), key=query.stride, reverse=True), 3] if query.stride(3) == 1 else [0, 1, 2, 3]
-    return output.permute(order).contiguous().permute([order.index(axis) for axis in range(4)]), *[None] * 8
+    output = output.permute(order).contiguous().permute([order.index(axis) for axis in range(4)])
+    return output, None, None, None, query.size(2), key.size(2), None, None, None
 
 
 @patch("torch.export.exported_program", "ExportedProgram.run_decompositions", "CustomDecompTable")

@@ -108,9 +108,11 @@ def accelerate_quantizes_on_arrival():
 
 
 def accelerate_quantizes_on_vk():
+    from accelerate.utils import BnbQuantizationConfig
     from accelerate.utils.bnb import get_quantized_model_device_map
 
-    assert get_quantized_model_device_map(torch.nn.Linear(1, 1), None) == {"": 0}
+    config = BnbQuantizationConfig(load_in_4bit=True, skip_modules=[], keep_in_fp32_modules=[])
+    assert get_quantized_model_device_map(torch.nn.Linear(1, 1), config) == {"": 0}
 
 
 def accelerate_configures_the_gpu():
@@ -273,12 +275,12 @@ def avoid_float64_as_on_mps():
 
 
 def suspend_autocast_as_on_cuda():
-    from diffusers.models.transformers.transformer_z_image import TimestepEmbedder
+    from transformers.models.esm.modeling_esmfold import softmax_no_cast
 
     seen = []
     with (
         torch.autocast("vk"),
-        mock.patch.object(torch, "cos", lambda x: seen.append(torch.is_autocast_enabled("vk")) or x),
+        mock.patch("torch.nn.functional.softmax", lambda x, dim: seen.append(torch.is_autocast_enabled("vk"))),
     ):
-        TimestepEmbedder.timestep_embedding(torch.ones(1, device="vk"), 4)
+        softmax_no_cast(torch.ones(1, dtype=torch.bfloat16, device="vk"))
     assert seen == [False]

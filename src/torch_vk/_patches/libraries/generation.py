@@ -1,5 +1,6 @@
 """transformers' `generate`: compiled decoding with a static cache, and the offloaded cache."""
 
+from collections import deque
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -42,7 +43,13 @@ def generate_keeps_a_step_ahead(module: ModuleType) -> None:
         is_static = isinstance(cache, module.StaticCache) and not _is_offloaded(cache)
         return original(torch.device("mps") if device.type == "vk" and is_static else device, cache, *args, **kwargs)
 
-    take_cuda_branches(module.DeferredStopCheck.__init__)
+    def pin_slots(original: Callable[..., None], self: Any, input_ids: torch.Tensor, *args: Any, **kwargs: Any) -> None:
+        original(self, input_ids, *args, **kwargs)
+        if input_ids.device.type == "vk":  # Where PyTorch also has CUDA, `pin_memory=True` would pin for that.
+            self.slots = deque((stop.pin_memory(), tokens.pin_memory(), done) for stop, tokens, done in self.slots)
+
+    require_names(module.DeferredStopCheck.__init__, "slots")
+    wrap(module.DeferredStopCheck, "__init__", pin_slots)
     module.DeferredStopCheck.is_supported = staticmethod(is_supported)
 
 

@@ -17,7 +17,7 @@ from torch_vk._patches.wrapping import require_names, wrap, wrap_everywhere, wra
 from torch_vk.vk._utils import _get_device_index
 
 _CHOICES = ("_check_config_and_set_final_flags", "_choose_strategy", "_check_and_init_precision")
-_CLASSES = ("Accelerator", "MixedPrecision", "SingleDeviceStrategy")
+_CLASSES = ("Accelerator", "BitsandbytesPrecision", "MixedPrecision", "SingleDeviceStrategy")
 
 
 def _in_trainer(name: str) -> list[str]:
@@ -101,6 +101,9 @@ def _teach_connector(module: ModuleType, connector: Any, registry: Any) -> None:
         return strategy
 
     def choose_precision(choose: Callable[..., Any], self: Any) -> Any:
+        given = getattr(self, "_precision_instance", None) or getattr(self, "_precision_plugin_flag", None)
+        if isinstance(self.accelerator, accelerator) and isinstance(given, module.BitsandbytesPrecision):
+            return given
         chosen = choose(self)
         if isinstance(self.accelerator, accelerator) and type(chosen) is module.MixedPrecision:
             return chosen if chosen.device == "vk" else module.MixedPrecision(chosen.precision, "vk")
