@@ -6,7 +6,7 @@ The weights are random. By default they are bitsandbytes' NF4 with double quanti
 layer stay in bfloat16, as transformers leaves them. A GGUF file is written to a temporary folder, and takes 5 to 9 GB.
 
 Decoding follows 2,048 tokens of context, with a 16-bit cache. Its time is the median of the gaps between the tokens of
-transformers' `generate`. A cap counts all that the allocator holds, and passing it is an error. The caps are for 4 bits.
+transformers' `generate`. A cap counts all that the allocator holds, and passing it is an error. They suit 4 bits.
 """
 
 import argparse

@@ -15,8 +15,8 @@ def test_the_command_prints_versions_and_devices():
     assert result.returncode == 0
     for fact in (f"PyTorch {torch.__version__}", "Vulkan loader: 1.", torch.vk.get_device_name(), "vk:0", "has: "):
         assert fact in result.stdout
-    assert "Patches that fit" in result.stdout
-    assert "does not fit" not in result.stdout
+    assert "Installed libraries that torch-vk adapts" in result.stdout
+    assert "no longer fits" not in result.stdout
 
 
 def test_the_newest_software_driver_comes_first():

@@ -181,7 +181,7 @@ def test_whatever_else_works_on_the_cpu_is_right_or_refused():
                 expected = call(sparse.clone(), *arguments)
             except Exception:
                 continue
-            if not isinstance(expected, torch.Tensor) or name.startswith(("new_empty", "cpu", "pin_memory")):
+            if not isinstance(expected, torch.Tensor) or name.startswith(("new_empty", "cpu", "cuda", "pin_memory")):
                 continue
             try:
                 actual = call(sparse.to("vk"), *[a.to("vk") if torch.is_tensor(a) else a for a in arguments])

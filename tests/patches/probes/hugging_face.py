@@ -280,7 +280,7 @@ def suspend_autocast_as_on_cuda():
     seen = []
     with (
         torch.autocast("vk"),
-        mock.patch("torch.nn.functional.softmax", lambda x, dim: seen.append(torch.is_autocast_enabled("vk"))),
+        mock.patch("torch.nn.functional.softmax", lambda x, dim: seen.append(torch.is_autocast_enabled("vk")) or x),
     ):
         softmax_no_cast(torch.ones(1, dtype=torch.bfloat16, device="vk"))
     assert seen == [False]

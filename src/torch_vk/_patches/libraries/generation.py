@@ -70,14 +70,18 @@ def the_offloaded_cache_takes_vk_streams(module: ModuleType) -> None:
     """The offloaded cache waits on CUDA's stream, and never makes its prefetches wait for the model's work.
 
     A prefetch could then read a layer before it has been offloaded, or reuse memory that the model has yet to read.
+    And a beam search reorders the first layer while it is still on its way for the next token.
     """
 
-    def prefetch(original: Callable[..., None], self: Any, *args: Any, **kwargs: Any) -> None:
-        if self.prefetch_stream.device.type == "vk":
-            current = vk.current_stream(self.prefetch_stream.device)
+    def prefetch(original: Callable[..., None], self: Any, layer_idx: int, *args: Any, **kwargs: Any) -> None:
+        if self.prefetch_stream.device.type != "vk":
+            return original(self, layer_idx, *args, **kwargs)
+        current = vk.current_stream(self.prefetch_stream.device)
+        current.wait_stream(self.prefetch_stream)
+        self.prefetch_stream.wait_stream(current)
+        original(self, layer_idx, *args, **kwargs)
+        if layer_idx >= len(self.layers):  # The model's last layer: anything may touch the cache next.
             current.wait_stream(self.prefetch_stream)
-            self.prefetch_stream.wait_stream(current)
-        original(self, *args, **kwargs)
 
     require_names(module.Cache.update, "prefetch")
     take_cuda_branches(module.Cache.update)
