@@ -1,4 +1,4 @@
-# Runs every entry, dtype and sample that CI takes only a share of. That is about 80 minutes on two cores.
+# Runs every entry, dtype and sample that CI takes only a share of. That takes hours on two cores.
 name: Full suite
 
 on:
@@ -12,7 +12,7 @@ permissions:
 jobs:
   full:
     runs-on: ubuntu-24.04
-    timeout-minutes: 240
+    timeout-minutes: 360
     steps:
       - uses: actions/checkout@v4
       - run: make test-full ARGS=--results=results.jsonl
