@@ -39,6 +39,14 @@ def when_any_imported(package: str, adapt: Adapter) -> None:
         when_imported(name, adapt)
 
 
+def find_quietly(name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+    """Looks for a module, without that counting as the program's looking."""
+    for finder in sys.meta_path[sys.meta_path.index(_Finder) + 1 :]:
+        if hasattr(finder, "find_spec") and (spec := finder.find_spec(name, path, target)):
+            return spec
+    return None
+
+
 def _listen() -> None:
     if _Finder not in sys.meta_path:
         sys.meta_path.insert(0, _Finder)
@@ -70,10 +78,7 @@ class _Finder:
         for adapt in _for_packages.get(name.partition(".")[0], ()):
             if adapt not in _waiting.setdefault(name, []):
                 _waiting[name].append(adapt)
-        if not _waiting.get(name):
-            return None
-        for finder in sys.meta_path[sys.meta_path.index(cls) + 1 :]:
-            if hasattr(finder, "find_spec") and (spec := finder.find_spec(name, path, target)):
-                _watch(spec)
-                return spec
+        if _waiting.get(name) and (spec := find_quietly(name, path, target)):
+            _watch(spec)
+            return spec
         return None

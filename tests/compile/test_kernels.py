@@ -59,7 +59,7 @@ def test_a_thread_with_few_registers_holds_less_of_many_tensors(dim):
         torch._dynamo.reset()
         with tuned_for(1, registers) as tilings:
             check(function, *(torch.randn(256, 512).half() for _ in range(4)))
-        held[registers] = max(tiling.steps * tiling.width for tiling in tilings)
+        held[registers] = tilings[0].steps * tilings[0].width  # The first kernel reads all four.
     assert held[128] < held[255]
 
 

@@ -14,7 +14,6 @@ function of the same name in tests/patches/probes, which shows that it is still 
 """
 
 import importlib
-import importlib.util
 import inspect
 import logging
 import os
@@ -28,7 +27,7 @@ from types import ModuleType
 
 import torch
 
-from torch_vk._imports import Adapter, before_imported, when_imported
+from torch_vk._imports import Adapter, before_imported, find_quietly, when_imported
 from torch_vk._patches.versions import LIBRARIES
 
 log = logging.getLogger("torch_vk")
@@ -79,7 +78,7 @@ class Patch:
                         when_imported(package, partial(self._look_for, child))
 
     def _look_for(self, child: str, package: ModuleType) -> None:
-        if child not in sys.modules and not (hasattr(package, "__path__") and importlib.util.find_spec(child)):
+        if child not in sys.modules and not (hasattr(package, "__path__") and find_quietly(child, package.__path__)):
             self._report(package.__name__, f"there is no {child}")
 
     def _apply(self, name: str, module: ModuleType) -> None:
