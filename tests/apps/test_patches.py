@@ -1,4 +1,4 @@
-"""The probes that `make test` skips, because only this environment has their libraries. None may be skipped here."""
+"""The probes that `make test` skips, or runs on an older release. None may be skipped here."""
 
 import sys
 from pathlib import Path
@@ -9,7 +9,7 @@ from tests.patches.test_table import ENTRIES, check_patch, in_fresh_process  # n
 from torch_vk._patches.versions import distribution_of
 
 ENVIRONMENT = (Path(__file__).parents[2] / "environment.yml").read_text().split()
-EVERYWHERE = {"torch", *sys.stdlib_module_names, *ENVIRONMENT}
+EVERYWHERE = {"torch", *sys.stdlib_module_names, *ENVIRONMENT} - {"accelerate", "transformers"}
 
 
 @pytest.mark.parametrize(

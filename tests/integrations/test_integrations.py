@@ -25,12 +25,12 @@ def test_cuda_is_not_mapped_unless_asked():
 
 def test_the_variable_turns_the_default_off_until_enable():
     def script():
-        from accelerate import PartialState
+        from lightning import Fabric
 
         torch.ones(1, device="vk")
-        assert PartialState(cpu=True).default_device.type != "vk"
+        assert Fabric(devices=1).device.type != "vk"
         torch_vk.integrations.enable()
-        assert PartialState(cpu=True).default_device.type == "vk"
+        assert Fabric(devices=1).device.type == "vk"
 
     in_new_process(script, TORCH_VK_INTEGRATIONS=0)
 

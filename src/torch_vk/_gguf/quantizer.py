@@ -43,6 +43,13 @@ class PackedGgufQuantizer(GgufHfQuantizer):
         self.packs = on_vk and not self.quantization_config.dequantize
         return device_map if self.packs else checked
 
+    def update_dtype(self, dtype: Any) -> Any:
+        """transformers would advise float32, which is right only for its own kernels."""
+        if not self.packs or dtype is None:
+            return super().update_dtype(dtype)
+        self.dtype = dtype
+        return dtype
+
     def read_header(self, gguf_file: str) -> None:
         if self.packs:
             import gguf
@@ -66,16 +73,16 @@ class PackedGgufQuantizer(GgufHfQuantizer):
             super()._process_model_before_weight_loading(model, **kwargs)
         elif self.supported:
             self.mapping = get_gguf_conversion_mapping(self.header.architecture, model.config)
-            *_, self.names = get_gguf_plan(self.header, self.mapping)
+            types, _, _, *names = get_gguf_plan(self.header, self.mapping)
+            self.names = names[0] if names else []  # Only older releases ask for these.
+            by_type = {int(each.tensor_type): _bytes_per_value(each) for each in self.tensors if _can_pack(each)}
+            self.bytes_per_value = {name: by_type[kind] for name, kind in types.items() if kind in by_type}
 
     def get_state_dict(self, checkpoint_file: str, model: Any) -> Any:
         if not self.packs:
             return super().get_state_dict(checkpoint_file, model)
         state = self._read_under_own_names() if self.supported else self._read_under_model_names(model)
         del self.tensors
-        for name, weight in zip(self.names or state, state.values(), strict=True):
-            if isinstance(weight, PackedWeight):
-                self.bytes_per_value[name] = weight.codes.numel() / weight.numel()
         return state
 
     def _read_under_own_names(self) -> dict[str, Tensor]:
@@ -113,6 +120,8 @@ class PackedGgufQuantizer(GgufHfQuantizer):
                     parsed["tensors"][names[result.name]] = torch.from_numpy(result.weights)
             for name, weight in parsed["tensors"].items():
                 state[name] = _packed(weight, _format(tensors[0]), self.dtype) if packs else weight.to(self.dtype)
+                if packs:
+                    self.bytes_per_value[name] = _bytes_per_value(tensors[0])
                 if state[name].shape != shapes[name]:
                     raise ValueError(
                         f"{tensors[0].name} of {self.header.path} has the shape {tuple(state[name].shape)}, but the "
@@ -124,10 +133,14 @@ class PackedGgufQuantizer(GgufHfQuantizer):
         return self.bytes_per_value.get(param_name, param.element_size())
 
     def _process_model_after_weight_loading(self, model: Any, **kwargs: Any) -> Any:
+        if not self.packs:
+            return super()._process_model_after_weight_loading(model, **kwargs)
         for parameter in model.parameters():
             if isinstance(parameter, PackedWeight):
                 parameter.requires_grad_(False)
-        return super()._process_model_after_weight_loading(model, **kwargs)
+        if self.supported:
+            model._weight_conversions = None  # Saving would undo them, as if it wrote GGUF.
+        return model
 
     def _dequantize(self, model: Any, dtype: Any = None) -> Any:
         expanded: dict[Tensor, nn.Parameter] = {}  # So that tied weights stay tied.
@@ -152,6 +165,11 @@ def _format(tensor: Any) -> str:
 
 def _can_pack(tensor: Any) -> bool:
     return _format(tensor) in BLOCKS and tensor.data.ndim > 1
+
+
+def _bytes_per_value(tensor: Any) -> float:
+    values, size = BLOCKS[_format(tensor)]
+    return size / values
 
 
 def _expand(tensor: Any) -> np.ndarray[Any, Any]:

@@ -14,6 +14,7 @@ function of the same name in tests/patches/probes, which shows that it is still 
 """
 
 import importlib
+import importlib.metadata
 import inspect
 import logging
 import os
@@ -28,7 +29,7 @@ from types import ModuleType
 import torch
 
 from torch_vk._imports import Adapter, before_imported, find_quietly, when_imported
-from torch_vk._patches.versions import LIBRARIES
+from torch_vk._patches.versions import LIBRARIES, distribution_of
 
 log = logging.getLogger("torch_vk")
 
@@ -57,7 +58,7 @@ class Patch:
     targets: tuple[str, ...]
     reason: str
     change: Adapter
-    wanted: bool  # Whether it is meant for this version of PyTorch.
+    wanted: bool  # Whether it is meant for the installed version.
     installed: bool = False
     applied: bool = False
     misfit: str | None = None  # Why it could not be applied,
@@ -118,9 +119,10 @@ installed_groups: set[str] = set()
 
 
 def patch(module: str | list[str], *targets: str, since: str = "0", before: str = "999") -> Callable[[Adapter], Patch]:
-    """Enters a function in the table. `since` and `before` limit it to some releases of PyTorch, such as "2.13"."""
+    """Enters a function in the table. `since` and `before` limit it to some releases of the module's package."""
     modules = (module,) if isinstance(module, str) else tuple(module)
-    wanted = _release(since) <= _release(torch.__version__) < _release(before)
+    is_limited = (since, before) != ("0", "999")
+    wanted = not is_limited or _release(since) <= _installed_release(modules[0]) < _release(before)
 
     def enter(change: Adapter) -> Patch:
         name, group = change.__name__, _group_of(change.__module__)
@@ -174,6 +176,14 @@ def _folder_of(module: str) -> str:
 
 def _group_of(module: str) -> str:
     return folder if (folder := _folder_of(module)) in OPTIONAL_GROUPS else "pytorch"
+
+
+@cache
+def _installed_release(module: str) -> tuple[int, ...]:
+    """Without importing it. A package that is not installed counts as the oldest."""
+    if (name := distribution_of(module)) == "torch":
+        return _release(torch.__version__)
+    return _release(next((each.version for each in importlib.metadata.distributions(name=name)), "0"))
 
 
 def _release(version: str) -> tuple[int, ...]:

@@ -4,10 +4,10 @@ PYTORCH = ("2.11", "2.13")
 
 # By the name that a program imports.
 LIBRARIES = {
-    "accelerate": ("1.13", "1.15"),
+    "accelerate": ("1.13", "1.15", "1.16"),
     "bitsandbytes": ("0.51",),
     "comfy": ("0.3",),
-    "diffusers": ("0.43",),
+    "diffusers": ("0.43", "0.44"),
     "fastai": ("2.8",),
     "lightning": ("2.6",),
     "lightning_fabric": ("2.6",),
@@ -19,7 +19,7 @@ LIBRARIES = {
     "torch_geometric": ("2.8",),
     "torchao": ("0.18",),
     "torchmetrics": ("1.9",),
-    "transformers": ("5.17",),
+    "transformers": ("5.17", "5.27"),
     "ultralytics": ("8.4",),
     "whisper": ("20250625",),
 }

@@ -35,6 +35,13 @@ def _training_arguments(**options):
     return TrainingArguments(tempfile.gettempdir(), report_to="none", **options)
 
 
+def accelerate_chooses_as_the_others():
+    from accelerate import PartialState
+
+    with mock.patch.object(choice, "takes_vk", return_value=False):
+        assert PartialState().device.type == "cpu"
+
+
 def accelerate_defaults_to_vk():
     from accelerate import PartialState
 
@@ -46,6 +53,7 @@ def accelerate_chooses_again():
 
     with mock.patch.object(choice, "takes_vk", return_value=False):
         accelerator = Accelerator()
+    assert accelerator.device.type == "cpu"
     loader, model = accelerator.prepare(torch.utils.data.DataLoader([1]), torch.nn.Linear(1, 1).vk())
     assert (model.weight.device.type, next(iter(loader)).device.type, accelerator.device.type) == ("vk",) * 3
 
@@ -198,7 +206,8 @@ def device_maps_count_cached_memory():
     from transformers.integrations.accelerate import get_max_memory
 
     _leave_memory_in_the_cache()
-    torch.vk.mem_get_info = lambda device: (0, 0)  # What is free varies with other processes.
+    # What is free varies with other processes.
+    torch.vk.mem_get_info = torch.accelerator.get_memory_info = lambda device: (0, 0)
     assert get_max_memory()[0] == torch.vk.memory_reserved()
 
 

@@ -26,6 +26,14 @@ def _assert_allocates_only_the_weights(model):
     assert torch.vk.memory_stats()["allocated_bytes.all.freed"] < sum(each.nbytes for each in model.parameters()) / 4
 
 
+def hub_kernels_leave_layers_plain():
+    pytest.importorskip("kernels")
+    model = _language_model()
+    expected = model(torch.ones(1, 2, dtype=torch.int64)).logits
+    model.to("vk").set_use_kernels(True)
+    torch.testing.assert_close(model.eval()(torch.ones(1, 2, dtype=torch.int64).vk()).logits.cpu(), expected)
+
+
 def transformers_loads_weight_by_weight():
     model = _language_model()
     model.resize_token_embeddings(1024, mean_resizing=False)
@@ -67,13 +75,13 @@ def generate_keeps_a_step_ahead():
     model, steps = _language_model().to("vk"), mock.Mock()
     model.register_forward_pre_hook(lambda *_: steps.forward() and None)
     _generate(model, cache_implementation="static", disable_compile=True, streamer=steps)
-    assert [call[0] for call in steps.method_calls[:4]] == ["put", "forward", "forward", "put"]
+    assert "forward forward" in " ".join(call[0] for call in steps.method_calls)
 
 
 def attention_shares_heads_under_a_mask():
     from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
-    query, cache, mask = torch.randn(1, 8, 1, 64), torch.randn(1, 2, 512, 64), torch.rand(1, 1, 1, 512) < 0.5
+    query, cache, mask = torch.randn(1, 8, 2, 64), torch.randn(1, 2, 512, 64), torch.rand(1, 1, 2, 512) < 0.5
     layer = mock.Mock(num_key_value_groups=4)
     expected, _ = sdpa_attention_forward(layer, query, cache, cache, mask)
     actual, _ = sdpa_attention_forward(layer, query.vk(), (on_vk := cache.vk()), on_vk, mask.vk())

@@ -1,6 +1,7 @@
 """accelerate: the default device, mixed precision, device maps, saved random state and torchrun.
 
-Its one extension point, ACCELERATE_TORCH_DEVICE, overrules `cpu=True` and leaves torchrun's ranks to train apart.
+Its one extension point, ACCELERATE_TORCH_DEVICE, overrules `cpu=True` and leaves torchrun's ranks to train apart. From 1.16 on,
+it asks PyTorch for the accelerator in most places.
 """
 
 import os
@@ -17,7 +18,18 @@ from torch_vk._patches.rewriting import take_cuda_branches
 from torch_vk._patches.wrapping import wrap, wrap_everywhere, wrap_property
 
 
-@patch("accelerate.state", "PartialState.default_device")
+@patch("accelerate.utils.imports", "get_torch_accelerator_backend", since="1.16")
+def accelerate_chooses_as_the_others(module: ModuleType) -> None:
+    """accelerate takes PyTorch's accelerator, which would put a software device to use in a CPU program."""
+
+    def get_backend(original: Callable[..., Any], check_available: bool = True) -> Any:
+        backend = original(check_available)
+        return (None, None) if backend[0] == "vk" and check_available and not choice.takes_vk() else backend
+
+    wrap_everywhere(module, "get_torch_accelerator_backend", get_backend)
+
+
+@patch("accelerate.state", "PartialState.default_device", before="1.16")
 def accelerate_defaults_to_vk(module: ModuleType) -> None:
     """accelerate takes its default device from a fixed list."""
 
@@ -46,16 +58,32 @@ def accelerate_chooses_again(module: ModuleType) -> None:
 @patch("accelerate.state", "PartialState._prepare_backend", "PartialState.set_device")
 def accelerate_joins_ranks(module: ModuleType) -> None:
     """Under torchrun, accelerate starts a process group and gives each rank a device only for those on a fixed list."""
-    take_cuda_branches(module.PartialState._prepare_backend, module.PartialState.set_device)
+    on_gpus = module.DistributedType.MULTI_GPU
+
+    def prepare_backend(
+        original: Callable[..., Any], self: Any, cpu: bool = False, sagemaker_dp: bool = False, backend: Any = None
+    ) -> Any:
+        if cpu or sagemaker_dp or int(os.environ.get("LOCAL_RANK", -1)) == -1 or not choice.takes_vk():
+            return original(self, cpu, sagemaker_dp, backend)
+        return "gloo" if backend in (None, "nccl") else backend, on_gpus
+
+    def set_device(original: Callable[..., None], self: Any) -> None:
+        if self.device is None and self.distributed_type == on_gpus and choice.takes_vk():
+            self.device = torch.device("vk", self.local_process_index % vk.device_count())
+            vk.set_device(self.device)
+        original(self)
+
+    wrap(module.PartialState, "_prepare_backend", prepare_backend)
+    wrap(module.PartialState, "set_device", set_device)
 
 
-@patch("accelerate.accelerator", "Accelerator.__init__")
+@patch("accelerate.accelerator", "Accelerator.__init__", before="1.16")
 def accelerate_allows_float16(module: ModuleType) -> None:
     """`Accelerator` refuses float16 on a device that is not on a fixed list."""
     take_cuda_branches(module.Accelerator.__init__)
 
 
-@patch("accelerate.utils.modeling", "get_grad_scaler")
+@patch("accelerate.utils.modeling", "get_grad_scaler", before="1.16")
 def accelerate_scales_gradients(module: ModuleType) -> None:
     """accelerate would make CUDA's gradient scaler, which turns itself off."""
 
@@ -67,13 +95,13 @@ def accelerate_scales_gradients(module: ModuleType) -> None:
     wrap_everywhere(module, "get_grad_scaler", get_grad_scaler)
 
 
-@patch("accelerate.checkpointing", "save_accelerator_state", "load_accelerator_state")
+@patch("accelerate.checkpointing", "save_accelerator_state", "load_accelerator_state", before="1.16")
 def accelerate_saves_the_generator(module: ModuleType) -> None:
     """accelerate saves and restores the generators only of the devices on a fixed list."""
     take_cuda_branches(module.save_accelerator_state, module.load_accelerator_state)
 
 
-@patch("accelerate.utils.memory", "clear_device_cache")
+@patch("accelerate.utils.memory", "clear_device_cache", before="1.16")
 def accelerate_empties_the_cache(module: ModuleType) -> None:
     """accelerate frees the cached memory only of the devices on a fixed list."""
 
@@ -84,7 +112,7 @@ def accelerate_empties_the_cache(module: ModuleType) -> None:
     wrap_everywhere(module, "clear_device_cache", clear_device_cache)
 
 
-@patch("accelerate.utils.modeling", "get_max_memory", "get_balanced_memory")
+@patch("accelerate.utils.modeling", "get_max_memory", "get_balanced_memory", before="1.16")
 def accelerate_measures_memory(module: ModuleType) -> None:
     """A device map spreads a model only over the devices on a fixed list."""
     take_cuda_branches(module.get_max_memory, module.get_balanced_memory)
@@ -102,13 +130,13 @@ def accelerate_quantizes_on_vk(module: ModuleType) -> None:
     take_cuda_branches(module.load_and_quantize_model, module.get_quantized_model_device_map)
 
 
-@patch("accelerate.commands.config.default", "write_basic_config")
+@patch("accelerate.commands.config.default", "write_basic_config", before="1.16")
 def accelerate_configures_the_gpu(module: ModuleType) -> None:
     """`accelerate config default` would write `use_cpu: true`, which every later `accelerate launch` obeys."""
     take_cuda_branches(module.write_basic_config)
 
 
-@patch("accelerate.launchers", "notebook_launcher")
+@patch("accelerate.launchers", "notebook_launcher", before="1.16")
 def accelerate_reports_the_gpu(module: ModuleType) -> None:
     """`notebook_launcher` would print that it trains on the CPU."""
     take_cuda_branches(module.notebook_launcher)

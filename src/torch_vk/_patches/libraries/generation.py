@@ -23,9 +23,7 @@ def generate_compiles_with_a_static_cache(module: ModuleType) -> None:
 
     def can_compile(original: Callable[..., bool], self: Any, model_kwargs: Any, generation_config: Any) -> bool:
         # An offloaded cache has new tensors at each step, and so nothing to replay.
-        return not _is_offloaded(model_kwargs.get("past_key_values")) and original(
-            self, model_kwargs, generation_config
-        )
+        return not any(map(_is_offloaded, model_kwargs.values())) and original(self, model_kwargs, generation_config)
 
     take_cuda_branches(module.GenerationMixin._valid_auto_compile_criteria)
     wrap(module.GenerationMixin, "_valid_auto_compile_criteria", can_compile)
