@@ -3,6 +3,7 @@
 //   radv                             RADV, with the real driver's heaps.
 //   radv_integrated, radv_discrete   RADV with two small heaps. Like RADV, it grants more than they hold.
 //   moltenvk                         MoltenVK on an Apple GPU. It aborts where MoltenVK would go wrong.
+//   nvidia                           NVIDIA's driver. It aborts on a shader that it would compile wrongly.
 #include <dlfcn.h>
 
 #define VK_NO_PROTOTYPES
@@ -95,6 +96,7 @@ void get_more_properties(VkPhysicalDevice device, VkPhysicalDeviceProperties2* c
   get_properties(device, &chain->properties);
   IF_FOUND(driver, DriverProperties, DRIVER_PROPERTIES) {
     driver->driverID = is_moltenvk ? VK_DRIVER_ID_MOLTENVK : VK_DRIVER_ID_MESA_RADV;
+    if (pose == "nvidia") driver->driverID = VK_DRIVER_ID_NVIDIA_PROPRIETARY;
   }
   if (largest_buffer != 0) {
     IF_FOUND(limits, Vulkan11Properties, VULKAN_1_1_PROPERTIES) limits->maxMemoryAllocationSize = largest_buffer;
@@ -204,6 +206,20 @@ VkResult create_shader(VkDevice device, const VkShaderModuleCreateInfo* info, co
   return REAL(vkCreateShaderModule)(device, info, allocator, made);
 }
 
+VkResult create_nvidia_shader(VkDevice device, const VkShaderModuleCreateInfo* info,
+                              const VkAllocationCallbacks* allocator, VkShaderModule* made) {
+  constexpr uint32_t kOpTypeInt = 21, kOpUDiv = 134, kOpSMod = 139, kOpBitwiseXor = 198;
+  std::set<uint32_t> wide_types, bare_results;
+  for (const uint32_t* words = info->pCode + 5; words < info->pCode + info->codeSize / 4; words += words[0] >> 16) {
+    const uint32_t opcode = words[0] & 0xffff;
+    if (opcode == kOpTypeInt && words[2] == 64) wide_types.insert(words[1]);
+    if (opcode >= kOpUDiv && opcode <= kOpSMod && wide_types.contains(words[1])) bare_results.insert(words[2]);
+    if (opcode == kOpBitwiseXor) bare_results.erase(words[3]);
+  }
+  require(bare_results.empty(), "a shader uses the result of a 64-bit division as it is");
+  return REAL(vkCreateShaderModule)(device, info, allocator, made);
+}
+
 PFN_vkVoidFunction find_for_device(VkDevice device, const char* name);
 
 PFN_vkVoidFunction replacement(const char* name) {
@@ -224,7 +240,10 @@ PFN_vkVoidFunction replacement(const char* name) {
                                   {"vkDeviceWaitIdle", erased(wait_until_idle)},
                                   {"vkDestroyBuffer", erased(destroy_buffer)},
                                   {"vkCreateShaderModule", erased(create_shader)}};
-  for (const Functions* functions : {&common, is_moltenvk ? &moltenvk : pose == "radv" ? &common : &heaps}) {
+  static const Functions nvidia{{"vkCreateShaderModule", erased(create_nvidia_shader)}};
+  static const std::map<std::string, const Functions*> by_pose{
+      {"moltenvk", &moltenvk}, {"nvidia", &nvidia}, {"radv", &common}};
+  for (const Functions* functions : {&common, by_pose.contains(pose) ? by_pose.at(pose) : &heaps}) {
     if (const auto found = functions->find(name); found != functions->end()) return found->second;
   }
   return nullptr;

@@ -184,3 +184,15 @@ def reduce_halves(_):
 
 def test_moltenvk_keeps_float16_and_subgroups(posing_as):
     assert posing_as("moltenvk", reduce_halves, hidden="float64") == (True, True)
+
+
+def divide_long_integers(loader):
+    x = (torch.arange(256) - 128) * 2654435761
+    for divide in (torch.remainder, torch.fmod, torch.floor_divide):
+        for divisor in (7, -(2**33) - 1, x.flip(0) | 1):
+            on_device = divisor.vk() if torch.is_tensor(divisor) else divisor
+            assert_close(divide(x.vk(), on_device), divide(x, divisor), exact=True)
+
+
+def test_nvidias_long_divisions_are_kept_apart(posing_as):
+    posing_as("nvidia", divide_long_integers)

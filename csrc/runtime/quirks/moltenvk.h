@@ -15,7 +15,7 @@ namespace torch_vk::runtime {
 // computes as it starts. That rounds as the plain operation does, and no compiler can fold it back into one and fuse
 // it.
 std::string with_opaque_identities(std::string source);
-void precise_arithmetic_as_fma(std::vector<uint32_t>& spirv);
+void precise_arithmetic_as_fma(std::vector<uint32_t>& module);
 
 // While one exists, none of a device's queues has work, and no thread can submit any.
 class IdleQueues {

@@ -1,6 +1,7 @@
 #include "runtime/quirks/quirks.h"
 
 #include "runtime/physical_device.h"
+#include "runtime/quirks/long_division.h"
 #include "runtime/quirks/moltenvk.h"
 #include "runtime/quirks/wide_lavapipe.h"
 
@@ -54,6 +55,9 @@ constexpr Quirk kQuirks[] = {
 
     // Crashes where two words are joined into 64 bits, and rounds wrongly on a CPU without AVX-512.
     {.affects = is_wide_lavapipe, .rewrite_source = without_faulty_builtins, .rewrite_spirv = hide_bitwise_constants},
+
+    // Confuses the results of two 64-bit divisions, if the same number is added to each.
+    {.affects = is_nvidia, .rewrite_source = with_opaque_zero, .rewrite_spirv = separate_long_divisions},
 
     // Lowers the GPU's clock in every pause, and is slow to raise it.
     {.affects = is_nvidia,

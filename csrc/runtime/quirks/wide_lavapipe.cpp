@@ -3,6 +3,7 @@
 #include <set>
 
 #include "runtime/compiler/compiler.h"
+#include "runtime/quirks/spirv.h"
 
 namespace torch_vk::runtime {
 
@@ -33,31 +34,20 @@ FOR_OTHER_TYPES(mended_floor) FOR_OTHER_TYPES(mended_ceil) FOR_OTHER_TYPES(mende
 )");
 }
 
-void hide_bitwise_constants(std::vector<uint32_t>& spirv) {
-  constexpr size_t kIdBound = 3, kHeaderWords = 5;
-  constexpr uint32_t kOpTypeInt = 21, kOpIAdd = 128, kOpISub = 130, kOpIMul = 132, kOpBitwiseOr = 197,
-                     kOpBitwiseAnd = 199;
-  std::vector<uint32_t> rewritten(spirv.begin(), spirv.begin() + kHeaderWords);
+void hide_bitwise_constants(std::vector<uint32_t>& module) {
+  using namespace spirv;
   std::set<uint32_t> wide_types;
-  for (size_t at = kHeaderWords; at < spirv.size(); at += spirv[at] >> 16) {
-    uint32_t* const words = &spirv[at];
-    const uint32_t opcode = words[0] & 0xffff;
+  rewrite(module, [&](Writer& out, uint32_t opcode, Words words) {
     if (opcode == kOpTypeInt && words[2] == 64) wide_types.insert(words[1]);
-    if (opcode >= kOpBitwiseOr && opcode <= kOpBitwiseAnd && wide_types.contains(words[1])) {
-      const auto emit = [&](uint32_t operation, uint32_t left, uint32_t right) {
-        const uint32_t result = rewritten[kIdBound]++;
-        rewritten.insert(rewritten.end(), {5U << 16 | operation, words[1], result, left, right});
-        return result;
-      };
-      const uint32_t a = words[3], b = words[4];
-      const uint32_t zero = emit(kOpISub, emit(kOpIMul, emit(kOpIAdd, a, b), emit(kOpISub, a, b)),
-                                 emit(kOpISub, emit(kOpIMul, a, a), emit(kOpIMul, b, b)));
-      words[3] = emit(kOpIAdd, a, zero);
-      words[4] = emit(kOpIAdd, b, zero);
-    }
-    rewritten.insert(rewritten.end(), words, words + (words[0] >> 16));
-  }
-  spirv = std::move(rewritten);
+    if (opcode < kOpBitwiseOr || opcode > kOpBitwiseAnd || !wide_types.contains(words[1])) return out.copy(words);
+    const auto emit = [&](uint32_t operation, uint32_t left, uint32_t right) {
+      return out.emit(operation, words[1], {left, right});
+    };
+    const uint32_t a = words[3], b = words[4];
+    const uint32_t zero = emit(kOpISub, emit(kOpIMul, emit(kOpIAdd, a, b), emit(kOpISub, a, b)),
+                               emit(kOpISub, emit(kOpIMul, a, a), emit(kOpIMul, b, b)));
+    out.emit(opcode, words[1], {emit(kOpIAdd, a, zero), emit(kOpIAdd, b, zero)}, words[2]);
+  });
 }
 
 }  // namespace torch_vk::runtime

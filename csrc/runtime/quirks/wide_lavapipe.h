@@ -17,6 +17,6 @@ std::string without_faulty_builtins(std::string source);
 
 // The driver splits a 64-bit bitwise operation with a constant into words, and joins them. This adds to both operands a
 // zero that it cannot see through.
-void hide_bitwise_constants(std::vector<uint32_t>& spirv);
+void hide_bitwise_constants(std::vector<uint32_t>& module);
 
 }  // namespace torch_vk::runtime
