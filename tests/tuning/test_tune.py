@@ -15,7 +15,7 @@ from tests.support.devices import NO_MATRIX, current_figures, set_figures
 from torch_vk.__main__ import main
 from torch_vk._commands import tune
 from torch_vk._tuning.table import Rates, Table, TimedShape
-from torch_vk._tuning.trials import choices_of, trial
+from torch_vk._tuning.trials import capture, choices_of, one_after_another, trial
 from torch_vk._tuning.workloads import Bounds, all_workloads
 from torch_vk.vk._utils import native
 
@@ -162,3 +162,13 @@ def test_each_workload_reaches_a_choice_of_its_own_and_matches_the_cpu(request):
         subjects.add(subject)
         for ours, theirs in zip(results, workload.expected(operands), strict=True):
             assert_close(ours, theirs.to(ours.dtype), sums=True)
+
+
+def test_timed_calls_with_small_results_do_not_overlap():
+    a, b = noise(8, 64).vk(), noise(64, 8).vk()
+    before, step = a.clone(), one_after_another(lambda: [a @ b], a)
+    graph = capture(step, 8)
+    with counting() as counts:
+        graph.replay()
+    assert counts["barriers"] >= 3 * 8
+    assert torch.equal(a, before)

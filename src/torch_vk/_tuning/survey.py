@@ -18,7 +18,7 @@ from torch_vk import vk
 from torch_vk._tuning.fit import Fit, Timing
 from torch_vk._tuning.rates import measure_rates
 from torch_vk._tuning.table import Fault, Table
-from torch_vk._tuning.trials import Choice, Step, choices_of, time_candidates, trial
+from torch_vk._tuning.trials import Choice, Step, choices_of, one_after_another, time_candidates, trial
 from torch_vk._tuning.workloads import Bounds, Sizes, Workload
 from torch_vk.vk._utils import native
 
@@ -109,7 +109,7 @@ class Survey:
                     self._passed.add(variants[at])
                 elif verdict != "not run":
                     self._reject(choice, Finding(workload, sizes, at, verdict))
-        return step, choice, [at for at in unfaulted() if variants[at] in self._passed]
+        return one_after_another(step, operands[0]), choice, [at for at in unfaulted() if variants[at] in self._passed]
 
     def time(self, workload: Workload, sizes: Sizes) -> None:
         """Nothing else may use the device meanwhile."""

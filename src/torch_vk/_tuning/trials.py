@@ -55,6 +55,21 @@ def choices_of(step: Step) -> dict[int, Choice]:
     return choices
 
 
+def one_after_another(step: Step, operand: torch.Tensor) -> Step:
+    """Makes each call wait for the one before, as a model's layers do, for a small time that all candidates share.
+
+    Calls with small results would otherwise overlap, and a candidate that leaves the device half idle would look fast.
+    """
+
+    def waiting_step() -> Sequence[torch.Tensor]:
+        results = step()
+        first = results[0].as_strided((1,), (1,))
+        operand.as_strided((1,), (1,)).masked_fill_(first != first, 0)
+        return results
+
+    return waiting_step
+
+
 def seconds_of(work: Callable[[], object]) -> float:
     vk.synchronize()
     start = time.perf_counter()
