@@ -37,7 +37,7 @@ demo: build
 
 test: build test-runtime
 	$(PYTEST) -n $(WORKERS) $(ARGS)
-	TORCH_VK_DISABLE=all $(PYTEST) -n $(WORKERS) tests/kernels tests/ops $(ARGS)
+	TORCH_VK_DISABLE=all $(PYTEST) -n $(WORKERS) tests/kernels tests/ops --ignore-glob '*/test_tilings.py' $(ARGS)
 	TORCH_VK_DISABLE=short_unrolling $(PYTEST) tests/kernels/test_unrolling.py $(ARGS)
 
 # In parts, because a process keeps its kernels, and lavapipe takes 2 MB for each. Pytest's status 5 is an empty part.
@@ -66,7 +66,7 @@ test-compilers: build build/mesa/.unpacked
 	$(PYTHON) -m pytest tests/compilers/check_compilers.py $(ARGS)
 
 test-models: build
-	$(PYTHON) -m pytest -m pretrained $(ARGS)
+	OMP_NUM_THREADS=1 $(PYTHON) -m pytest -n $(WORKERS) -m pretrained $(ARGS)
 
 test-apps: build $(APPS)/.installed
 	$(TESTING) $(APPS)/bin/python -m pytest -n $(WORKERS) tests/apps $(ARGS)

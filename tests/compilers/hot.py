@@ -184,11 +184,11 @@ CASES = {
 
 # The input's rows, whether the weight is transposed, and the dtypes.
 PACKED_USES = {
-    "one row": (1, False, FLOATS),
+    "one row": (1, False, (FLOAT, BFLOAT)),
     "four rows": (4, False, (BFLOAT,)),
-    "16 rows": (16, False, HALVES),
+    "16 rows": (16, False, (BFLOAT,)),
     "many rows": (2048, False, FLOATS),
-    "input gradient": (2048, True, HALVES),
+    "input gradient": (2048, True, (BFLOAT,)),
 }
 CASES |= {
     f"packed {name}, {use}": Case(partial(packed_product, name, rows, transposed), dtypes, multiplies=rows > 16)

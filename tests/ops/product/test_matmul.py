@@ -47,7 +47,7 @@ def test_few_rows(dtype, rows):
 
 @pytest.mark.parametrize("dtype", [F32, F16, torch.complex64], ids=str)
 def test_long_inner_dimension_is_split_and_repeats(dtype):
-    a, b, addend = noise(2, 9, 9000, dtype=dtype), noise(2, 9000, 13, dtype=dtype), noise(9, 1, dtype=dtype)
+    a, b, addend = noise(2, 9, 70000, dtype=dtype), noise(2, 70000, 13, dtype=dtype), noise(9, 1, dtype=dtype)
     assert_matches_cpu(torch.baddbmm, addend, a, b, alpha=0.5, beta=-2, sums=True)
     a, b = a[0].to("vk"), b[0].to("vk")
     with counting() as counts:

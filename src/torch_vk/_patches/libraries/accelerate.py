@@ -1,7 +1,7 @@
 """accelerate: the default device, mixed precision, device maps, saved random state and torchrun.
 
-Its one extension point, ACCELERATE_TORCH_DEVICE, overrules `cpu=True` and leaves torchrun's ranks to train apart. From 1.16 on,
-it asks PyTorch for the accelerator in most places.
+Its one extension point, ACCELERATE_TORCH_DEVICE, overrules `cpu=True` and leaves torchrun's ranks to train apart.
+From 1.16 on, it asks PyTorch for the accelerator in most places.
 """
 
 import os
