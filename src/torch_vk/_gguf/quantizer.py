@@ -22,7 +22,7 @@ ROW_PROCESSORS = {
 }
 
 
-class PackedGgufQuantizer(GgufHfQuantizer):
+class PackedGgufQuantizer(GgufHfQuantizer):  # type: ignore[misc]
     """Without a device map the weights wait on the CPU, packed, for `model.to("vk")`.
 
     A device map that does not name "vk", `GgufConfig(dequantize=True)` or a file with nothing to pack leaves all to
@@ -60,7 +60,8 @@ class PackedGgufQuantizer(GgufHfQuantizer):
             self.processor = legacy.TENSOR_PROCESSORS.get(architecture, legacy.TensorProcessor)
             self.packs = self.processor.__name__ in ROW_PROCESSORS and any(map(_can_pack, reader.tensors))
         if not self.packs:
-            return super().read_header(gguf_file)
+            super().read_header(gguf_file)
+            return
         self.tensors = reader.tensors
         # transformers' newer loader, which so far has few architectures, takes tensors under the file's own names.
         self.supported = is_gguf_arch_supported(architecture)

@@ -38,7 +38,7 @@ class PackedWeight(Tensor):
         requires_grad: bool = False,
     ) -> "PackedWeight":
         if isinstance(codes, PackedWeight):  # accelerate moves a parameter as `type(old)(new, requires_grad=...)`.
-            codes, format, dtype, transposed = codes.codes, codes.format, codes.dtype, codes.transposed
+            return cls(codes.codes, codes.format, codes.dtype, codes.transposed, requires_grad)
         values, size = BLOCKS[format]
         dense = torch.empty(*codes.shape[:-1], codes.shape[-1] // size * values, device="meta")
         dense = dense.mT if transposed else dense
@@ -48,7 +48,7 @@ class PackedWeight(Tensor):
         self.codes, self.format, self.transposed = codes, format, transposed
         return self
 
-    def __repr__(self, **_: Any) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return f"PackedWeight({self.format}, size={tuple(self.shape)}, dtype={self.dtype}, device='{self.device}')"
 
     def with_codes(self, codes: Tensor) -> "PackedWeight":
@@ -77,7 +77,7 @@ class PackedWeight(Tensor):
                 return _multiply(*args)
             if function == Tensor.data.__set__ and args[0] is not args[1]:  # type: ignore[attr-defined]
                 old, new = args  # PyTorch's own setter would leave `codes` behind.
-                return torch.utils.swap_tensors(old, torch.nn.Parameter(new, old.requires_grad))
+                return torch.utils.swap_tensors(old, torch.nn.Parameter(new, old.requires_grad))  # type: ignore[no-untyped-call]
             if function is Tensor.__setitem__ and isinstance(args[0], PackedWeight):
                 _refuse("An assignment", args[0])  # It could go to an expanded copy, and be lost.
             return function(*args, **kwargs or {})
@@ -90,7 +90,7 @@ class PackedWeight(Tensor):
                 return result
             with torch.inference_mode(args[0].is_inference()):  # A view is of its base's kind, whatever the mode.
                 result = PackedWeight(result)
-            return return_and_correct_aliasing(operator, args, kwargs, result)
+            return return_and_correct_aliasing(operator, args, kwargs, result)  # type: ignore[no-untyped-call]
         if (result := operator.decompose(*args, **kwargs)) is not NotImplemented:  # Inference mode leaves it whole.
             return result
         named = dict(zip((parameter.name for parameter in operator._schema.arguments), args, strict=False)) | kwargs
