@@ -117,6 +117,23 @@ def test_qlora_has_the_cpus_losses(name, saved_llama):
     assert list(losses("vk")) == pytest.approx(expected, rel=1e-4)
 
 
+def share_inputs_of_int8_layers(ours, theirs):
+    """Rounding activations is chaotic: a change of 1e-4 in the input moves the CPU's own perplexity by 4%.
+
+    So each of our layers takes the input that the CPU's had, and must give its output.
+    """
+    calls = []
+
+    def compare(layer, inputs, output):
+        assert_outputs_match(output, calls.pop(0)[1], 1e-3)
+
+    for our_layer, layer in zip(ours.modules(), theirs.modules(), strict=True):
+        if type(layer).__name__ == "Linear8bitLt":
+            layer.register_forward_hook(lambda _, inputs, output: calls.append((inputs[0], output)))
+            our_layer.register_forward_pre_hook(lambda *_: calls[0][0].vk())
+            our_layer.register_forward_hook(compare)
+
+
 @pytest.mark.pretrained
 @torch.no_grad()
 @pytest.mark.parametrize("name", [*CONFIGS, "torchao int4"])
@@ -129,7 +146,8 @@ def test_a_real_models_perplexity_is_the_cpus(name):
     else:
         (config := copy.copy(PLAIN)).group_size = 64  # Its rows have 576 columns.
         theirs = dequantized(ours := load(source, transformers.TorchAoConfig(config), "vk"), source)
-    actual, expected = (model(x, labels=x).loss.exp().item() for model, x in [(ours, tokens.vk()), (theirs, tokens)])
+    share_inputs_of_int8_layers(ours, theirs)
+    expected, actual = (model(x, labels=x).loss.exp().item() for model, x in [(theirs, tokens), (ours, tokens.vk())])
     print(f"{name}: {actual:.4f} on the device, {expected:.4f} on the CPU")
     assert actual == pytest.approx(expected, rel=3 * ERRORS.get(name, 1e-4))
     assert actual < 30
