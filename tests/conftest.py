@@ -1,6 +1,7 @@
 import json
 import os
 import subprocess
+from collections import defaultdict
 
 import pytest
 import torch
@@ -8,6 +9,8 @@ import torch
 import torch_vk  # noqa: F401
 
 pytest.register_assert_rewrite("tests.support")
+
+from tests.support.shares import share  # noqa: E402
 
 collect_ignore = ["apps"]  # `make test-apps` installs what these need.
 
@@ -83,6 +86,15 @@ def pytest_configure(config):
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
+    cases = defaultdict(list)
+    for item in items:
+        if marker := item.get_closest_marker("share"):
+            cases[item.function, *marker.args].append(item)
+    left_out = set()
+    for (_, count), group in cases.items():
+        left_out |= set(group) - set(share(config, group, min(count, len(group))))
+    items[:] = [item for item in items if item not in left_out]
+
     if part := config.getoption("--part"):
         number, count = map(int, part.split("/"))
         items[:] = items[len(items) * (number - 1) // count : len(items) * number // count]

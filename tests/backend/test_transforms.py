@@ -94,6 +94,7 @@ def test_a_transform_gives_the_cpus_result(layer, transform):
     )
 
 
+@pytest.mark.share(3)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
 @pytest.mark.parametrize(
     ("queries", "dropout", "causal"), [(1, 0.5, False), (21, 0.3, True), (5, 1.0, False), (5, 0, True)]

@@ -21,6 +21,7 @@ def perplexity(model, tokens):
 
 
 # Only distilgpt2 has rows that are whole blocks of a K-quant. SmolLM2 is a Llama, whose file reorders rows.
+@pytest.mark.share(2)
 @pytest.mark.parametrize(
     ("name", "format"),
     [*(("distilbert/distilgpt2", each) for each in FORMATS), ("HuggingFaceTB/SmolLM2-135M-Instruct", "Q4_0")],

@@ -27,6 +27,7 @@ def test_generate_streams_text_and_reports_its_speed(run):
 
 
 @pytest.mark.pretrained
+@pytest.mark.share(1)
 @pytest.mark.parametrize(("bits", "most_gibibytes"), [(4, 0.12), (8, 0.17)])
 def test_generate_quantizes_a_model_as_it_loads(run, bits, most_gibibytes):
     before = torch.vk.memory_allocated() / 2**30

@@ -92,8 +92,10 @@ def test_a_misfit_warns_once_and_changes_nothing(library, caplog, module, second
     ("skipped", "versions", "result"),
     [("other,double", {}, 1), ("all", {}, 1), ("", {"before": "2.9"}, 1), ("other", {"since": "2.9"}, 2)],
 )
-def test_a_patch_may_be_skipped_or_meant_for_another_release(library, monkeypatch, skipped, versions, result):
+def test_a_patch_may_be_skipped_or_meant_for_another_release(library, tmp_path, monkeypatch, skipped, versions, result):
     library(FITTING)
+    (metadata := tmp_path / "picky-2.10.0.dist-info").mkdir()
+    (metadata / "METADATA").write_text("Name: picky\nVersion: 2.10.0\n")
     monkeypatch.setenv("TORCH_VK_SKIP_PATCHES", skipped)
     doubling(**versions).install()
     assert importlib.import_module("picky").first() == result

@@ -135,6 +135,7 @@ def share_inputs_of_int8_layers(ours, theirs):
 
 
 @pytest.mark.pretrained
+@pytest.mark.share(2)
 @torch.no_grad()
 @pytest.mark.parametrize("name", [*CONFIGS, "torchao int4"])
 def test_a_real_models_perplexity_is_the_cpus(name):

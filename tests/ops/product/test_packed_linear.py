@@ -35,6 +35,7 @@ def test_every_8_bit_float(name):
     assert_close(actual, codes.bfloat16(), exact=True)
 
 
+@pytest.mark.share(12)
 @pytest.mark.parametrize(("rows", "transposed"), [(1, False), (3, False), (21, False), (21, True)])
 @pytest.mark.parametrize("name", FORMATS)
 def test_products(name, rows, transposed, request):
