@@ -89,7 +89,7 @@ def pytest_collection_modifyitems(config, items):
     cases = defaultdict(list)
     for item in items:
         if marker := item.get_closest_marker("share"):
-            cases[item.function, *marker.args].append(item)
+            cases[item.function, marker.args[0]].append(item)
     left_out = set()
     for (_, count), group in cases.items():
         left_out |= set(group) - set(share(config, group, min(count, len(group))))

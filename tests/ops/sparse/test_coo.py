@@ -183,6 +183,8 @@ def test_whatever_else_works_on_the_cpu_is_right_or_refused():
                 continue
             if not isinstance(expected, torch.Tensor) or name.startswith(("new_empty", "cpu", "cuda", "pin_memory")):
                 continue
+            if expected.dtype in (torch.float64, torch.complex128) and not torch.vk.get_device_properties().has_float64:
+                continue
             try:
                 actual = call(sparse.to("vk"), *[a.to("vk") if torch.is_tensor(a) else a for a in arguments])
             except NotImplementedError:
