@@ -4,8 +4,8 @@
 #include <limits>
 #include <optional>
 
+#include "runtime/adapter/physical_device.h"
 #include "runtime/error.h"
-#include "runtime/physical_device.h"
 #include "runtime/quirks/moltenvk.h"
 #include "runtime/quirks/quirks.h"
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <optional>
 
+#include "runtime/adapter/features.h"
 #include "runtime/buffer.h"
 #include "runtime/error.h"
-#include "runtime/features.h"
 #include "runtime/handles.h"
 #include "runtime/late_errors/kernel_errors.h"
 #include "runtime/quirks/quirks.h"

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <span>
 
+#include "runtime/adapter/features.h"
 #include "runtime/buffer.h"
 #include "runtime/environment.h"
 #include "runtime/error.h"
-#include "runtime/features.h"
 #include "runtime/handles.h"
 #include "runtime/platform.h"
 

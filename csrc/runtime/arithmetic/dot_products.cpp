@@ -1,8 +1,8 @@
 #include "runtime/arithmetic/dot_products.h"
 
+#include "runtime/adapter/physical_device.h"
 #include "runtime/arithmetic/matrices.h"
 #include "runtime/compiler/compiler.h"
-#include "runtime/physical_device.h"
 
 namespace torch_vk::runtime {
 

@@ -2,10 +2,10 @@
 
 #include <optional>
 
+#include "runtime/adapter/physical_device.h"
 #include "runtime/arithmetic/matrix_shapes.h"
 #include "runtime/compiler/compiler.h"
 #include "runtime/handles.h"
-#include "runtime/physical_device.h"
 
 namespace torch_vk::runtime {
 namespace {

@@ -1,6 +1,6 @@
 #include "runtime/quirks/quirks.h"
 
-#include "runtime/physical_device.h"
+#include "runtime/adapter/physical_device.h"
 #include "runtime/quirks/long_division.h"
 #include "runtime/quirks/moltenvk.h"
 #include "runtime/quirks/wide_lavapipe.h"

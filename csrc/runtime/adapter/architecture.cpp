@@ -1,8 +1,8 @@
-#include "runtime/architecture.h"
+#include "runtime/adapter/architecture.h"
 
+#include "runtime/adapter/intel_cores.h"
+#include "runtime/adapter/physical_device.h"
 #include "runtime/environment.h"
-#include "runtime/intel_cores.h"
-#include "runtime/physical_device.h"
 
 namespace torch_vk::runtime {
 namespace {

@@ -1,9 +1,9 @@
-#include "runtime/features.h"
+#include "runtime/adapter/features.h"
 
 #include <algorithm>
 #include <map>
 
-#include "runtime/architecture.h"
+#include "runtime/adapter/architecture.h"
 #include "runtime/arithmetic/dot_products.h"
 #include "runtime/arithmetic/matrices.h"
 #include "runtime/environment.h"

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "runtime/adapter/physical_device.h"
 #include "runtime/capabilities.h"
-#include "runtime/physical_device.h"
 
 namespace torch_vk::runtime {
 
