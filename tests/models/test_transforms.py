@@ -1,13 +1,12 @@
 """torchvision's transforms on images, masks and boxes that are on the device."""
 
-import random
-
 import torch
 from torch.utils._pytree import tree_leaves, tree_map
 from torchvision import transforms, tv_tensors
 from torchvision.transforms import InterpolationMode, v2
 
 from tests.support import assert_close, counting
+from tests.support.shares import share
 
 BILINEAR, BICUBIC = InterpolationMode.BILINEAR, InterpolationMode.BICUBIC
 
@@ -49,8 +48,7 @@ CASES = [(version, name) for version in (transforms, v2) for name in IN_BOTH] + 
 
 def pytest_generate_tests(metafunc):
     cases = [(version, name, dtype) for version, name in CASES for dtype in (torch.uint8, torch.float32)]
-    if not metafunc.config.getoption("--full"):
-        cases = random.Random(metafunc.config.getoption("--seed")).sample(cases, 6)
+    cases = share(metafunc.config, cases, 6)
     ids = [f"{'v2' if version is v2 else 'v1'}-{name}-{dtype}" for version, name, dtype in cases]
     metafunc.parametrize(("version", "name", "dtype"), cases, ids=ids)
 

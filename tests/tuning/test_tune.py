@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import random
 import sys
 from unittest import mock
 
@@ -12,6 +11,7 @@ import torch.nn.functional as F
 
 from tests.support import assert_close, counting, noise
 from tests.support.devices import NO_MATRIX, current_figures, set_figures
+from tests.support.shares import share
 from torch_vk.__main__ import main
 from torch_vk._commands import tune
 from torch_vk._tuning.table import Rates, Table, TimedShape
@@ -150,9 +150,7 @@ def test_only_a_table_can_be_stored(text):
 
 def test_each_workload_reaches_a_choice_of_its_own_and_matches_the_cpu(request):
     """A seeded few, or with `--full` all."""
-    workloads, subjects = all_workloads(), set()
-    if not request.config.getoption("--full"):
-        workloads = random.Random(request.config.option.seed).sample(workloads, 2)
+    workloads, subjects = share(request.config, all_workloads(), 2), set()
     for workload in workloads:
         operands, results = workload.operands(next(workload.problems(Bounds(0, 0, 0)))), []
         step = workload.bind(operands)

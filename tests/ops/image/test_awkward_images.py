@@ -1,6 +1,5 @@
 """Operators on images, and losses, given the kinds of input that op_db's samples leave out."""
 
-import random
 from functools import partial
 
 import pytest
@@ -9,6 +8,7 @@ import torch.nn.functional as F
 from torchvision import ops
 
 from tests.support import assert_matches_cpu, noise
+from tests.support.shares import share
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -95,9 +95,7 @@ OPERATORS = {
 def pytest_generate_tests(metafunc):
     cases = [(operator, kind) for operator in OPERATORS for kind in INPUTS]
     cases.remove(("pdist", "no samples"))  # Its gradient crashes the CPU.
-    if not metafunc.config.getoption("--full"):
-        cases = random.Random(metafunc.config.getoption("--seed")).sample(cases, 8)
-    metafunc.parametrize(("operator", "kind"), cases)
+    metafunc.parametrize(("operator", "kind"), share(metafunc.config, cases, 8))
 
 
 def test_matches_the_cpu(operator, kind):

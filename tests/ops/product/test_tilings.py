@@ -14,6 +14,7 @@ from tests.ops.product.test_packed_linear import assert_product
 from tests.support import assert_close, needs_dtype, noise, to_device
 from tests.support.devices import DEVICES, imitating
 from tests.support.packed import FORMATS, random_weight
+from tests.support.shares import share
 from tests.support.tilings import candidate, each_candidate
 
 F16, BF16, F32, INT8 = torch.float16, torch.bfloat16, torch.float32, torch.int8
@@ -79,9 +80,7 @@ PACKED_USES = {"few rows": ((3, 512), False), "many rows": ((70, 512), False), "
 
 def pytest_generate_tests(metafunc):
     def parametrize(names, cases):
-        if not metafunc.config.getoption("--full"):
-            cases = random.Random(metafunc.config.option.seed).sample(cases, CASES_IN_A_SHARE)
-        metafunc.parametrize(names, cases, ids=str)
+        metafunc.parametrize(names, share(metafunc.config, cases, CASES_IN_A_SHARE), ids=str)
 
     if "operation" in metafunc.fixturenames:
         cases = [
@@ -94,7 +93,7 @@ def pytest_generate_tests(metafunc):
         parametrize(("device", "dtype", "operation"), cases)
     if "use" in metafunc.fixturenames:
         cases = itertools.product(["own", *KINDS], (F32, F16, BF16), FORMATS, PACKED_USES)
-        parametrize(("device", "dtype", "name", "use"), list(cases))
+        parametrize(("device", "dtype", "name", "use"), cases)
 
 
 def whole_numbers(dtype):
