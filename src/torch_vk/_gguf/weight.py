@@ -22,6 +22,11 @@ aten = torch.ops.aten
 MOST_SEPARATE_PRODUCTS = 16
 
 
+def _dense_shape(codes: Tensor, format: str) -> tuple[int, ...]:
+    values, size = BLOCKS[format]
+    return (*codes.shape[:-1], codes.shape[-1] // size * values)
+
+
 class PackedWeight(Tensor):
     """`codes` is [..., rows, bytes of a row]. If `transposed`, those rows are this tensor's columns."""
 
@@ -39,8 +44,7 @@ class PackedWeight(Tensor):
     ) -> "PackedWeight":
         if isinstance(codes, PackedWeight):  # accelerate moves a parameter as `type(old)(new, requires_grad=...)`.
             return cls(codes.codes, codes.format, codes.dtype, codes.transposed, requires_grad)
-        values, size = BLOCKS[format]
-        dense = torch.empty(*codes.shape[:-1], codes.shape[-1] // size * values, device="meta")
+        dense = torch.empty(_dense_shape(codes, format), device="meta")
         dense = dense.mT if transposed else dense
         self: PackedWeight = Tensor._make_wrapper_subclass(
             cls, dense.shape, dense.stride(), dtype=dtype, device=codes.device, requires_grad=requires_grad
@@ -112,8 +116,7 @@ def _unpack_on_cpu(codes: Tensor, format: str) -> Tensor:
 
 @_unpack_on_cpu.register_fake
 def _(codes: Tensor, format: str) -> Tensor:
-    values, size = BLOCKS[format]
-    return codes.new_empty(len(codes), codes.shape[1] // size * values, dtype=torch.float32)
+    return codes.new_empty(_dense_shape(codes, format), dtype=torch.float32)
 
 
 def _unpack(codes: Tensor, format: str, dtype: torch.dtype) -> Tensor:
@@ -121,8 +124,7 @@ def _unpack(codes: Tensor, format: str, dtype: torch.dtype) -> Tensor:
     if codes.device.type == "vk":
         dense: Tensor = torch.ops.torch_vk.unpack_weight(rows, [], format, dtype)
     elif codes.is_meta or len(rows) == 0:
-        values, size = BLOCKS[format]
-        dense = rows.new_empty(len(rows), rows.shape[1] // size * values, dtype=dtype)
+        dense = rows.new_empty(_dense_shape(rows, format), dtype=dtype)
     else:
         dense = _unpack_on_cpu(rows.cpu(), format).to(codes.device, dtype)
     return dense.view(*codes.shape[:-1], dense.shape[1])
