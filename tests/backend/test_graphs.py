@@ -11,6 +11,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from tests.support import counting
+from tests.support.memory import settle
 
 MIB = 1 << 20
 
@@ -79,7 +80,7 @@ def test_a_replay_touches_no_memory_that_others_were_given():
 def test_graphs_share_a_pool_which_is_freed_with_the_last(by_handle):
     x = torch.ones(5 * MIB, device="vk")
     (x + 1).sum()
-    torch.vk.empty_cache()
+    settle()
     before = torch.vk.memory_reserved()
     handle = torch.vk.graph_pool_handle() if by_handle else None
     first, a = capture(lambda: (x + 1).max(), pool=handle)

@@ -1,8 +1,9 @@
-import gc
 import random
 
 import pytest
 import torch
+
+from tests.support.memory import settle
 
 MIB = 1 << 20
 
@@ -14,9 +15,7 @@ def allocate(size):
 @pytest.fixture(autouse=True)
 def settled():
     allocate(1)
-    gc.collect()
-    torch.vk.empty_cache()
-    torch.vk.reset_peak_memory_stats()
+    settle()
 
 
 def test_allocated_memory_follows_tensors_and_its_peak_stays():

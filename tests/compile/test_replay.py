@@ -1,7 +1,6 @@
 """`mode="reduce-overhead"` replays graphs, and never changes what a program computes."""
 
 import copy
-import gc
 from unittest import mock
 
 import pytest
@@ -10,6 +9,7 @@ import torch.nn.functional as F
 
 from tests.compile.compare import assert_same
 from tests.support import counting
+from tests.support.memory import settle
 
 
 @pytest.fixture
@@ -211,10 +211,7 @@ def test_inputs_may_come_to_share_memory_with_one_that_is_changed():
 
 
 def in_use():
-    gc.collect()
-    torch.vk.synchronize()
-    torch.vk.empty_cache()
-    return torch.vk.memory_allocated(), torch.vk.memory_reserved()
+    return settle(), torch.vk.memory_reserved()
 
 
 def test_resetting_the_compiler_frees_captures_but_not_their_results():
@@ -248,7 +245,7 @@ def test_a_deleted_model_frees_its_memory(replays, autocast):
 def test_a_capture_keeps_no_input_alive():
     compiled, x = replayed(lambda x: x.sum()), full(1, 1 << 16)
     assert [compiled(x).item() for _ in range(3)] == [1 << 16] * 3
-    before = torch.vk.memory_allocated()
+    before = settle()
     del x
     assert before - torch.vk.memory_allocated() == 4 << 16
 

@@ -12,6 +12,7 @@ from tests.large_models.gguf_files import FORMATS, quantize, write_tensors  # no
 from tests.large_models.models import CONFIGS, PROMPT, expanded, gguf_loader, in_turn, packed_names  # noqa: E402
 from tests.models.compare import assert_outputs_match  # noqa: E402
 from tests.support import assert_close, noise  # noqa: E402
+from tests.support.memory import settle  # noqa: E402
 from torch_vk._gguf.weight import _warn_of_products_on_the_cpu  # noqa: E402
 
 
@@ -53,8 +54,7 @@ def test_a_model_is_never_expanded_on_its_way_to_the_device(load_llama, tmp_path
     load = gguf_loader(tmp_path, vocab_size=8192)
     size, dense_size = (tmp_path / "llama.gguf").stat().st_size, 4 * 8192 * 256
     load_llama()  # Imports.
-    before = torch.vk.memory_allocated()
-    torch.vk.reset_peak_memory_stats()
+    before = settle()
     tracemalloc.start()  # It sees NumPy's memory, in which gguf expands.
     try:
         model = load().to("vk")
@@ -158,8 +158,7 @@ def test_a_state_dict_loads_into_a_packed_model(load_llama, tmp_path):
 def test_the_experts_that_a_token_chose_stay_packed_if_they_are_few(count, tmp_path):
     experts = gguf_loader(tmp_path, "qwen3_moe")(device_map="vk").model.layers[0].mlp.experts.down_proj
     chosen, x = experts[torch.randint(3, (count,), device="vk")], noise(count, 256, 2)
-    expected, before = chosen.cpu().dequantize() @ x, torch.vk.memory_allocated()
-    torch.vk.reset_peak_memory_stats()
+    expected, before = chosen.cpu().dequantize() @ x, settle()
     assert_outputs_match(torch.bmm(chosen, x.vk()), expected)
     assert count > 16 or torch.vk.max_memory_allocated() - before < 4 * 256 * 256
 

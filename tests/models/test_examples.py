@@ -4,7 +4,8 @@ import sys
 from pathlib import Path
 
 import pytest
-import torch
+
+from tests.support.memory import settle
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -30,7 +31,7 @@ def test_generate_streams_text_and_reports_its_speed(run):
 @pytest.mark.share(1)
 @pytest.mark.parametrize(("bits", "most_gibibytes"), [(4, 0.12), (8, 0.17)])
 def test_generate_quantizes_a_model_as_it_loads(run, bits, most_gibibytes):
-    before = torch.vk.memory_allocated() / 2**30
+    before = settle() / 2**30
     printed = run("generate.py", "Say hello.", "--bits", bits, "--tokens", 2)
     assert "Hello" in printed
     assert float(re.search(r"Memory: (\S+) GiB", printed)[1]) - before < most_gibibytes  # 0.25 in bfloat16.

@@ -1,5 +1,3 @@
-import contextlib
-
 import pytest
 import torch
 
@@ -20,14 +18,6 @@ def output_and_gradient(layer, x):
     y = layer(x)
     upstream = torch.randn(y.shape, generator=torch.Generator().manual_seed(1)).to(y)
     return y, *torch.autograd.grad(y, x, upstream)
-
-
-@contextlib.contextmanager
-def allocating_less_than(size):
-    torch.vk.reset_peak_memory_stats()
-    before = torch.vk.memory_allocated()
-    yield
-    assert torch.vk.max_memory_allocated() - before < size
 
 
 def tiny_llama():

@@ -4,8 +4,9 @@ import bitsandbytes.functional as F
 import pytest
 import torch
 
-from tests.quantizers.support import BFLOAT, FLOAT, HALF, allocating_less_than, each_dtype
+from tests.quantizers.support import BFLOAT, FLOAT, HALF, each_dtype
 from tests.support import assert_close, assert_matches_cpu, counting, noise
+from tests.support.memory import allocating_less_than
 
 pytestmark = pytest.mark.usefixtures("uncompiled")
 operators = torch.ops.bitsandbytes

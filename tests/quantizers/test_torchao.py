@@ -5,8 +5,9 @@ import torch
 import torchao.quantization as Q
 from torch import nn
 
-from tests.quantizers.support import BFLOAT, FLOAT, HALF, allocating_less_than, output_and_gradient
+from tests.quantizers.support import BFLOAT, FLOAT, HALF, output_and_gradient
 from tests.support import assert_close, counting, noise
+from tests.support.memory import allocating_less_than
 
 PLAIN = Q.Int4WeightOnlyConfig(set_inductor_config=False)
 TILED = Q.Int4WeightOnlyConfig(32, False, "tile_packed_to_4d")

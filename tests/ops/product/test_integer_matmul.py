@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 
 from tests.support import assert_close, assert_matches_cpu, counting, needs_dtype, noise, to_device
+from tests.support.memory import settle
 
 F16, BF16, F32 = torch.float16, torch.bfloat16, torch.float32
 
@@ -87,7 +88,7 @@ def test_packed_weights_are_never_expanded(rows):
         (torch._weight_int8pack_mm, (weight, scales[0, :, 0])),
         (torch._weight_int4pack_mm, (packed, 32, scales)),
     ]:
-        torch.vk.reset_peak_memory_stats()
+        settle()
         with counting() as counts:
             out = product(x, *arguments)
         assert torch.vk.max_memory_allocated() == torch.vk.memory_allocated()

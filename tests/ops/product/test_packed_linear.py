@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 
 from tests.support import assert_close, counting, noise
+from tests.support.memory import settle
 from tests.support.packed import FORMATS, random_weight
 
 F16, BF16, F32 = torch.float16, torch.bfloat16, torch.float32
@@ -80,7 +81,7 @@ def test_gradients_never_expand_the_weight():
     weight = random_weight("double table4", 1024, 256)
     x, bias, on_device = noise(2, 3, 256).vk().requires_grad_(), noise(1024).vk().requires_grad_(), weight.vk()
     gradient = noise(2, 3, 1024)
-    torch.vk.reset_peak_memory_stats()
+    settle()
     on_device.linear(x, bias).backward(gradient.vk())
     assert torch.vk.max_memory_allocated() - torch.vk.memory_allocated() < weight.values.nbytes / 4
     assert_close(x.grad, (gradient.double() @ weight.values.double()).float(), sums=True)

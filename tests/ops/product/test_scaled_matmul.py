@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 
 from tests.support import assert_close, assert_matches_cpu, noise, to_device
+from tests.support.memory import settle
 
 E4M3, E5M2 = torch.float8_e4m3fn, torch.float8_e5m2
 
@@ -46,6 +47,6 @@ def test_the_weight_may_have_any_strides(kind, rows):
 
 def test_the_weight_is_not_widened():
     a, b, one = noise(16, 256).to(E4M3).vk(), noise(1024, 256).to(E4M3).vk(), torch.ones((), device="vk")
-    torch.vk.reset_peak_memory_stats()
+    settle()
     out = torch._scaled_mm(a, b.t(), one, one, out_dtype=torch.float16)
     assert torch.vk.max_memory_allocated() - torch.vk.memory_allocated() <= out.nbytes < b.nbytes

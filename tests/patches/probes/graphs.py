@@ -1,6 +1,8 @@
 import pytest
 import torch
 
+from tests.support.memory import settle
+
 
 def _optimizer():
     weight = torch.ones(2, device="vk", requires_grad=True)
@@ -39,9 +41,10 @@ def check_accelerator_graphs():
 def free_captures_on_compiler_reset():
     from torch_vk._inductor.replay import Replayer, Signature
 
+    torch.compiler.reset()  # Earlier tests leave captures too.
     compiled = Replayer(lambda inputs: [inputs[0] + 1], Signature(0, False, mutated=(), unbounded=(), dynamic=()))
     x = torch.ones(2, device="vk")
-    before = torch.vk.memory_allocated()
+    before = settle()
     for _ in range(2):
         compiled([x])
     torch.compiler.reset()

@@ -2,18 +2,14 @@ import copy
 
 import torch
 
-
-def _assert_allocates_less_than(size, function):
-    torch.vk.reset_peak_memory_stats()
-    before = torch.vk.memory_allocated()
-    function()
-    assert torch.vk.max_memory_allocated() - before < size
+from tests.support.memory import allocating_less_than
 
 
 def _assert_stays_packed(layer, dtype=torch.float32):
     """For a layer with 1,024 inputs and 64 outputs."""
     x = torch.ones(1, 1024, device="vk", dtype=dtype, requires_grad=True)
-    _assert_allocates_less_than(1024 * 64 * dtype.itemsize, lambda: layer(x).sum().backward())
+    with allocating_less_than(1024 * 64 * dtype.itemsize):
+        layer(x).sum().backward()
 
 
 def _assert_torchao_stays_packed(config, **options):
@@ -28,7 +24,8 @@ def bitsandbytes_has_kernels():
     import bitsandbytes.functional as F
 
     weight = torch.ones(64, 1024, device="vk")
-    _assert_allocates_less_than(weight.nbytes, lambda: F.quantize_4bit(weight))
+    with allocating_less_than(weight.nbytes):
+        F.quantize_4bit(weight)
 
 
 def bitsandbytes_keeps_4_bits_packed():
