@@ -68,10 +68,10 @@ def test_copies_and_fallbacks_are_shown(x):
         x.add_(1)  # On unified memory an idle device needs no command to upload.
         x.copy_(pinned, non_blocking=True)
         pinned.copy_(x)
-        torch.linalg.svdvals(matrix)
+        torch.linalg.eig(matrix)
     assert {"Memcpy HtoD", "Memcpy DtoH"} <= {event.name for event in device_events(profiler)}
     (fallback,) = (event for event in profiler.events() if event.name == "torch_vk::cpu_fallback")
-    assert fallback.cpu_parent.name == "aten::_linalg_svd"
+    assert fallback.cpu_parent.name == "aten::linalg_eig"
 
 
 def test_the_chrome_trace_has_a_row_for_each_stream_and_links_kernels_to_operators(x, tmp_path):

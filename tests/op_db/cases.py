@@ -74,6 +74,7 @@ class Call:
     args: tuple
     kwargs: dict
     differentiated: Callable | None = None  # Of the results, what the gradients are taken of.
+    invariants: Callable | None = None  # See rules.py.
 
     @classmethod
     def of(cls, form, function, sample):

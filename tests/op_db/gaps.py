@@ -13,17 +13,8 @@ class Gap:
 
 
 GAPS = [
-    Gap(
-        "runs a factorization on the CPU",
-        """svd svd_lowrank pca_lowrank pinverse qr geqrf norm.nuc linalg.svd* linalg.eig* linalg.qr linalg.ldl_*
-        linalg.lstsq* linalg.pinv* linalg.matrix_rank* linalg.cond""",
-    ),
-    Gap(
-        "its nuclear and spectral orders run an SVD on the CPU",
-        "linalg.norm* linalg.matrix_norm",
-        "float[36]? complex*",
-    ),
-    Gap("takes compressed sparse tensors", "sparse.*"),
+    Gap("runs a factorization on the CPU", "linalg.eig linalg.eigvals linalg.ldl_*"),
+    Gap("exists only for the CPU", "sparse.mm.reduce"),
     Gap("exists only for CUDA", "jiterator_*"),
 ]
 

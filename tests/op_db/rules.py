@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from scipy import special
 
-from tests.op_db import excuses
+from tests.op_db import excuses, invariants
 from tests.op_db.cases import matches
 
 
@@ -25,6 +25,7 @@ class Rule:
     ties: int = 0  # The position of `dim`, along which any index of an equal value is right.
     stable: bool = False  # The device's sort is always stable, so the CPU's is asked to be.
     on_host: tuple = ()  # The positions of arguments that PyTorch wants on the CPU.
+    invariants: Callable | None = None  # Of the results, where they are not unique, what is compared in their place.
     excuse: Callable | None = None  # A mask of the elements at which the CPU's own answer is no standard.
 
 
@@ -40,7 +41,7 @@ SCATTERS = """index_add index_put index_reduce.* put scatter scatter_add scatter
 LAYERS = """linear* bilinear conv* *_norm normalize *pool* interpolate.* upsample_* grid_sample unfold pad.re*
     pad.circular *loss cross_entropy kl_div softmin* *attention* embedding* cosine_similarity pdist pairwise_distance"""
 SOLVERS = """cholesky* lu* triangular_solve logdet linalg.cholesky* linalg.lu* linalg.*solve* linalg.*inv* linalg.*det
-    linalg.cond linalg.householder_product ormqr"""
+    linalg.cond linalg.householder_product ormqr qr geqrf linalg.qr *svd* linalg.eig*h pinverse"""
 
 RULES = [
     ({"sums": True}, f"{PRODUCTS} {REDUCTIONS} {SCATTERS} {SOLVERS} fft.*fft fft.*fft[2n] stft istft".split()),
@@ -64,6 +65,9 @@ RULES = [
     ({"excuse": excuses.rounded_as_logarithms}, ["logcumsumexp"]),
     ({"excuse": excuses.restrides_out}, ["matmul", "nn.functional.linear"]),
     ({"sums": True, "cancels": True}, ["linalg.lstsq*"]),
+    ({"invariants": invariants.of_eigh}, ["linalg.eigh"]),
+    ({"invariants": invariants.of_svd}, ["linalg.svd"]),
+    ({"invariants": invariants.of_svd_with_v}, ["svd"]),
     # The CPU's gradient inverts each reflection.
     ({"cancels": True}, ["linalg.householder_product"]),
     ({"excuse": excuses.magnifies_a_saved_result}, _functional("ctc_loss normalize")),

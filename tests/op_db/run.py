@@ -83,7 +83,10 @@ def run(call, device, **placing):
         upstream = [_upstream(t.shape, t.dtype, t.device) for t in outputs]
         with torch.autograd.set_multithreading_enabled(False):  # Saves two hand-overs between threads.
             gradients = list(torch.autograd.grad(outputs, leaves, upstream, allow_unused=True))
-    return Outcome(tree_map_only(torch.Tensor, torch.detach, tree_leaves(results)), gradients, memory, random)
+    results = tree_map_only(torch.Tensor, torch.detach, tree_leaves(results))
+    if call.invariants:
+        results, memory = call.invariants(*results), memory[:1]  # The other arguments are `out`.
+    return Outcome(results, gradients, memory, random)
 
 
 def terms_of(call, part, index):

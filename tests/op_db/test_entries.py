@@ -33,6 +33,7 @@ class Verdict:
         self.refused, self.wrong = [], []
 
     def add(self, call):
+        call.invariants = self.rule.invariants
         try:
             with StableSorts() if self.rule.stable else contextlib.nullcontext():
                 expected = run(call, "cpu")

@@ -3,6 +3,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include "backend/tensor.h"
 #include "kernels/launch/launch.h"
 #include "kernels/launch/powers.h"
 #include "kernels/product/matmul.h"
@@ -25,6 +26,12 @@ inline at::Tensor block(const at::Tensor& matrices, Span rows, Span columns) {
   const int64_t offset = rows.begin * matrices.stride(1) + columns.begin * matrices.stride(2);
   return matrices.as_strided({matrices.size(0), rows.size(), columns.size()}, matrices.strides(),
                              matrices.storage_offset() + offset);
+}
+
+inline at::Tensor exact_product(const at::Tensor& a, const at::Tensor& b) {
+  at::Tensor out = empty({a.size(0), a.size(1), b.size(2)}, a.options());
+  if (out.numel() > 0) exact_matmul(Matrices(out), Matrices(a), Matrices(b));
+  return out;
 }
 
 inline void subtract_product(const at::Tensor& out, const Matrices& a, const Matrices& b) {
@@ -54,6 +61,13 @@ inline int64_t tile_order(const at::Tensor& a) {
 // are enough to fill the device.
 inline uint32_t choose_team_size(const Launch& launch, int64_t problems, int64_t most_teams) {
   return launch.threads() / power_below(std::min(most_teams, problems / launch.capabilities().compute_units));
+}
+
+// The usual group, or the largest there is if more threads are `wanted`. Each may keep four elements in shared memory.
+inline uint32_t widest_group(const Launch& launch, int64_t wanted, int64_t element_bytes) {
+  if (wanted <= launch.threads()) return launch.threads();
+  const int64_t fitting = launch.capabilities().shared_memory_bytes / (4 * element_bytes);
+  return power_below(std::min<int64_t>({launch.capabilities().max_threads, fitting, 1024}));
 }
 
 }  // namespace torch_vk::kernels

@@ -24,13 +24,6 @@ uint32_t staged_rows(const Launch& launch, int64_t element_bytes) {
   return power_below(std::min<int64_t>(fitting, launch.threads()));
 }
 
-// A tall panel gets the largest group there is. Each thread has two elements and a candidate in shared memory.
-uint32_t panel_threads(const Launch& launch, int64_t rows, int64_t element_bytes) {
-  if (rows <= launch.threads()) return launch.threads();
-  const int64_t fitting = launch.capabilities().shared_memory_bytes / (4 * element_bytes);
-  return power_below(std::min<int64_t>({launch.capabilities().max_threads, fitting, 1024}));
-}
-
 void factor_panel(const Factorization& lu, Span columns) {
   static const Kernel kernel("lu_panel", "linalg/lu_panel.glsl");
   struct Arguments {
@@ -43,7 +36,7 @@ void factor_panel(const Factorization& lu, Span columns) {
   Launch launch(panel.device());
   const uint32_t most_staged = staged_rows(launch, panel.element_size());
   const bool staged = rows <= most_staged;
-  const uint32_t threads = staged ? most_staged : panel_threads(launch, rows, panel.element_size());
+  const uint32_t threads = staged ? most_staged : widest_group(launch, rows, panel.element_size());
   const int64_t team_size = std::min<int64_t>(power_above(rows), threads);
   launch(kernel,
          {.threads = threads,

@@ -1,53 +1,29 @@
-// Products of Householder reflections, a block at a time, as matrix products.
+// The QR factorization, and products with the Householder reflections that it finds.
 #include <ATen/native/BatchLinearAlgebra.h>
+#include <ATen/ops/geqrf_native.h>
 #include <ATen/ops/linalg_householder_product_native.h>
+#include <ATen/ops/linalg_qr_native.h>
 #include <ATen/ops/ormqr_native.h>
 #include <torch/library.h>
 
-#include "backend/tensor.h"
-#include "kernels/linalg/block.h"
-#include "kernels/linalg/linalg.h"
+#include "kernels/linalg/reflect.h"
 #include "ops/support/matrices.h"
+#include "ops/support/structured.h"
 
 namespace torch_vk::ops {
 namespace {
 
 using at::Tensor;
-using kernels::ceil_div;
-using kernels::Matrices;
-
-// Wider blocks take fewer dispatches, and spend more on their triangles.
-constexpr int64_t kReflectionsPerBlock = 256;
-
-Tensor product(const Tensor& a, const Tensor& b) {
-  Tensor out = empty({a.size(0), a.size(1), b.size(2)}, a.options());
-  kernels::exact_matmul(Matrices(out), Matrices(a), Matrices(b));
-  return out;
-}
-
-// x = Q x, or Q^H x. Q is I - V T V^H, where T = inverse(I + diag(tau) S) diag(tau), and S is what lies above the
-// diagonal of V^H V (Puglisi, 1992). `tau` has one column.
-void reflect_block(const Tensor& reflectors, const Tensor& tau, const Tensor& x, bool adjoint) {
-  const Tensor v = reflectors.tril();
-  v.diagonal(0, 1, 2).fill_(1);
-  const Tensor factors = adjoint ? tau.conj() : tau;
-  const Tensor weights = product(v.mH(), x).mul_(factors);
-  kernels::solve_triangular(product(v.mH(), v).mul_(factors), weights, {.upper = !adjoint, .unit = true});
-  kernels::subtract_product(x, Matrices(v), Matrices(weights));
-}
 
 void reflect(const Tensor& reflectors, const Tensor& tau, const Tensor& x, bool adjoint) {
   if (x.numel() == 0 || tau.numel() == 0) return;
-  const Tensor vectors = as_batch(reflectors), factors = as_batch(tau.unsqueeze(-1));
-  const int64_t count = tau.size(-1), blocks = ceil_div(count, kReflectionsPerBlock);
-  update_batch(x, [&](const Tensor& batch) {
-    for (int64_t step = 0; step < blocks; ++step) {
-      const int64_t first = (adjoint ? step : blocks - 1 - step) * kReflectionsPerBlock;
-      const int64_t end = std::min(first + kReflectionsPerBlock, count);
-      reflect_block(vectors.slice(1, first).slice(2, first, end), factors.slice(1, first, end), batch.slice(1, first),
-                    adjoint);
-    }
-  });
+  const kernels::Reflections q{as_batch(reflectors), as_batch(tau.unsqueeze(-2))};
+  update_batch(x, [&](const Tensor& batch) { kernels::reflect(q, batch, adjoint); });
+}
+
+void geqrf(const Tensor& a, const Tensor& tau) {
+  check_lapack_dtype("geqrf", a);
+  update_batch(a, [&](const Tensor& batch) { tau.copy_(kernels::factor_qr(batch).factors.view_as(tau)); });
 }
 
 Tensor& householder_product(Tensor& result, const Tensor& tau) {
@@ -68,6 +44,9 @@ void ormqr(const Tensor& reflectors, const Tensor& tau, const Tensor& x, bool le
 }  // namespace
 
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
+  structured<at::native::structured_linalg_qr_out, 2>(m, "linalg_qr", "linalg_qr.out");
+  m.impl("geqrf", at::native::geqrf);
+  m.impl("geqrf.a", at::native::geqrf_out);
   m.impl("linalg_householder_product", at::native::linalg_householder_product);
   m.impl("linalg_householder_product.out", at::native::linalg_householder_product_out);
   m.impl("ormqr", at::native::ormqr);
@@ -77,6 +56,7 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
 }  // namespace torch_vk::ops
 
 namespace at::native {
+REGISTER_PRIVATEUSE1_DISPATCH(geqrf_stub, &torch_vk::ops::geqrf)
 REGISTER_PRIVATEUSE1_DISPATCH(orgqr_stub, &torch_vk::ops::householder_product)
 REGISTER_PRIVATEUSE1_DISPATCH(ormqr_stub, &torch_vk::ops::ormqr)
 }  // namespace at::native

@@ -33,9 +33,7 @@ using at::native::TransposeType;
 
 // One of `a`'s matrices for each of `b`'s.
 Tensor operand_for(const Tensor& b, const Tensor& a, TransposeType transpose = TransposeType::NoTranspose) {
-  at::DimVector sizes(b.sizes().begin(), b.sizes().end() - 2);
-  sizes.append({a.size(-2), a.size(-1)});
-  Tensor batch = as_batch(a.expand(sizes));
+  Tensor batch = broadcast_batch(a, batch_sizes(b));
   if (transpose == TransposeType::NoTranspose) return batch;
   return transpose == TransposeType::Transpose ? batch.mT() : batch.mH();
 }

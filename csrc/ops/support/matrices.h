@@ -6,10 +6,21 @@
 
 namespace torch_vk::ops {
 
+inline c10::IntArrayRef batch_sizes(const at::Tensor& matrices) {
+  return matrices.sizes().slice(0, matrices.dim() - 2);
+}
+
 // A view where the strides allow one, and otherwise a copy.
 inline at::Tensor as_batch(const at::Tensor& matrices) {
-  const int64_t count = c10::multiply_integers(matrices.sizes().slice(0, matrices.dim() - 2));
+  const int64_t count = c10::multiply_integers(batch_sizes(matrices));
   return matrices.reshape({count, matrices.size(-2), matrices.size(-1)});
+}
+
+// The same, with a matrix for each position in `batch`.
+inline at::Tensor broadcast_batch(const at::Tensor& matrices, c10::IntArrayRef batch) {
+  at::DimVector sizes(batch);
+  sizes.append({matrices.size(-2), matrices.size(-1)});
+  return as_batch(matrices.expand(sizes));
 }
 
 // Lets `update` change the matrices in place, as a batch.

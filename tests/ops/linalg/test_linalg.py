@@ -6,19 +6,7 @@ import pytest
 import torch
 from torch import linalg
 
-from tests.support import assert_close, assert_matches_cpu, needs_dtype, noise, to_device
-
-
-def pytest_generate_tests(metafunc):
-    if "dtype" in metafunc.fixturenames:
-        others = [torch.complex64, torch.float64, torch.complex128] if metafunc.config.getoption("--full") else []
-        metafunc.parametrize("dtype", [torch.float32, *others], ids=str, indirect=True)
-
-
-@pytest.fixture
-def dtype(request):
-    needs_dtype(request.param)
-    return request.param
+from tests.support import assert_close, assert_matches_cpu, noise, to_device
 
 
 def well_conditioned(*shape, dtype=torch.float32):
