@@ -22,11 +22,10 @@
 namespace torch_vk {
 namespace {
 
-// Iterative factorizations, which are LAPACK's work. docs/api.md lists them.
-constexpr std::array<std::string_view, 10> kAlwaysOnCpu{
-    "aten::_linalg_svd",      "aten::_linalg_eigh", "aten::linalg_eig", "aten::linalg_eigvals",
-    "aten::_linalg_eigvals",  "aten::linalg_qr",    "aten::geqrf",      "aten::linalg_ldl_factor_ex",
-    "aten::linalg_ldl_solve", "aten::linalg_lstsq"};
+// Factorizations whose steps are serial, which are LAPACK's work. docs/api.md lists them.
+constexpr std::array<std::string_view, 5> kAlwaysOnCpu{"aten::linalg_eig", "aten::linalg_eigvals",
+                                                       "aten::_linalg_eigvals", "aten::linalg_ldl_factor_ex",
+                                                       "aten::linalg_ldl_solve"};
 
 std::atomic<bool> enabled{runtime::environment_flag("PYTORCH_ENABLE_VK_FALLBACK")};
 
@@ -148,7 +147,7 @@ void fall_back(const c10::OperatorHandle& op, c10::Stack* stack) {
 }
 
 void refuse_layout(const c10::OperatorHandle& op, c10::Stack* /*stack*/) {
-  TORCH_CHECK_NOT_IMPLEMENTED(false, op.operator_name(), ": \"vk\" has no compressed sparse, nested or quantized ",
+  TORCH_CHECK_NOT_IMPLEMENTED(false, op.operator_name(), ": \"vk\" has no strided nested or quantized ",
                               "tensors. Keep them on the CPU, or make them dense.");
 }
 
@@ -180,15 +179,16 @@ void reset_fallback_costs() {
 TORCH_LIBRARY_IMPL(_, PrivateUse1, m) { m.fallback(fallback_kernel()); }
 
 TORCH_LIBRARY_IMPL(_, SparsePrivateUse1, m) { m.fallback(torch::CppFunction::makeFromBoxedFunction<refuse_sparse>()); }
-TORCH_LIBRARY_IMPL(_, SparseCsrPrivateUse1, m) { m.fallback(refusal()); }
+TORCH_LIBRARY_IMPL(_, SparseCsrPrivateUse1, m) {
+  m.fallback(torch::CppFunction::makeFromBoxedFunction<refuse_sparse>());
+}
 TORCH_LIBRARY_IMPL(_, NestedTensorPrivateUse1, m) { m.fallback(refusal()); }
 TORCH_LIBRARY_IMPL(_, QuantizedPrivateUse1, m) { m.fallback(refusal()); }
 
 // These make such tensors from dense ones, so the CPU fallback is no help.
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   for (const char* name :
-       {"_to_sparse_csr", "_to_sparse_csc", "_to_sparse_bsr", "_to_sparse_bsc", "_spdiags",
-        "_nested_tensor_from_tensor_list", "_nested_view_from_buffer", "quantize_per_tensor",
+       {"_nested_tensor_from_tensor_list", "_nested_view_from_buffer", "quantize_per_tensor",
         "quantize_per_tensor.tensor_qparams", "quantize_per_tensor.tensors", "quantize_per_tensor_dynamic",
         "quantize_per_channel", "_make_per_tensor_quantized_tensor", "_make_per_channel_quantized_tensor"}) {
     m.impl(name, refusal());

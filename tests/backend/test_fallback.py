@@ -135,9 +135,6 @@ def test_an_operator_without_a_cpu_kernel_says_so():
 
 
 UNDENSE = {
-    "to_sparse": lambda x: x.to_sparse(layout=torch.sparse_csc),
-    "to_sparse_csr": lambda x: x.to_sparse_csr(),
-    "moved compressed": lambda x: x.cpu().to_sparse_csr().to("vk").to_dense(),
     "nested_tensor": lambda x: torch.nested.nested_tensor([x, x[:1]]),
     "as_nested_tensor": lambda x: torch.nested.as_nested_tensor(x),
     "moved nested": lambda x: torch.nested.nested_tensor([x.cpu()]).to("vk"),
@@ -148,8 +145,8 @@ UNDENSE = {
 
 @pytest.mark.parametrize("how", UNDENSE)
 @pytest.mark.filterwarnings("ignore")
-def test_no_way_leads_to_a_compressed_nested_or_quantized_tensor(how):
-    with pytest.raises(NotImplementedError, match="no compressed sparse, nested or quantized tensors"):
+def test_no_way_leads_to_a_strided_nested_or_quantized_tensor(how):
+    with pytest.raises(NotImplementedError, match="no strided nested or quantized tensors"):
         UNDENSE[how](torch.eye(2).vk())
 
 
@@ -193,14 +190,8 @@ def test_each_operator_warns_once_and_every_call_is_counted(capfd):
 @pytest.mark.parametrize(
     "factorize",
     [
-        torch.linalg.svd,
-        torch.linalg.svdvals,
         torch.linalg.eig,
         torch.linalg.eigvals,
-        torch.linalg.eigh,
-        torch.linalg.qr,
-        torch.geqrf,
-        lambda a: torch.linalg.lstsq(a, a[:, :2], driver="gelsd"),
         lambda a: [torch.linalg.ldl_solve(*torch.linalg.ldl_factor_ex(a)[:2], a)],
     ],
 )

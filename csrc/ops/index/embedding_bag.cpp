@@ -2,7 +2,7 @@
 #include "kernels/index/embedding_bag.h"
 
 #include <ATen/OpMathType.h>
-#include <ATen/ops/_embedding_bag_backward_native.h>
+#include <ATen/ops/embedding_sparse_backward.h>
 #include <ATen/ops/linalg_vector_norm.h>
 #include <ATen/ops/zeros.h>
 
@@ -71,22 +71,45 @@ Tensor spread(const Tensor& per_bag, const Tensor& bags) {
   return kernels::gather(Selection::slices(kName, padded, 0, bags));
 }
 
+// What each index adds to the gradient of a sum or a mean. A large bag's shares would underflow in float16.
+Tensor terms_of(const Tensor& grad, const Tensor& bags, const Tensor& sizes, Mode mode,
+                const std::optional<Tensor>& per_sample_weights) {
+  Tensor per_bag = grad;
+  if (mode == Mode::mean) {
+    if (grad.scalar_type() == at::kHalf) per_bag = grad.to(at::kFloat);
+    per_bag = per_bag.div(sizes.slice(0, 0, grad.size(0)).unsqueeze(1).clamp_min(1));
+  }
+  const Tensor terms = spread(per_bag, bags);
+  return per_sample_weights && per_sample_weights->defined() ? terms.mul_(per_sample_weights->unsqueeze(1)) : terms;
+}
+
 Tensor dense_backward(const Tensor& grad, const Tensor& indices, const Tensor& bags, const Tensor& sizes,
                       const Tensor& winners, int64_t rows, bool scale_grad_by_freq, int64_t mode_number,
                       const std::optional<Tensor>& per_sample_weights, int64_t /*padding_idx*/) {
   const auto mode = static_cast<Mode>(mode_number);
-  Tensor grad_weight = at::zeros({rows, grad.size(1)}, grad.options());
-  if (indices.numel() == 0) return grad_weight;
-  const Tensor counts = sizes.slice(0, 0, grad.size(0)).unsqueeze(1);
-  if (mode == Mode::max) return grad_weight.scatter_add_(0, winners.to(at::kLong), grad.masked_fill(counts.eq(0), 0));
-  // A large bag's shares would underflow in float16.
-  const bool widens = mode == Mode::mean && grad.scalar_type() == at::kHalf;
-  if (widens) grad_weight = grad_weight.to(at::kFloat);
-  const Tensor terms = spread(mode == Mode::mean ? grad.to(grad_weight.dtype()).div(counts.clamp_min(1)) : grad, bags);
-  if (per_sample_weights && per_sample_weights->defined()) terms.mul_(per_sample_weights->unsqueeze(1));
+  const auto zeros = [&](const Tensor& like) { return at::zeros({rows, grad.size(1)}, like.options()); };
+  if (indices.numel() == 0) return zeros(grad);
+  if (mode == Mode::max) {
+    const Tensor is_empty = sizes.slice(0, 0, grad.size(0)).unsqueeze(1).eq(0);
+    return zeros(grad).scatter_add_(0, winners.to(at::kLong), grad.masked_fill(is_empty, 0));
+  }
+  const Tensor terms = terms_of(grad, bags, sizes, mode, per_sample_weights);
+  const Tensor grad_weight = zeros(terms);
   kernels::scatter(Selection::slices(kName, grad_weight, 0, indices), terms,
                    scale_grad_by_freq ? Combine::mean : Combine::sum, /*include_self=*/false);
   return grad_weight.to(grad.dtype());
+}
+
+// PyTorch's sparse form expects every index to be in a bag, which padding is not here.
+Tensor backward(const Tensor& grad, const Tensor& indices, const Tensor& /*offsets*/, const Tensor& bags,
+                const Tensor& sizes, const Tensor& winners, int64_t rows, bool scale_grad_by_freq, int64_t mode,
+                bool sparse, const std::optional<Tensor>& per_sample_weights, int64_t padding_idx) {
+  if (!sparse) {
+    return dense_backward(grad, indices, bags, sizes, winners, rows, scale_grad_by_freq, mode, per_sample_weights,
+                          padding_idx);
+  }
+  const Tensor terms = terms_of(grad, bags, sizes, static_cast<Mode>(mode), per_sample_weights);
+  return at::embedding_sparse_backward(terms.to(grad.dtype()), indices, rows, padding_idx, scale_grad_by_freq);
 }
 
 Tensor per_sample_weights_backward(const Tensor& grad, const Tensor& weight, const Tensor& indices,
@@ -116,7 +139,7 @@ Tensor& embedding_renorm_(Tensor& self, const Tensor& indices, double max_norm, 
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   m.impl("_embedding_bag", embedding_bag);
   m.impl("_embedding_bag_forward_only", embedding_bag);
-  m.impl("_embedding_bag_backward", at::native::_embedding_bag_backward_symint);
+  m.impl("_embedding_bag_backward", backward);
   m.impl("_embedding_bag_dense_backward", dense_backward);
   m.impl("_embedding_bag_per_sample_weights_backward", per_sample_weights_backward);
   m.impl("embedding_renorm_", embedding_renorm_);

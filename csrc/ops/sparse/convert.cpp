@@ -1,14 +1,14 @@
-// Between dense, COO and coalesced COO tensors.
+// Between dense tensors, coordinates, coalesced coordinates and compressed rows.
 #include <ATen/native/DispatchStub.h>
 #include <ATen/native/SparseTensorUtils.h>
-#include <ATen/ops/_sparse_coo_tensor_unsafe.h>
-#include <ATen/ops/_to_sparse_native.h>
-#include <ATen/ops/_unique.h>
-#include <c10/core/DeviceGuard.h>
+#include <ATen/ops/_convert_indices_from_coo_to_csr_meta.h>
+#include <ATen/ops/_convert_indices_from_csr_to_coo_meta.h>
+#include <ATen/ops/_validate_compressed_sparse_indices.h>
+#include <ATen/ops/arange.h>
+#include <ATen/ops/searchsorted.h>
 #include <torch/library.h>
 
-#include <numeric>
-
+#include "ops/sparse/entries.h"
 #include "ops/support/structured.h"
 
 namespace at::native {
@@ -20,31 +20,9 @@ namespace torch_vk::ops {
 namespace {
 
 using at::Tensor;
-using c10::IntArrayRef;
-
-// Each entry's position in the sparse dimensions, were they one.
-Tensor flatten_indices(const Tensor& indices, IntArrayRef sizes) {
-  at::DimVector dims(indices.size(0));
-  std::iota(dims.begin(), dims.end(), 0);
-  return at::sparse::flatten_indices_by_dims(indices, sizes, dims);
-}
-
-// An index for each sparse dimension. Unlike a flat one, each is checked against its own size.
-c10::List<std::optional<Tensor>> coordinates(const Tensor& sparse) {
-  c10::List<std::optional<Tensor>> rows;
-  for (const Tensor& row : sparse._indices().unbind()) rows.push_back(row);
-  return rows;
-}
 
 Tensor coalesce(const Tensor& self) {
-  if (self._nnz() < 2) return self.clone()._coalesced_(true);
-  const Tensor indices = self._indices(), values = self._values();
-  const auto [positions, slots] = at::_unique(flatten_indices(indices, self.sizes()), true, /*return_inverse=*/true);
-  const int64_t count = positions.numel();
-  return at::_sparse_coo_tensor_unsafe(
-      indices.new_empty({self.sparse_dim(), count}).index_copy_(1, slots, indices),
-      at::sparse::new_values_with_size_of(values, count).zero_().index_add_(0, slots, values), self.sizes(),
-      self.options(), /*is_coalesced=*/true);
+  return self._nnz() < 2 ? self.clone()._coalesced_(true) : merge_entries(self, "sum");
 }
 
 Tensor to_dense(const Tensor& self, std::optional<at::ScalarType> dtype, std::optional<bool> /*masked_grad*/) {
@@ -54,40 +32,44 @@ Tensor to_dense(const Tensor& self, std::optional<at::ScalarType> dtype, std::op
   return values.new_zeros(self.sizes()).index_put_(coordinates(self), values, /*accumulate=*/true);
 }
 
-// The elements of `self` at the mask's entries, which is also the gradient of `to_dense`.
-Tensor sparse_mask(const Tensor& self, const Tensor& mask) {
-  TORCH_CHECK_NOT_IMPLEMENTED(!self.is_sparse(),
-                              "sparse_mask: \"vk\" masks only dense tensors. Call to_dense() first.");
-  check_same_device("sparse_mask", {&self, &mask});
-  TORCH_CHECK(self.sizes() == mask.sizes(), "sparse_mask: the tensor has shape ", self.sizes(), ", but the mask has ",
-              mask.sizes());
-  const Tensor values = mask.sparse_dim() > 0 ? self.index(coordinates(mask)) : self.expand_as(mask._values()).clone();
-  return at::_sparse_coo_tensor_unsafe(mask._indices().clone(), values, mask.sizes(),
-                                       self.options().layout(at::kSparse), mask.is_coalesced());
+void compress_rows(const Tensor& rows, int64_t size, bool /*out_int32*/, const Tensor& offsets) {
+  const Tensor sorted = rows.reshape(-1).contiguous();
+  offsets.copy_(at::searchsorted(sorted, at::arange(size + 1, rows.options().dtype(at::kLong))));
 }
 
-Tensor to_sparse(const Tensor& self, int64_t sparse_dim) {
-  const c10::DeviceGuard guard(self.device());
-  return at::native::dense_to_sparse(self, sparse_dim);
+void expand_rows(const Tensor& offsets, const Tensor& columns, bool /*out_int32*/, bool transpose,
+                 const Tensor& indices) {
+  if (indices.numel() == 0) return;
+  const int64_t batch_dims = columns.dim() - 1, entries = columns.size(-1);
+  const Tensor numbers = at::arange(entries, offsets.options()).expand_as(columns).contiguous();
+  const Tensor rows = at::searchsorted(offsets.contiguous(), numbers, /*out_int32=*/false, /*right=*/true).sub_(1);
+  indices[batch_dims + (transpose ? 1 : 0)].copy_(rows.flatten());
+  indices[batch_dims + (transpose ? 0 : 1)].copy_(columns.flatten());
+  if (batch_dims == 0) return;
+  const Tensor batches = at::sparse::full_coo_indices(columns.sizes().slice(0, batch_dims), indices.options());
+  indices.slice(0, 0, batch_dims).unflatten(1, {batches.size(1), entries}).copy_(batches.unsqueeze(2));
 }
 
-Tensor to_layout(const Tensor& self, std::optional<at::Layout> layout, at::OptionalIntArrayRef block_size,
-                 std::optional<int64_t> dense_dim) {
-  return at::native::dense_to_sparse(self, layout, block_size, dense_dim);
+// The caller has asked to wait for the answer, and gets the CPU's messages.
+void check_compressed_indices(bool of_rows, const Tensor& compressed, const Tensor& plain, int64_t compressed_size,
+                              int64_t plain_size, int64_t entries) {
+  at::_validate_compressed_sparse_indices(of_rows, compressed.cpu(), plain.cpu(), compressed_size, plain_size, entries);
 }
 
 }  // namespace
 
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
-  m.impl("_to_sparse.sparse_dim", to_sparse);
-  m.impl("_to_sparse", to_layout);
+  structured<at::meta::structured__convert_indices_from_coo_to_csr>(
+      m, "_convert_indices_from_coo_to_csr", "_convert_indices_from_coo_to_csr.out", compress_rows);
+  structured<at::meta::structured__convert_indices_from_csr_to_coo>(
+      m, "_convert_indices_from_csr_to_coo", "_convert_indices_from_csr_to_coo.out", expand_rows);
+  m.impl("_validate_compressed_sparse_indices", check_compressed_indices);
 }
 
 TORCH_LIBRARY_IMPL(aten, SparsePrivateUse1, m) {
-  at::native::flatten_indices_stub.set_privateuse1_dispatch_ptr(flatten_indices);
+  at::native::flatten_indices_stub.set_privateuse1_dispatch_ptr(flat_positions);
   m.impl("_coalesce", coalesce);
   m.impl("_to_dense", to_dense);
-  m.impl("sparse_mask", sparse_mask);
 }
 
 }  // namespace torch_vk::ops

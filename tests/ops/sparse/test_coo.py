@@ -6,29 +6,12 @@ import pytest
 import torch
 
 from tests.backend.process import in_new_process
+from tests.ops.sparse.support import assert_same, scattered
 from tests.support import assert_close, counting, needs_dtype, noise
-
-pytestmark = pytest.mark.filterwarnings("ignore:Sparse")
 
 # The sizes, how many of them are sparse, and the number of entries.
 FORMS = [((5, 7), 2, 60), ((4, 3, 2), 1, 9), ((3, 4, 5, 2), 3, 40), ((6,), 1, 1), ((4, 4), 2, 0), ((3, 0), 1, 4)]
 FORMS += [((), 0, 3), ((2,), 0, 3), ((0, 3), 2, 0)]
-
-
-def scattered(sizes=(5, 7), sparse_dim=2, count=60, dtype=torch.float32):
-    """Uncoalesced, with whole values, so that every order of summation gives the same."""
-    indices = (torch.rand(sparse_dim, count) * torch.tensor(sizes[:sparse_dim]).view(-1, 1)).long()
-    return torch.sparse_coo_tensor(indices, noise(count, *sizes[sparse_dim:], dtype=torch.int8).to(dtype), sizes)
-
-
-def assert_same(actual, expected, device="vk"):
-    def describe(tensor):
-        return tensor.layout, tensor.shape, tensor.dtype, tensor.sparse_dim(), tensor.is_coalesced()
-
-    assert describe(actual) == describe(expected)
-    for part in (torch.Tensor._indices, torch.Tensor._values):
-        assert part(actual).device.type == actual.device.type == device
-        assert_close(part(actual), part(expected), exact=True)
 
 
 def check_conversions(sparse):
@@ -166,14 +149,18 @@ def test_bad_indices_are_errors():
         torch.sparse_coo_tensor([[1, 0], [0, 0]], [1, 2], (3, 3), device="vk", check_invariants=True, is_coalesced=True)
 
 
-def test_arithmetic_says_what_to_do():
-    with pytest.raises(NotImplementedError, match=r"aten::add.*sparse tensors.*to_dense"):
-        torch.ones(5, 7, device="vk") + scattered().to("vk")
+def test_a_missing_operator_says_what_to_do():
+    with pytest.raises(NotImplementedError, match=r"aten::sspaddmm.*sparse tensors.*to_dense"):
+        torch.smm(scattered().to("vk"), torch.ones(7, 2, device="vk"))
+
+
+UNCOMPARABLE = "new_", "normal_", "resize", "cpu", "cuda", "pin_memory"
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_whatever_else_works_on_the_cpu_is_right_or_refused():
-    sparse, answered = scattered((4, 4), 2, 20), set()
+@pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr], ids=str)
+def test_whatever_else_works_on_the_cpu_is_right_or_refused(layout):
+    sparse, answered = scattered((4, 4), 2, 20).to_sparse(layout=layout), set()
     calls = {name: getattr(torch.Tensor, name) for name in dir(torch.Tensor) if hasattr(torch.ops.aten, name)}
     for name, call in calls.items():
         for arguments in [(), (1,), (0, 1), (0, 1, 2), ((1, 0),), (sparse,), (torch.ones(4, 4),)]:
@@ -181,7 +168,7 @@ def test_whatever_else_works_on_the_cpu_is_right_or_refused():
                 expected = call(sparse.clone(), *arguments)
             except Exception:
                 continue
-            if not isinstance(expected, torch.Tensor) or name.startswith(("new_empty", "cpu", "cuda", "pin_memory")):
+            if not isinstance(expected, torch.Tensor) or name.startswith(UNCOMPARABLE):
                 continue
             if expected.dtype in (torch.float64, torch.complex128) and not torch.vk.get_device_properties().has_float64:
                 continue
@@ -190,7 +177,9 @@ def test_whatever_else_works_on_the_cpu_is_right_or_refused():
             except NotImplementedError:
                 continue
             answered.add(name)
-            (assert_same if expected.is_sparse else assert_close)(actual, expected)
+            if expected.is_sparse and not expected.is_coalesced():  # Its entries are open.
+                actual, expected = (x.cfloat().to_dense() for x in (actual, expected))
+            assert_same(actual, expected, exact=False)
     assert {"t", "transpose", "select"} <= answered
 
 
