@@ -52,6 +52,17 @@ void free_block(void* context) {
   if (is_tracing()) report_to_profiler(allocator, address, -size);
 }
 
+// Another owner of the block that holds this device memory, or null.
+runtime::Allocation find_block(const void* pointer) {
+  return open_device(device_index_of(pointer)).memory().share(address_of(pointer));
+}
+
+void free_pointer(void* pointer) {
+  if (in_bad_fork()) return;
+  Block* block = find_block(pointer).get();  // The storage still owns it.
+  free_block(block);
+}
+
 struct DeviceAllocator final : c10::DeviceAllocator {
   c10::DataPtr allocate(size_t size) override {
     const c10::Device device(kVk, current_device());
@@ -70,9 +81,10 @@ struct DeviceAllocator final : c10::DeviceAllocator {
   }
 
   void recordStream(const c10::DataPtr& data, c10::Stream stream) override {
-    auto* block = data.cast_context<Block>(free_block);
-    if (block == nullptr) return record_output_stream(data, stream);
-    block->allocator().record_use(*block, runtime_stream(stream));
+    const auto record = [&](Block& block) { block.allocator().record_use(block, runtime_stream(stream)); };
+    if (auto* block = data.cast_context<Block>(free_block)) return record(*block);
+    record_output_stream(data, stream);
+    if (const runtime::Allocation block = data ? find_block(data.get()) : nullptr) record(*block);
   }
 
   bool initialized() override {
@@ -166,6 +178,15 @@ bool is_pinned(const void* pointer) {
   bool found = false;
   for_each_open_device([&](runtime::Device& device) { found |= device.host_memory().find_mapped(pointer) != nullptr; });
   return found;
+}
+
+bool make_data_simple(c10::StorageImpl& storage) {
+  if (storage.data_ptr().get_deleter() == free_block) {
+    void* pointer = storage.mutable_data();
+    static_cast<void>(storage.mutable_data_ptr().release_context());
+    storage.set_data_ptr_noswap({pointer, pointer, free_pointer, storage.device()});
+  }
+  return storage.data_ptr().get_deleter() == free_pointer;
 }
 
 void resize_storage(c10::StorageImpl& storage, size_t bytes) {

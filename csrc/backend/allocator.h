@@ -22,6 +22,10 @@ auto raising_out_of_memory(const char* what, Call call) {
   }
 }
 
+// Makes a storage's data pointer its own context, as PyTorch's copy on write demands. Returns false if the memory is
+// not simply the storage's own.
+bool make_data_simple(c10::StorageImpl& storage);
+
 // Grows or shrinks a device storage, keeping its contents.
 void resize_storage(c10::StorageImpl& storage, size_t bytes);
 

@@ -7,6 +7,7 @@
 #include "backend/bindings.h"
 #include "backend/device.h"
 #include "backend/host_inputs.h"
+#include "backend/lazy_clone.h"
 #include "backend/pointer.h"
 #include "backend/stream.h"
 #include "runtime/graph.h"
@@ -89,6 +90,11 @@ c10::MempoolId_t new_pool_id() {
   return {0, ++last};
 }
 
+bool is_bound_to_graph(const void* pointer) {
+  const c10::DeviceIndex device = device_index_of(pointer);
+  return is_current_stream_capturing(device) || runtime::Graph::any_holds(open_device(device), address_of(pointer));
+}
+
 bool is_current_stream_capturing(c10::DeviceIndex device) {
   return !in_bad_fork() && device_if_open(device) != nullptr && current_runtime_stream(device).capture() != nullptr;
 }
@@ -116,6 +122,7 @@ Graph::~Graph() { reset(); }
 
 void Graph::capture_begin(c10::MempoolId_t pool) {
   TORCH_CHECK(!recording_, "This graph already holds a capture. Call reset() first, or make another graph.");
+  materialize_lazy_clones();
   runtime::Stream& stream = current_runtime_stream(current_device());
   pool_ = pool == c10::MempoolId_t{} ? new_pool_id() : pool;
   auto recording = make_recording(stream.device(), pool_);

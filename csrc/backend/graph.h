@@ -52,6 +52,8 @@ c10::MempoolId_t new_pool_id();
 
 // Opens no device.
 bool is_current_stream_capturing(c10::DeviceIndex device);
+// Whether the device memory at `pointer` must stay where it is: a graph uses it, or one is being captured.
+bool is_bound_to_graph(const void* pointer);
 
 // The random sequence `offset` after the PhiloxState that each replay first writes to `state`.
 struct StoredDraw {

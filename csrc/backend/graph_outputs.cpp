@@ -37,11 +37,7 @@ c10::Storage alias_of(c10::intrusive_ptr<Buffer> buffer) {
 
 c10::Storage copy_of(const c10::Storage& storage) {
   const at::AutoDispatchBelowADInplaceOrView unrecorded;
-  const at::Tensor target =
-      empty({static_cast<int64_t>(storage.nbytes())}, at::device(storage.device()).dtype(at::kByte));
-  const at::Tensor source = tensor_on(storage, target);
-  source.unsafeGetTensorImpl()->set_sizes_contiguous(target.sizes());
-  return target.copy_(source).storage();
+  return bytes_of(storage).clone().storage();
 }
 
 bool is_in_use(const c10::intrusive_ptr<Buffer>& buffer) {
@@ -103,7 +99,6 @@ void record_output_stream(const c10::DataPtr& data, c10::Stream stream) {
   auto* buffer = data.cast_context<Buffer>(release);
   if (buffer == nullptr || stream == buffer->stream) return;
   buffer->used_on_another_stream = true;
-  device_allocator().recordStream(buffer->storage.data_ptr(), stream);
 }
 
 TORCH_LIBRARY_FRAGMENT(torch_vk, m) {

@@ -7,7 +7,7 @@
 
 namespace torch_vk {
 
-// `Tensor.record_stream`, if `data` is an output that was given out in place.
+// Notes a `Tensor.record_stream`, if `data` is an output that was given out in place.
 void record_output_stream(const c10::DataPtr& data, c10::Stream stream);
 
 }  // namespace torch_vk

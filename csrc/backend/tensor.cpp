@@ -57,6 +57,13 @@ at::Tensor empty_strided(c10::IntArrayRef sizes, c10::IntArrayRef strides, const
   return at::detail::empty_strided_generic(sizes, strides, allocator(), kKeys, options.dtype().toScalarType());
 }
 
+at::Tensor bytes_of(const c10::Storage& storage) {
+  at::Tensor bytes = at::detail::make_tensor<c10::TensorImpl>(
+      c10::Storage(storage), c10::DispatchKeySet(c10::DispatchKey::PrivateUse1), caffe2::TypeMeta::Make<uint8_t>());
+  bytes.unsafeGetTensorImpl()->set_sizes_contiguous(static_cast<int64_t>(storage.nbytes()));
+  return bytes;
+}
+
 void resize(c10::TensorImpl& tensor, c10::IntArrayRef sizes, at::OptionalIntArrayRef strides) {
   if (tensor.sizes() == sizes && (!strides || tensor.strides() == *strides)) return;
   at::detail::check_size_nonnegative(sizes);

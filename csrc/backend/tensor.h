@@ -9,6 +9,9 @@ namespace torch_vk {
 at::Tensor empty(c10::IntArrayRef sizes, const at::TensorOptions& options);
 at::Tensor empty_strided(c10::IntArrayRef sizes, c10::IntArrayRef strides, const at::TensorOptions& options);
 
+// A tensor of all the storage's bytes.
+at::Tensor bytes_of(const c10::Storage& storage);
+
 // Grows the storage if the tensor no longer fits it. Without `strides` the tensor becomes contiguous.
 void resize(c10::TensorImpl& tensor, c10::IntArrayRef sizes, at::OptionalIntArrayRef strides);
 

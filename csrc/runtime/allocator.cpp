@@ -44,7 +44,7 @@ void FreeBlock::operator()(Block* block) const { block->allocator().free(block);
 bool Allocator::BestFit::operator()(const Block* a, const Block* b) const {
   const auto key = [](const Block* block) {
     const Segment& segment = *block->segment_;
-    return std::tuple(reinterpret_cast<uintptr_t>(segment.stream), segment.small, block->size_,
+    return std::tuple(reinterpret_cast<uintptr_t>(segment.stream), segment.adopted, segment.small, block->size_,
                       segment.memory ? block->address() : 0);
   };
   return key(a) < key(b);
@@ -88,14 +88,28 @@ Block* Allocator::try_allocate(size_t size, Timeline* stream, bool exact_segment
   }
   if (block == nullptr) {
     const size_t segment_size = exact_segment ? size : std::min(segment_size_for(size), largest_allocation_);
-    block = add_segment(segment_size, stream, size <= kLargestSmallBlock);
+    if (static_cast<size_t>(stats_.reserved_bytes.current) + segment_size > limit_) return nullptr;
+    std::unique_ptr<Memory> memory = source_(segment_size);
+    if (!memory) return nullptr;
+    block = add_segment(std::move(memory), stream, size <= kLargestSmallBlock);
   }
-  if (block == nullptr) return nullptr;
   if (block->size_ > size) split(block, size);
+  return hand_out(block);
+}
+
+Block* Allocator::hand_out(Block* block) {
   block->owners_ = 1;
   stats_.blocks.add(1);
-  stats_.allocated_bytes.add(static_cast<int64_t>(size));
+  stats_.allocated_bytes.add(static_cast<int64_t>(block->size_));
   return block;
+}
+
+Allocation Allocator::adopt(std::unique_ptr<Memory> memory, Timeline& stream) {
+  const std::scoped_lock lock(mutex_);
+  release_idle_segments(/*only_adopted=*/true);
+  Block* block = add_segment(std::move(memory), &stream, /*small=*/false);
+  block->segment_->adopted = true;
+  return Allocation(hand_out(block));
 }
 
 Block* Allocator::take_cached(size_t size, Timeline* stream) {
@@ -106,16 +120,15 @@ Block* Allocator::take_cached(size_t size, Timeline* stream) {
   const auto found = cached_.lower_bound(&wanted);
   if (found == cached_.end()) return nullptr;
   Block* block = *found;
-  if (block->segment_->stream != stream || block->segment_->small != pool.small) return nullptr;
+  if (block->segment_->stream != stream || block->segment_->small != pool.small || block->segment_->adopted)
+    return nullptr;
   cached_.erase(found);
   block->cached_ = false;
   return block;
 }
 
-Block* Allocator::add_segment(size_t size, Timeline* stream, bool small) {
-  if (static_cast<size_t>(stats_.reserved_bytes.current) + size > limit_) return nullptr;
-  std::unique_ptr<Memory> memory = source_(size);
-  if (!memory) return nullptr;
+Block* Allocator::add_segment(std::unique_ptr<Memory> memory, Timeline* stream, bool small) {
+  const size_t size = memory->size;
   auto& segment = segments_[memory->address];
   segment = std::make_unique<Segment>(
       Segment{.allocator = this, .memory = std::move(memory), .stream = stream, .small = small, .first = new Block});
@@ -225,11 +238,14 @@ void Allocator::release_cache() {
   lock.unlock();
   for (const auto& [stream, ticket] : users) stream->wait(ticket);
   lock.lock();
+  release_idle_segments(/*only_adopted=*/false);
+}
 
+void Allocator::release_idle_segments(bool only_adopted) {
   reclaim_deferred();
   std::erase_if(segments_, [&](const auto& entry) {
     const Segment& segment = *entry.second;
-    if (!segment.first->cached_ || segment.first->next_ != nullptr) return false;
+    if ((only_adopted && !segment.adopted) || !segment.first->cached_ || segment.first->next_ != nullptr) return false;
     if (segment.stream != nullptr && !segment.stream->reached(segment.last_freed)) return false;
     cached_.erase(segment.first);
     delete segment.first;

@@ -45,6 +45,7 @@ class Block {
     std::unique_ptr<Memory> memory;
     Timeline* stream;  // Its work may reuse a freed block at once. Null for memory that the host writes.
     bool small;
+    bool adopted = false;  // Its one block is never handed out again.
     Block* first = nullptr;
     Ticket last_freed = 0;  // Work on `stream` up to here may still use the free blocks.
   };
@@ -94,6 +95,9 @@ class Allocator {
 
   // A block for work on `stream`, or with none, a block that no work is using. Throws OutOfMemory.
   Allocation allocate(size_t size, Timeline* stream);
+  // A block for all of some memory that was got elsewhere. Once the block is freed and no work uses it, the memory is
+  // released at the next `adopt` or `release_cache`.
+  Allocation adopt(std::unique_ptr<Memory> memory, Timeline& stream);
   // Once freed, `block` is not reused until `stream` has run all that it had recorded by then.
   void record_use(Block& block, Timeline& stream);
   // Another owner of the live block that holds `address`, or null. A block is freed with its last owner.
@@ -122,7 +126,9 @@ class Allocator {
   void free(Block* block);
   Block* try_allocate(size_t size, Timeline* stream, bool exact_segment);
   Block* take_cached(size_t size, Timeline* stream);
-  Block* add_segment(size_t size, Timeline* stream, bool small);
+  Block* add_segment(std::unique_ptr<Memory> memory, Timeline* stream, bool small);
+  Block* hand_out(Block* block);
+  void release_idle_segments(bool only_adopted);
   void split(Block* block, size_t size);
   void cache(Block* block);
   void reclaim_deferred();

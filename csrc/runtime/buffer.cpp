@@ -6,6 +6,7 @@
 
 #include "runtime/adapter/physical_device.h"
 #include "runtime/error.h"
+#include "runtime/platform.h"
 #include "runtime/quirks/moltenvk.h"
 #include "runtime/quirks/quirks.h"
 
@@ -15,13 +16,14 @@ namespace {
 // Smaller blocks fit what is left in several heaps better, and use up more of the 4,096 that a driver may allow.
 constexpr size_t kSparseBlockBytes = size_t{256} << 20;
 
-vk::raii::Buffer create_handle(const Device::Handles& handles, size_t size, vk::BufferCreateFlags flags) {
-  using Use = vk::BufferUsageFlagBits;
+vk::raii::Buffer create_handle(const Device::Handles& handles, size_t size, vk::BufferCreateFlags flags,
+                               const void* next) {
   const std::vector<uint32_t>& families = handles.queue_families;
   return {handles.device,
-          {.flags = flags,
+          {.pNext = next,
+           .flags = flags,
            .size = size,
-           .usage = Use::eStorageBuffer | Use::eShaderDeviceAddress | Use::eTransferSrc | Use::eTransferDst,
+           .usage = kBufferUsage,
            .sharingMode = families.size() > 1 ? vk::SharingMode::eConcurrent : vk::SharingMode::eExclusive,
            .queueFamilyIndexCount = static_cast<uint32_t>(families.size()),
            .pQueueFamilyIndices = families.data()}};
@@ -49,8 +51,8 @@ size_t largest_sparse_buffer(const vk::raii::PhysicalDevice& device) {
 }
 
 struct Buffers::Buffer : Memory {
-  Buffer(Buffers& owner, size_t bytes, vk::BufferCreateFlags flags)
-      : owner(owner), block_bytes(bytes), handle(create_handle(owner.handles_, bytes, flags)) {
+  Buffer(Buffers& owner, size_t bytes, vk::BufferCreateFlags flags, const void* next = nullptr)
+      : owner(owner), block_bytes(bytes), handle(create_handle(owner.handles_, bytes, flags, next)) {
     size = bytes;
   }
 
@@ -63,10 +65,14 @@ struct Buffers::Buffer : Memory {
     if (owner.handles_.frees_only_when_idle && !blocks.empty()) idle.emplace(owner.handles_);
     handle.clear();
     blocks.clear();
+    if (descriptor >= 0) close_descriptor(descriptor);
   }
 
   bool add_block(const vk::MemoryRequirements& requirements, MemoryKind kind) {
-    vk::raii::DeviceMemory block = allocate_memory(owner.handles_, requirements, kind);
+    return add_block(allocate_memory(owner.handles_, requirements, kind).memory, kind);
+  }
+
+  bool add_block(vk::raii::DeviceMemory block, MemoryKind kind) {
     if (!*block) return false;
     mappings.push_back(kind == MemoryKind::device ? nullptr
                                                   : static_cast<std::byte*>(block.mapMemory(0, VK_WHOLE_SIZE)));
@@ -74,11 +80,17 @@ struct Buffers::Buffer : Memory {
     return true;
   }
 
+  void bind_only_block() {
+    handle.bindMemory(*blocks[0], 0);
+    mapped = mappings[0];
+  }
+
   Buffers& owner;
   size_t block_bytes;  // Of each block but the last.
   std::vector<vk::raii::DeviceMemory> blocks;
   std::vector<std::byte*> mappings;
   vk::raii::Buffer handle;
+  int descriptor = -1;  // Of memory that is shared between processes.
 };
 
 std::unique_ptr<Memory> Buffers::allocate(size_t size, MemoryKind kind) {
@@ -92,8 +104,7 @@ std::unique_ptr<Memory> Buffers::allocate(size_t size, MemoryKind kind) {
 std::unique_ptr<Buffers::Buffer> Buffers::create_whole(size_t size, MemoryKind kind) {
   auto buffer = std::make_unique<Buffer>(*this, size, vk::BufferCreateFlags{});
   if (!buffer->add_block(buffer->handle.getMemoryRequirements(), kind)) return nullptr;
-  buffer->handle.bindMemory(*buffer->blocks[0], 0);
-  buffer->mapped = buffer->mappings[0];
+  buffer->bind_only_block();
   return buffer;
 }
 
@@ -118,7 +129,45 @@ std::unique_ptr<Memory> Buffers::create(size_t size, MemoryKind kind) {
   std::unique_ptr<Buffer> buffer = size <= largest_block_ ? create_whole(size, kind) : nullptr;
   // What no heap can give in one block, several may give together.
   if (!buffer && size > std::min(kSparseBlockBytes, largest_block_)) buffer = create_sparse(size, kind);
-  if (!buffer) return nullptr;
+  return buffer ? enter(std::move(buffer)) : nullptr;
+}
+
+SharedMemory Buffers::allocate_shared(size_t size, MemoryKind kind, const SharedHandle* existing) {
+  try {
+    return size <= largest_block_ ? handles_.health.repeatable([&] { return create_shared(size, kind, existing); })
+                                  : SharedMemory{};
+  } catch (const OutOfMemory&) {
+    return {};
+  }
+}
+
+SharedMemory Buffers::create_shared(size_t size, MemoryKind kind, const SharedHandle* existing) {
+  const vk::ExternalMemoryBufferCreateInfo external{.handleTypes = kSharedHandleType};
+  auto buffer = std::make_unique<Buffer>(*this, size, vk::BufferCreateFlags{}, &external);
+  const vk::MemoryRequirements requirements = buffer->handle.getMemoryRequirements();
+  // Some drivers share only memory that serves one buffer.
+  const vk::MemoryDedicatedAllocateInfo dedicated{.buffer = *buffer->handle};
+  TypedMemory block{nullptr};
+  if (existing != nullptr) {
+    // The driver takes over the descriptor that it is given.
+    const vk::ImportMemoryFdInfoKHR source{
+        .pNext = &dedicated, .handleType = kSharedHandleType, .fd = duplicate_descriptor(existing->descriptor)};
+    block = allocate_of_type(handles_, requirements.size, existing->memory_type, &source);
+    if (!*block.memory) close_descriptor(source.fd);
+    buffer->descriptor = duplicate_descriptor(existing->descriptor);
+  } else {
+    const vk::ExportMemoryAllocateInfo exported{.pNext = &dedicated, .handleTypes = kSharedHandleType};
+    block = allocate_memory(handles_, requirements, kind, &exported);
+    if (*block.memory)
+      buffer->descriptor = handles_.device.getMemoryFdKHR({.memory = *block.memory, .handleType = kSharedHandleType});
+  }
+  if (!buffer->add_block(std::move(block.memory), kind)) return {};
+  buffer->bind_only_block();
+  const SharedHandle handle{buffer->descriptor, block.type};
+  return {enter(std::move(buffer)), handle};
+}
+
+std::unique_ptr<Memory> Buffers::enter(std::unique_ptr<Buffer> buffer) {
   buffer->address = handles_.device.getBufferAddress({.buffer = *buffer->handle});
   const std::scoped_lock lock(mutex_);
   by_address_[buffer->address] = buffer.get();

@@ -8,8 +8,14 @@
 
 #include "runtime/allocator.h"
 #include "runtime/heaps.h"
+#include "runtime/sharing.h"
 
 namespace torch_vk::runtime {
+
+constexpr vk::BufferUsageFlags kBufferUsage =
+    vk::BufferUsageFlagBits::eStorageBuffer | vk::BufferUsageFlagBits::eShaderDeviceAddress |
+    vk::BufferUsageFlagBits::eTransferSrc | vk::BufferUsageFlagBits::eTransferDst;
+constexpr auto kSharedHandleType = vk::ExternalMemoryHandleTypeFlagBits::eOpaqueFd;
 
 // For a device that has sparse binding.
 size_t largest_sparse_buffer(const vk::raii::PhysicalDevice& device);
@@ -30,6 +36,8 @@ class Buffers {
 
   // Returns null when the driver has no memory left. Only memory for tensors may exceed the largest block.
   std::unique_ptr<Memory> allocate(size_t size, MemoryKind kind);
+  // The same, in one block that another process can open, or that is its `existing` one.
+  SharedMemory allocate_shared(size_t size, MemoryKind kind, const SharedHandle* existing);
   BufferOffset locate(Address address);
 
  private:
@@ -38,6 +46,8 @@ class Buffers {
   std::unique_ptr<Buffer> create_whole(size_t size, MemoryKind kind);
   std::unique_ptr<Buffer> create_sparse(size_t size, MemoryKind kind);
   std::unique_ptr<Memory> create(size_t size, MemoryKind kind);
+  SharedMemory create_shared(size_t size, MemoryKind kind, const SharedHandle* existing);
+  std::unique_ptr<Memory> enter(std::unique_ptr<Buffer> buffer);
 
   Device::Handles& handles_;
   const size_t largest_block_;

@@ -33,7 +33,8 @@ struct Capabilities {
   bool float64_atomics = false;
   bool int64_atomics = false;
   bool unified_memory = false;
-  bool sparse_binding = false;  // A buffer may lie in several blocks of memory.
+  bool sparse_binding = false;            // A buffer may lie in several blocks of memory.
+  bool shared_between_processes = false;  // Memory can be handed to another process, as a file descriptor.
   // Whether a shader that asks float16 to round to nearest even must ask the same of these widths.
   bool rounds_with_float32 = false;
   bool rounds_with_float64 = false;

@@ -61,26 +61,32 @@ size_t tensor_budget(const Device::Handles& handles) {
   return bytes;
 }
 
-vk::raii::DeviceMemory allocate_memory(const Device::Handles& handles, const vk::MemoryRequirements& requirements,
-                                       MemoryKind kind) {
+TypedMemory allocate_of_type(const Device::Handles& handles, size_t size, uint32_t type, const void* next) {
+  const vk::MemoryAllocateFlagsInfo addressable{.pNext = next, .flags = vk::MemoryAllocateFlagBits::eDeviceAddress};
+  try {
+    return {{handles.device, {.pNext = &addressable, .allocationSize = size, .memoryTypeIndex = type}}, type};
+  } catch (const vk::OutOfDeviceMemoryError&) {
+    return {nullptr};
+  } catch (const vk::OutOfHostMemoryError&) {
+    return {nullptr};
+  }
+}
+
+TypedMemory allocate_memory(const Device::Handles& handles, const vk::MemoryRequirements& requirements, MemoryKind kind,
+                            const void* next) {
   const auto memory = handles.physical.getMemoryProperties();
-  const vk::MemoryAllocateFlagsInfo addressable{.flags = vk::MemoryAllocateFlagBits::eDeviceAddress};
   for (const auto& [properties, heap] : preferences(handles, requirements.size, kind)) {
     // Vulkan lists the plainer of two types first, so only the first match is tried.
     for (uint32_t index = 0; index < memory.memoryTypeCount; ++index) {
       const vk::MemoryType& type = memory.memoryTypes[index];
       if ((requirements.memoryTypeBits >> index & 1) == 0 || (type.propertyFlags & properties) != properties) continue;
       if ((heap && *heap != type.heapIndex) || requirements.size > memory.memoryHeaps[type.heapIndex].size) continue;
-      try {
-        return {handles.device, {.pNext = &addressable, .allocationSize = requirements.size, .memoryTypeIndex = index}};
-      } catch (const vk::OutOfDeviceMemoryError&) {
-        break;
-      } catch (const vk::OutOfHostMemoryError&) {
-        break;
-      }
+      TypedMemory allocated = allocate_of_type(handles, requirements.size, index, next);
+      if (*allocated.memory) return allocated;
+      break;
     }
   }
-  return nullptr;
+  return {nullptr};
 }
 
 }  // namespace torch_vk::runtime

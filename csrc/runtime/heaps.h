@@ -24,8 +24,16 @@ std::vector<uint32_t> choose_tensor_heaps(const vk::raii::PhysicalDevice& device
 // What is left of the driver's budget for those heaps. Where it reports none, that is their size.
 size_t tensor_budget(const Device::Handles& handles);
 
-// Returns null when the driver has no memory left, or a tensor's would exceed its budget.
-vk::raii::DeviceMemory allocate_memory(const Device::Handles& handles, const vk::MemoryRequirements& requirements,
-                                       MemoryKind kind);
+struct TypedMemory {
+  vk::raii::DeviceMemory memory;
+  uint32_t type = 0;
+};
+
+// The memory is null when the driver has none left. `next` extends the request.
+TypedMemory allocate_of_type(const Device::Handles& handles, size_t size, uint32_t type, const void* next);
+
+// Chooses the type, and also refuses a tensor that would exceed the budget.
+TypedMemory allocate_memory(const Device::Handles& handles, const vk::MemoryRequirements& requirements, MemoryKind kind,
+                            const void* next = nullptr);
 
 }  // namespace torch_vk::runtime

@@ -17,6 +17,8 @@ extern char** environ;  // Not every system declares it.
 #endif
 
 #include <array>
+#include <cerrno>
+#include <system_error>
 
 #include "runtime/environment.h"
 #include "runtime/error.h"
@@ -37,6 +39,10 @@ void* find_function(const std::string& library, const char* name) {
 int64_t process_id() { return GetCurrentProcessId(); }
 
 void call_in_forked_children(void (* /*function*/)()) {}
+
+int duplicate_descriptor(int /*descriptor*/) { throw Error("Windows cannot pass device memory as a file descriptor"); }
+
+void close_descriptor(int /*descriptor*/) {}
 
 Companion::Companion(const std::string& program, std::vector<std::string> /*arguments*/) {
   throw Error(program + " does not run on Windows");
@@ -76,6 +82,14 @@ void* find_function(const std::string& library, const char* name) {
 }
 
 int64_t process_id() { return getpid(); }
+
+int duplicate_descriptor(int descriptor) {
+  const int copy = fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
+  if (copy < 0) throw Error("Could not open a shared tensor: " + std::generic_category().message(errno));
+  return copy;
+}
+
+void close_descriptor(int descriptor) { close(descriptor); }
 
 void call_in_forked_children(void (*function)()) { pthread_atfork(nullptr, nullptr, function); }
 

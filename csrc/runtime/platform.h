@@ -16,6 +16,10 @@ void* find_function(const std::string& library, const char* name);
 int64_t process_id();
 void call_in_forked_children(void (*function)());
 
+// Windows has no such descriptors, and no driver there asks for these. The first throws if the process has too many.
+int duplicate_descriptor(int descriptor);
+void close_descriptor(int descriptor);
+
 // A process that runs one of our programs, which lie beside the library. It reads what is sent as its standard input,
 // and is meant to end with that. It is no child of this process, whose program may wait for all its own.
 class Companion {

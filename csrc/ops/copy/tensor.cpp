@@ -82,15 +82,6 @@ Tensor& set_storage(Tensor& self, at::Storage storage, int64_t offset, IntArrayR
 
 Tensor& set_empty(Tensor& self) { return set_storage(self, empty({0}, self.options()).storage(), 0, {0}, {}); }
 
-// Copies at once: to put it off until a write would hide the copy from streams and from a graph's capture.
-Tensor lazy_clone(const Tensor& self) {
-  const auto bytes = [&](const at::Storage& storage) {
-    return empty({0}, self.options().dtype(at::kByte)).set_(storage);
-  };
-  const at::Storage copy = bytes(self.storage()).clone().storage();
-  return empty({0}, self.options()).set_(copy, self.storage_offset(), self.sizes(), self.strides());
-}
-
 Tensor copy_from(const Tensor& source, const Tensor& target, bool non_blocking) {
   kernels::copy(target, source, non_blocking);
   return target;
@@ -164,7 +155,6 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   m.impl("view_as_real", at::native::view_as_real);
   m.impl("view_as_complex", at::native::view_as_complex);
 
-  m.impl("_lazy_clone", lazy_clone);
   m.impl("_copy_from", copy_from);
   m.impl("_copy_from_and_resize", copy_from_and_resize);
   m.impl("_local_scalar_dense", local_scalar_dense);

@@ -6,6 +6,7 @@
 #include "runtime/adapter/architecture.h"
 #include "runtime/arithmetic/dot_products.h"
 #include "runtime/arithmetic/matrices.h"
+#include "runtime/buffer.h"
 #include "runtime/environment.h"
 #include "runtime/error.h"
 #include "runtime/quirks/quirks.h"
@@ -40,6 +41,13 @@ bool has_unified_memory(const vk::raii::PhysicalDevice& device) {
   const auto memory = device.getMemoryProperties();
   return std::any_of(memory.memoryTypes.begin(), memory.memoryTypes.begin() + memory.memoryTypeCount,
                      [&](const vk::MemoryType& type) { return (type.propertyFlags & unified) == unified; });
+}
+
+bool shares_between_processes(const vk::raii::PhysicalDevice& device) {
+  if (!has_extension(device, VK_KHR_EXTERNAL_MEMORY_FD_EXTENSION_NAME)) return false;
+  const auto needed = vk::ExternalMemoryFeatureFlagBits::eExportable | vk::ExternalMemoryFeatureFlagBits::eImportable;
+  const auto offered = device.getExternalBufferProperties({.usage = kBufferUsage, .handleType = kSharedHandleType});
+  return (offered.externalMemoryProperties.externalMemoryFeatures & needed) == needed;
 }
 
 // The limit on a buffer is firm, while an allocation past its limit only may fail. NVIDIA's driver names 4 GiB for
@@ -104,6 +112,7 @@ void hide_disabled(Capabilities& capabilities) {
       {"float_atomics", [](Capabilities& c) { c.float_atomics = c.float64_atomics = false; }},
       {"int64_atomics", [](Capabilities& c) { c.int64_atomics = false; }},
       {"long_submissions", [](Capabilities& c) { c.max_submitted_work = size_t{128} << 20; }},
+      {"sharing", [](Capabilities& c) { c.shared_between_processes = false; }},
       {"short_unrolling", [](Capabilities& c) { c.short_unrolling = false; }},
       {"sparse_binding", [](Capabilities& c) { c.sparse_binding = false; }},
       {"subgroups", [](Capabilities& c) { c.subgroup_size = c.min_subgroup_size = c.max_subgroup_size = 0; }},
@@ -160,6 +169,7 @@ Capabilities query_capabilities(const vk::raii::PhysicalDevice& device) {
       .int64_atomics = features.shaderBufferInt64Atomics != 0,
       .unified_memory = has_unified_memory(device),
       .sparse_binding = device.getFeatures().sparseBinding != 0,
+      .shared_between_processes = shares_between_processes(device),
       .preserves_float32 = floats.shaderSignedZeroInfNanPreserveFloat32 != 0,
       .preserves_float64 = floats.shaderSignedZeroInfNanPreserveFloat64 != 0,
       .short_unrolling = device.getProperties().deviceType == vk::PhysicalDeviceType::eCpu,
@@ -242,6 +252,7 @@ vk::raii::Device create_device(const vk::raii::PhysicalDevice& device, const Cap
   MixedFloatDotFeatures float_dot{.float16_into_float32 = capabilities.float16_dot,
                                   .bfloat16 = capabilities.bfloat16_dot};
   if (capabilities.float16_dot || capabilities.bfloat16_dot) enable(MixedFloatDotFeatures::kExtension, float_dot);
+  if (capabilities.shared_between_processes) extensions.push_back(VK_KHR_EXTERNAL_MEMORY_FD_EXTENSION_NAME);
   // A driver that lists the portability subset, as MoltenVK does, demands that it be enabled.
   for (const char* extension : {"VK_KHR_portability_subset", VK_EXT_MEMORY_BUDGET_EXTENSION_NAME}) {
     if (has_extension(device, extension)) extensions.push_back(extension);

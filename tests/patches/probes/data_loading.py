@@ -35,4 +35,4 @@ def seed_workers_beside_the_generator():
 def keep_workers_on_the_cpu():
     with torch.device("vk"):
         (batch,) = data.DataLoader([1, 2], batch_size=2, num_workers=1, multiprocessing_context="fork")
-    assert batch.tolist() == [1, 2]
+    assert (batch.is_cpu, batch.tolist()) == (True, [1, 2])

@@ -5,6 +5,8 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from tests.patches.probes import in_fresh_process
+
 
 def name_the_device_to_dlpack():
     x = torch.arange(12.0, device="vk").view(3, 4)
@@ -16,12 +18,15 @@ def name_the_device_to_dlpack():
     assert alias.tolist() == [[-4, -6], [-8, -10]]
 
 
-def refuse_to_share_between_processes():
+@in_fresh_process(TORCH_VK_DISABLE="sharing")
+def share_between_processes():
+    """tests/backend/test_sharing.py has a driver that does share."""
     with pytest.raises(RuntimeError, match=r"Send `tensor.cpu\(\)`"):
         ForkingPickler.dumps(torch.nn.Linear(1, 1).vk())
 
 
-def refuse_to_queue_between_processes():
+@in_fresh_process(TORCH_VK_DISABLE="sharing")
+def share_before_queueing():
     context = multiprocessing.get_context("fork")
     for queue in (context.Queue(), context.JoinableQueue()):
         with pytest.raises(RuntimeError, match="cannot be shared"):
