@@ -4,7 +4,7 @@
 
 #include "backend/tensor.h"
 #include "kernels/attention/decode.h"
-#include "kernels/attention/mask_spans.h"
+#include "kernels/attention/masks.h"
 #include "kernels/attention/problem.h"
 #include "kernels/attention/tiling.h"
 #include "kernels/copy/copy.h"
@@ -19,7 +19,7 @@ using Pass = AttentionPass;
 struct ForwardArguments {
   AttentionProblem problem;
   Address saved_source;
-  Address spans;
+  Address mask;
 };
 
 struct QueryArguments {
@@ -35,7 +35,7 @@ struct KeyArguments {
   AttentionOperand key_gradient;
   AttentionOperand value_gradient;
   Address deltas;
-  Address spans;
+  Address mask;
 };
 
 // The tensor, or a copy of it, with dense rows, which are also `aligned` if asked.
@@ -87,16 +87,18 @@ AttentionResult attention(Attention inputs) {
     source = next_random_source(std::nullopt, query.device());
     result.random_state = empty({2}, query.options().dtype(at::kLong));
   }
-  const Tensor spans = find_mask_spans(inputs, SpansOf::queries);
+  if (inputs.flex != nullptr) result.largest_scores = empty(result.logsumexp.sizes(), result.logsumexp.options());
+  const TileMask mask(inputs, RowsAre::queries);
   tuning::guarded(query.device(), tuning::Check::attention, query.scalar_type(), [&] {
     AttentionTiling tiling = choose_tiling(inputs, Pass::forward);
-    tiling.variant.defines.append({source.define(), {"HAS_SPANS", spans.defined()}});
+    tiling.variant.defines.push_back(source.define());
     Launch launch(query.device());
-    launch(kernel, tiling.variant, tiling.grid,
+    const Address bound = mask.bind(launch, tiling.variant, launch.write(result.largest_scores));
+    launch(inputs.flex != nullptr ? inputs.flex->functions->forward : kernel, tiling.variant, tiling.grid,
            ForwardArguments{.problem = attention_problem(launch, inputs, write_operand(launch, result.output),
                                                          launch.write(result.logsumexp), source.argument),
                             .saved_source = launch.write(result.random_state),
-                            .spans = launch.read(spans)});
+                            .mask = bound});
   });
   return result;
 }
@@ -133,31 +135,33 @@ std::array<Tensor, 4> attention_backward(Attention inputs, const AttentionResult
       bias_gradient = empty({query.size(0), query.size(1), query.size(2), inputs.key.size(2)}, logsumexp.options());
       if (inputs.causal) fill(bias_gradient, 0);
     }
-    const Tensor query_spans = of_bias ? Tensor() : find_mask_spans(inputs, SpansOf::queries);
+    const TileMask mask = of_bias ? TileMask() : TileMask(inputs, RowsAre::queries);
     guarded([&] {
       AttentionTiling tiling = choose_tiling(inputs, Pass::query_gradient);
       Launch launch(query.device());
-      tiling.variant.defines.append({{"BIAS_GRADIENT", of_bias}, {"HAS_SPANS", query_spans.defined()}});
+      tiling.variant.defines.emplace_back("BIAS_GRADIENT", of_bias);
+      const Address bound = mask.bind(launch, tiling.variant, launch.read(result.logsumexp_gradient));
       const QueryArguments arguments{.problem = declare_problem(launch, tiling.variant, output),
                                      .result_gradient = read_operand(launch, upstream),
                                      .query_gradient = write_operand(launch, query_gradient),
                                      .deltas = launch.write(deltas),
-                                     .of_mask = of_bias ? launch.write(bias_gradient) : launch.read(query_spans)};
-      launch(query_kernel, tiling.variant, tiling.grid, arguments);
+                                     .of_mask = of_bias ? launch.write(bias_gradient) : bound};
+      launch(inputs.flex != nullptr ? inputs.flex->functions->backward_query : query_kernel, tiling.variant,
+             tiling.grid, arguments);
     });
   }
 
-  const Tensor spans = of_key || of_value ? find_mask_spans(inputs, SpansOf::keys) : Tensor();
+  const TileMask mask = of_key || of_value ? TileMask(inputs, RowsAre::keys) : TileMask();
   const auto over_keys = [&](AttentionTiling tiling, const Tensor& keys, const Tensor& values) {
     Launch launch(query.device());
-    tiling.variant.defines.append(
-        {{"OF_KEY", keys.defined()}, {"OF_VALUE", values.defined()}, {"HAS_SPANS", spans.defined()}});
+    tiling.variant.defines.append({{"OF_KEY", keys.defined()}, {"OF_VALUE", values.defined()}});
     const KeyArguments arguments{.problem = declare_problem(launch, tiling.variant, upstream),
                                  .key_gradient = write_operand(launch, keys),
                                  .value_gradient = write_operand(launch, values),
                                  .deltas = keys.defined() ? launch.read(deltas) : 0,
-                                 .spans = launch.read(spans)};
-    launch(key_kernel, tiling.variant, tiling.grid, arguments);
+                                 .mask = mask.bind(launch, tiling.variant)};
+    launch(inputs.flex != nullptr ? inputs.flex->functions->backward_key : key_kernel, tiling.variant, tiling.grid,
+           arguments);
   };
   if (of_key) key_gradient = empty_ordered_like(inputs.key);
   if (of_value) value_gradient = empty_ordered_like(inputs.value);

@@ -10,8 +10,8 @@ struct Arguments {
   Problem shared_problem;
   Operand key_gradient;
   Operand value_gradient;
-  Float deltas;
-  uint64_t spans;
+  Float32 deltas;
+  uint64_t mask;
 };
 KERNEL_ARGUMENTS(Arguments);
 
@@ -34,7 +34,7 @@ void fetch_tile(uint batch, uint head, uint first) {
   UNROLL for (uint i = 0; i < SHARES; ++i) {
     const uint64_t index =
         query_index(batch, head, min(first + (i * THREADS + thread_id()) % TILE, problem.queries - 1));
-    fetched_statistics[i] = vec2(load(problem.logsumexp, index), OF_KEY != 0 ? load(args.deltas, index) : 0);
+    fetched_statistics[i] = vec2(saved_logsumexp(index), OF_KEY != 0 ? load(args.deltas, index) : 0);
   }
 }
 
@@ -61,7 +61,8 @@ void add_tile(Place place) {
   FOR_EACH_SCORE(r, c) {
     const bool kept = is_kept(place, r, c);
 #if OF_KEY
-    gradients[r][c] = weights[r][c] * ((kept ? gradients[r][c] * kept_scale() : 0) - statistics_of(c).y);
+    const float of_weight = kept ? gradients[r][c] * kept_scale() : 0;
+    gradients[r][c] = through_changes(weights[r][c] * (of_weight - statistics_of(c).y), r, c);
 #endif
     if (!kept) weights[r][c] = 0;
   }
@@ -86,13 +87,12 @@ void main() {
     clear_sums(sum);
 
   for (uint head = key_head * problem.heads_per_key; head < (key_head + 1) * problem.heads_per_key; ++head) {
-    Place place = Place(batch, head, row, 0);
-    const uvec2 visible = visible_columns(place, args.spans);
-    fetch_tile(batch, head, visible.x);
-    for (place.column = visible.x; place.column < visible.y; place.column += TILE) {
+    Place place = first_tile(batch, head, row, args.mask);
+    fetch_tile(batch, head, place.column);
+    for (; place.column < place.end; take_next_tile(place)) {
       commit_statistics();
       commit();
-      fetch_tile(batch, head, place.column + TILE);
+      fetch_tile(batch, head, next_column(place));
       add_tile(place);
     }
   }

@@ -10,8 +10,9 @@ struct Arguments {
   Problem shared_problem;
   Operand result_gradient;
   Operand query_gradient;
-  Float deltas;
-  // Its gradient for every score, contiguous, or else its spans. Two members would not fit the push constants.
+  Float32 deltas;
+  // Its gradient for every score, contiguous, or else what `first_tile` takes. Two members would not fit the push
+  // constants.
   uint64_t of_mask;
 };
 KERNEL_ARGUMENTS(Arguments);
@@ -41,7 +42,7 @@ void store_bias_gradient(Place place, float gradients[ROWS][COLUMNS]) {
   FOR_EACH_SCORE(r, c) {
     const uvec2 at = thread_corner(place) + score_offset(r, c);
     if (at.x < problem.queries && at.y < problem.keys) {
-      store(Float(args.of_mask), query_index(place.batch, place.head, at.x) * problem.keys + at.y, gradients[r][c]);
+      store(Float32(args.of_mask), query_index(place.batch, place.head, at.x) * problem.keys + at.y, gradients[r][c]);
     }
   }
 }
@@ -49,15 +50,14 @@ void store_bias_gradient(Place place, float gradients[ROWS][COLUMNS]) {
 void main() {
   source = resolve(problem.source);
   const uint block = ceil_div(problem.queries, BLOCK) - 1 - group_id().x / SLICES;
-  Place place = Place(group_id().z, group_id().y, block * BLOCK, 0);
+  Place place = first_tile(group_id().z, group_id().y, block * BLOCK, args.of_mask);
   const uint key_head = place.head / problem.heads_per_key;
   const Matrix key = matrix_of(problem.key, place.batch, key_head, problem.keys, problem.depth);
   const Matrix value = matrix_of(problem.value, place.batch, key_head, problem.keys, problem.value_depth);
   const Matrix result = matrix_of(problem.result, place.batch, place.head, problem.queries, problem.value_depth);
   const Matrix upstream =
       matrix_of(args.result_gradient, place.batch, place.head, problem.queries, problem.value_depth);
-  const uvec2 visible = visible_columns(place, args.of_mask);
-  fetch(key, value, visible.x);
+  fetch(key, value, place.column);
   hold(0, matrix_of(problem.query, place.batch, place.head, problem.queries, problem.depth), place.row);
   hold(1, upstream, place.row);
 
@@ -65,21 +65,25 @@ void main() {
   FOR_EACH_ROW(r) {
     const uint query = place.row + first_row() + row_offset(r);
     const uint64_t index = query_index(place.batch, place.head, min(query, problem.queries - 1));
-    shifts[r] = load(problem.logsumexp, index) * (TO_BASE_TWO / SHIFT_TO_BASE_TWO);
+    shifts[r] = saved_logsumexp(index) * (TO_BASE_TWO / SHIFT_TO_BASE_TWO);
     deltas[r] = partial_dot(upstream, result, query);
   }
   FOR_EACH_ROW(r) {
     const uint query = place.row + first_row() + row_offset(r);
     deltas[r] = row_sum(deltas[r]);
+#if MASK == BLOCKS
+    const uint64_t index = query_index(place.batch, place.head, min(query, problem.queries - 1));
+    deltas[r] -= load(Flex(place.mask).row_extras, index) * TO_BASE_TWO;
+#endif
     if (slice_begin() == 0 && first_column() == 0 && query < problem.queries) {
       store(args.deltas, query_index(place.batch, place.head, query), deltas[r]);
     }
   }
 
   clear_sums(0);
-  for (place.column = visible.x; place.column < visible.y; place.column += TILE) {
+  for (; place.column < place.end; take_next_tile(place)) {
     commit();
-    fetch(key, value, place.column + TILE);
+    fetch(key, value, next_column(place));
 
     float scores[ROWS][COLUMNS], gradients[ROWS][COLUMNS];
     multiply(0, scores);
@@ -87,7 +91,7 @@ void main() {
     multiply(1, gradients);
     FOR_EACH_SCORE(r, c) {
       const float of_weight = is_kept(place, r, c) ? gradients[r][c] * kept_scale() : 0;
-      gradients[r][c] = weight(scores[r][c], shifts[r]) * (of_weight - deltas[r]);
+      gradients[r][c] = through_changes(weight(scores[r][c], shifts[r]) * (of_weight - deltas[r]), r, c);
     }
     if (BIAS_GRADIENT != 0 && slice_begin() == 0) store_bias_gradient(place, gradients);
     accumulate(0, gradients);

@@ -19,7 +19,8 @@ struct AttentionKind {
 
   // What masks and dropout add to a thread's registers, with `scores` of them in a tile.
   int mask_registers(int scores) const {
-    return (holds_keys() ? 8 : 0) + (has_bias ? 4 + scores / 2 : 0) + (has_dropout ? 4 + scores / 2 : 0);
+    return (holds_keys() ? 8 : 0) + (has_bias ? 4 + scores / 2 : 0) + (has_dropout ? 4 + scores / 2 : 0) +
+           (has_slopes && products() == 2 ? scores : 0);
   }
 
   AttentionPass pass;
@@ -28,6 +29,7 @@ struct AttentionKind {
   bool aligned;
   bool has_bias;
   bool has_dropout;
+  bool has_slopes;  // Whether gradients go back through FlexAttention's function of the scores.
 };
 
 // The parameters of tiles.glsl, and of one of its engines.

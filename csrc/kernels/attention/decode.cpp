@@ -19,7 +19,9 @@ struct DecodeArguments {
 
 }  // namespace
 
-bool suits_decode(const Attention& inputs) { return inputs.query.size(2) <= kMostQueries && inputs.dropout == 0; }
+bool suits_decode(const Attention& inputs) {
+  return inputs.query.size(2) <= kMostQueries && inputs.dropout == 0 && !inputs.ranges && inputs.flex == nullptr;
+}
 
 void decode(const Attention& inputs, const AttentionResult& result) {
   static const Kernel kernel("attention_decode", "attention/decode.glsl");

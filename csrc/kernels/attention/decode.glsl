@@ -7,7 +7,7 @@
 
 struct Arguments {
   Problem shared_problem;
-  Float partials;  // [query, span, value_depth + 2]: the weighted values, the largest score and the total weight.
+  Float32 partials;  // [query, span, value_depth + 2]: the weighted values, the largest score and the total weight.
   uint spans;
   uint span_keys;
 };
@@ -98,7 +98,7 @@ void finish(Query query, uint batch, uint span) {
   if (!query.exists) return;
 
   const uint64_t index = (uint64_t(batch) * problem.heads + query.head) * problem.queries + query.position;
-  const Float partial = advance(args.partials, (index * args.spans + span) * (problem.value_depth + 2));
+  const Float32 partial = advance(args.partials, (index * args.spans + span) * (problem.value_depth + 2));
   const Matrix result = matrix_of(problem.result, batch, query.head, problem.queries, problem.value_depth);
   for (uint column = thread_id(); column < problem.value_depth; column += THREADS) {
     float sum = 0;

@@ -4,7 +4,7 @@
 
 struct Arguments {
   Problem shared_problem;
-  Float partials;
+  Float32 partials;
   uint spans;  // At most THREADS.
 };
 KERNEL_ARGUMENTS(Arguments);
@@ -18,7 +18,7 @@ void main() {
   const uint query = group_id().x;
   const uint64_t index = (uint64_t(group_id().z) * problem.heads + group_id().y) * problem.queries + query;
   const uint pitch = problem.value_depth + 2;
-  const Float partials = advance(args.partials, index * args.spans * pitch);
+  const Float32 partials = advance(args.partials, index * args.spans * pitch);
 
   const uint own = min(thread_id(), args.spans - 1) * pitch + problem.value_depth;
   const float largest = group_max(load(partials, own), THREADS);

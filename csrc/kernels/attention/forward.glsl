@@ -8,7 +8,7 @@
 struct Arguments {
   Problem shared_problem;
   uint64_t saved_source;  // For the backward pass, if HAS_DROPOUT.
-  uint64_t spans;
+  uint64_t mask;
 };
 KERNEL_ARGUMENTS(Arguments);
 
@@ -23,12 +23,11 @@ void main() {
   if (HAS_DROPOUT != 0 && group_id() == uvec3(0) && thread_id() == 0) save(source, args.saved_source);
   // Under a causal mask the last queries take longest, so they start first.
   const uint block = ceil_div(problem.queries, BLOCK) - 1 - group_id().x / SLICES;
-  Place place = Place(group_id().z, group_id().y, block * BLOCK, 0);
+  Place place = first_tile(group_id().z, group_id().y, block * BLOCK, args.mask);
   const uint key_head = place.head / problem.heads_per_key;
   const Matrix key = matrix_of(problem.key, place.batch, key_head, problem.keys, problem.depth);
   const Matrix value = matrix_of(problem.value, place.batch, key_head, problem.keys, problem.value_depth);
-  const uvec2 visible = visible_columns(place, args.spans);
-  fetch(key, value, visible.x);
+  fetch(key, value, place.column);
   hold(0, matrix_of(problem.query, place.batch, place.head, problem.queries, problem.depth), place.row);
 
   clear_sums(0);
@@ -38,9 +37,9 @@ void main() {
     totals[r] = 0;
   }
 
-  for (place.column = visible.x; place.column < visible.y; place.column += TILE) {
+  for (; place.column < place.end; take_next_tile(place)) {
     commit();
-    fetch(key, value, place.column + TILE);
+    fetch(key, value, next_column(place));
 
     float scores[ROWS][COLUMNS];
     multiply(0, scores);
@@ -74,7 +73,7 @@ void main() {
     const uint query = place.row + first_row() + row_offset(r);
     if (slice_begin() == 0 && first_column() == 0 && query < problem.queries) {
       const float shift = largest[r] * (SHIFT_TO_BASE_TWO / TO_BASE_TWO);
-      store(problem.logsumexp, query_index(place.batch, place.head, query), logsumexp_of(shift, total));
+      save_statistics(place, query_index(place.batch, place.head, query), shift, total);
     }
   }
 }

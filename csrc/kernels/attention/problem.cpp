@@ -12,7 +12,8 @@ AttentionOperand::AttentionOperand(Address first, const at::Tensor& tensor) : ad
 AttentionProblem attention_problem(Launch& launch, const Attention& inputs, AttentionOperand result, Address logsumexp,
                                    Philox source) {
   // The passes of the gradient take up to twice this.
-  launch.multiplies(static_cast<double>(inputs.query.numel()) * inputs.key.size(2) * 2, inputs.query.scalar_type());
+  const int64_t keys = inputs.ranges ? inputs.ranges->longest : inputs.key.size(2);
+  launch.multiplies(static_cast<double>(inputs.query.numel()) * keys * 2, inputs.query.scalar_type());
   return {.query = read_operand(launch, inputs.query),
           .key = read_operand(launch, inputs.key),
           .value = read_operand(launch, inputs.value),
@@ -34,7 +35,7 @@ Variant attention_variant(const Attention& inputs, uint32_t threads, int depth) 
   return {.threads = threads,
           .defines = {{"Data", inputs.query.scalar_type()},
                       {"Bias", inputs.bias.defined() ? inputs.bias.scalar_type() : at::kFloat},
-                      {"Float", at::kFloat},
+                      {"Float32", at::kFloat},
                       {"DEPTH", depth},
                       {"ALIGNED", has_aligned_heads(inputs)},
                       {"CAUSAL", inputs.causal},

@@ -22,7 +22,7 @@ struct Problem {
   Operand value;
   Operand bias;
   Operand result;
-  Float logsumexp;
+  Float32 logsumexp;
   Philox source;
   uint heads;
   uint heads_per_key;

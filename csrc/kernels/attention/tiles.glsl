@@ -30,22 +30,13 @@ uint slice_begin() { return group_id().x % SLICES * SLICE; }
 #include "attention/plain.glsl"
 #endif
 
-#include "attention/mask_spans.glsl"
-
 #define problem args.shared_problem
+
+#include "attention/walk.glsl"
 
 #define FOR_EACH_ROW(r) UNROLL for (uint r = 0; r < ROWS; ++r)
 #define FOR_EACH_SCORE(r, c) FOR_EACH_ROW(r) UNROLL for (uint c = 0; c < COLUMNS; ++c)
 
-// Where a tile of scores lies among all of them.
-struct Place {
-  uint batch;
-  uint head;
-  uint row;
-  uint column;
-};
-
-uvec2 as_query_and_key(uvec2 position) { return TRANSPOSED != 0 ? position.yx : position; }
 uvec2 thread_corner(Place place) {
   return as_query_and_key(uvec2(place.row + first_row(), place.column + first_column()));
 }
@@ -56,21 +47,65 @@ uint64_t query_index(uint batch, uint head, uint query) {
   return (uint64_t(batch) * problem.heads + head) * problem.queries + query;
 }
 
-// The columns that the block at `place` can see: from the start of a tile, to the end. `spans` counts if HAS_SPANS.
-uvec2 visible_columns(Place place, uint64_t spans) {
-  const uvec2 sizes = as_query_and_key(uvec2(problem.queries, problem.keys));
-  uvec2 visible = uvec2(0, sizes.y);
-#if HAS_SPANS
-  visible = visible.yx;
-  for (uint band = place.row / BAND; band * BAND < min(place.row + BLOCK, sizes.x); ++band) {
-    const uvec2 span =
-        span_of(spans, problem.bias, problem.heads, sizes.x, place.batch, place.head, band).first_and_end;
-    visible = uvec2(min(visible.x, span.x), max(visible.y, span.y));
+#if MASK == BLOCKS
+
+#if HAS_SLOPE
+float slopes[ROWS][COLUMNS];
+#endif
+
+// An index out of range counts only where its score is visible.
+void apply_functions(Place place, inout float scores[ROWS][COLUMNS]) {
+  const uint64_t captures = place.mask + FLEX_BYTES;
+  const ivec2 head = ivec2(place.batch, place.head);
+  const uvec2 corner = thread_corner(place), last = uvec2(problem.queries, problem.keys) - 1;
+  bool failed = false;
+#if CHANGES_SCORES
+  FOR_EACH_SCORE(r, c) {
+    const ivec2 at = ivec2(min(corner + score_offset(r, c), last));
+    strayed = false;
+#if HAS_SLOPE
+    slopes[r][c] = score_slope(captures, scores[r][c], head.x, head.y, at.x, at.y);
+#endif
+    scores[r][c] = changed_score(captures, scores[r][c], head.x, head.y, at.x, at.y);
+    if (strayed) failed = failed || !place.partial || is_visible(captures, head.x, head.y, at.x, at.y);
   }
 #endif
-  if (CAUSAL != 0 && TRANSPOSED != 0) visible.x = max(visible.x, place.row);
-  if (CAUSAL != 0 && TRANSPOSED == 0) visible.y = min(visible.y, place.row + BLOCK);
-  return uvec2(visible.x / TILE * TILE, visible.y);
+  strayed = false;
+  if (place.partial) {
+    FOR_EACH_SCORE(r, c) {
+      const ivec2 at = ivec2(min(corner + score_offset(r, c), last));
+      if (!is_visible(captures, head.x, head.y, at.x, at.y)) scores[r][c] = -UNBOUNDED;
+    }
+  }
+  if (failed || strayed) report_failure(Flex(place.mask).bounds);
+}
+
+// FlexAttention keeps `logsumexp` in base two, and as minus infinity for a row that sees nothing.
+float saved_logsumexp(uint64_t index) { return shift_for(load(problem.logsumexp, index)) / TO_BASE_TWO; }
+
+void save_statistics(Place place, uint64_t index, float shift, float total) {
+  store(problem.logsumexp, index, total == 0 ? -UNBOUNDED : logsumexp_of(shift, total) * TO_BASE_TWO);
+  store(Flex(place.mask).row_extras, index, shift * TO_BASE_TWO);
+}
+
+#else
+
+#define HAS_SLOPE 0
+float saved_logsumexp(uint64_t index) { return load(problem.logsumexp, index); }
+
+void save_statistics(Place place, uint64_t index, float shift, float total) {
+  store(problem.logsumexp, index, logsumexp_of(shift, total));
+}
+
+#endif
+
+// From the gradient of a score to that of its product, less the scale. A hidden score's slope may be anything.
+float through_changes(float gradient, uint r, uint c) {
+#if HAS_SLOPE
+  return gradient == 0 ? 0 : gradient * slopes[r][c];
+#else
+  return gradient;
+#endif
 }
 
 // Turns products into scores. Unless SCALES_FIRST, it leaves the scale to `weight`, which applies it for nothing.
@@ -84,6 +119,16 @@ void apply_masks(Place place, inout float scores[ROWS][COLUMNS]) {
   FOR_EACH_SCORE(r, c) {
     const uvec2 at = min(corner + score_offset(r, c), ends - 1);
     scores[r][c] += bias_at(problem.bias, place.batch, place.head, at.x, at.y);
+  }
+#elif MASK == BLOCKS
+  apply_functions(place, scores);
+#elif MASK == RANGES
+  FOR_EACH_ROW(r) {
+    const uvec2 range = range_of(place.mask, place.row + first_row() + row_offset(r));
+    UNROLL for (uint c = 0; c < COLUMNS; ++c) {
+      const uint column = place.column + first_column() + column_offset(c);
+      if (column < range.x || column >= range.y) scores[r][c] = -UNBOUNDED;
+    }
   }
 #endif
   // Results for rows past the end are dropped, so only columns need a check.

@@ -12,12 +12,14 @@ namespace {
 using Pass = AttentionPass;
 
 AttentionKind kind_of(const Attention& inputs, Pass pass) {
+  const bool changes_scores = inputs.flex != nullptr && inputs.flex->functions->changes_scores;
   return {.pass = pass,
           .dtype = inputs.query.scalar_type(),
           .head_size = static_cast<int>(round_up(largest_head_size(inputs), 32)),
           .aligned = has_aligned_heads(inputs),
-          .has_bias = inputs.bias.defined(),
-          .has_dropout = inputs.dropout > 0};
+          .has_bias = inputs.bias.defined() || changes_scores,
+          .has_dropout = inputs.dropout > 0,
+          .has_slopes = changes_scores};
 }
 
 tuning::Key key_of(const AttentionTiles& tiles) {
@@ -47,11 +49,29 @@ const std::vector<AttentionTiles>& candidates_for(const Attention& inputs, const
                               : known.emplace(key, list_candidates(inputs.query.device(), kind)).first->second;
 }
 
+using Tilings = c10::SmallVector<AttentionTiles, 16>;
+
+// A tile must lie within one block of FlexAttention's mask.
+Tilings fitting_tilings(const Attention& inputs, const AttentionKind& kind) {
+  const std::vector<AttentionTiles>& usual = candidates_for(inputs, kind);
+  if (inputs.flex == nullptr) return {usual.begin(), usual.end()};
+  const auto divides = [&](const AttentionTiles& tiles) {
+    return inputs.flex->query_block % (kind.holds_keys() ? tiles.tile : tiles.block) == 0 &&
+           inputs.flex->key_block % (kind.holds_keys() ? tiles.block : tiles.tile) == 0;
+  };
+  Tilings fitting;
+  std::ranges::copy_if(usual, std::back_inserter(fitting), divides);
+  if (fitting.empty())
+    std::ranges::copy_if(plain_candidates(capabilities(inputs.query.device()), kind), std::back_inserter(fitting),
+                         divides);
+  return fitting;
+}
+
 // The tilings of one pass, priced for the sizes at hand.
 class Offer {
  public:
   Offer(const Attention& inputs, Pass pass)
-      : inputs_(inputs), kind_(kind_of(inputs, pass)), tilings_(candidates_for(inputs, kind_)) {
+      : inputs_(inputs), kind_(kind_of(inputs, pass)), tilings_(fitting_tilings(inputs, kind_)) {
     const auto units = static_cast<double>(capabilities(inputs.query.device()).compute_units);
     const int64_t length =
         kind_.holds_keys() ? inputs.query.size(2) * (inputs.query.size(1) / inputs.key.size(1)) : inputs.key.size(2);
@@ -111,7 +131,7 @@ class Offer {
 
   const Attention& inputs_;
   AttentionKind kind_;
-  const std::vector<AttentionTiles>& tilings_;
+  Tilings tilings_;
   tuning::Candidates candidates_;
 };
 

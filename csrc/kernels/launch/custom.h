@@ -26,6 +26,12 @@ struct CustomShader {
   std::vector<std::string> checks;  // What each reports: an operator's name, or a message.
 };
 
+// The address of a tensor's first element, for a shader that may reach any part of its storage, as `as_strided` does.
+Address declare_storage(Launch& launch, const at::Tensor& tensor, bool written);
+
+// LARGE, for a shader that counts so many positions.
+bool needs_large_indices(int64_t positions, at::TensorList tensors);
+
 // Own it through a shared_ptr: streams and graphs keep it for as long as their commands may run.
 class CustomKernel : public std::enable_shared_from_this<CustomKernel> {
  public:

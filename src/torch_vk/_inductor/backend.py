@@ -15,7 +15,7 @@ from torch.fx import GraphModule
 from torch_vk import vk
 from torch_vk._inductor.codegen.scheduling import Scheduling, properties_of
 from torch_vk._inductor.codegen.wrapper import DeviceOperations, Wrapper
-from torch_vk._inductor.passes import attention, fallbacks, host, layouts, mutations, precision, reductions
+from torch_vk._inductor.passes import attention, fallbacks, flex, host, layouts, mutations, precision, reductions
 from torch_vk._patches.registry import patches
 
 
@@ -30,6 +30,7 @@ class GraphPass(CustomGraphModulePass):
     def __call__(self, gm: GraphModule) -> None:
         """A node keeps the lowering of the first pass that chooses one."""
         attention.share_repeated_heads(gm.graph)
+        flex.fuse_flex_attention(gm)
         layouts.keep_images_channels_last(gm.graph)
         fallbacks.leave_to_eager_kernels(gm.graph)
         host.place_small_tensors(gm.graph)

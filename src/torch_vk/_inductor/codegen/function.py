@@ -37,9 +37,15 @@ class Function:
         self._parameters.append(self.indexer.make(name, inline=True))
         return self.indexer.bind(symbol(name), self._parameters[-1], size)
 
-    def write(self, body: Callable[[], Value | OpsValue], held: dict[str, Value] | None = None) -> Code:
-        """`body` calls Inductor's `ops`. It loads the graph's buffers from memory, but for those in `held`."""
+    def write(
+        self, body: Callable[[], Value | OpsValue], held: dict[str, Value] | None = None, failure: str | None = None
+    ) -> Code:
+        """`body` calls Inductor's `ops`. It loads the graph's buffers from memory, but for those in `held`.
+
+        A check that fails runs the statement `failure`, if there is one, instead of reporting.
+        """
         memory = Memory(self.indexer, Coverage())
+        memory.predicates.failure = failure
 
         def load(name: str, index: sympy.Expr) -> Value:
             return held[name] if held and name in held else memory.load(name, index)

@@ -21,6 +21,7 @@ class Predicates:
         self.coverage = coverage
         self.masks: list[Value] = []  # Loads and stores happen only where all are true.
         self.in_bounds: list[Value] = []  # For each index that this node checked. Stores need all to be true.
+        self.failure: str | None = None  # A statement that takes the place of every report.
         self._reporting = True
         self._names = itertools.count()
 
@@ -84,6 +85,8 @@ class Predicates:
         """Returns whether all is well: a check that is masked off cannot fail."""
         arithmetic = self.arithmetic
         failed = arithmetic.all_of([*self.existing(), *self.masks, arithmetic.operations["logical_not"](passed)])
-        if self._reporting:
+        if self.failure:
+            self.program.effect(f"if ({{0}}) {self.failure};", failed)
+        elif self._reporting:
             self.program.effect(f"if ({{0}}) {report};", failed, self.program.argument("Bounds", name), *operands)
         return arithmetic.value(torch.bool, "!{0}", failed)

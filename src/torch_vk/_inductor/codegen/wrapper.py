@@ -76,6 +76,14 @@ class Wrapper(PythonWrapperCodegen):
             self.root.header.splice(f"\n{shaders[key]} = vk_kernels.add({device.index}, {definition})\n")
         return shaders[key]
 
+    def define(self, expression: str) -> str:
+        """Returns a variable that gets this value once, as the graph is loaded."""
+        shaders, key = self.root.shaders, (expression, "")
+        if key not in shaders:
+            shaders[key] = f"vk_kernel{len(shaders)}"
+            self.root.header.splice(f"\n{shaders[key]} = {expression}\n")
+        return shaders[key]
+
     def generate_after_suffix(self, result: IndentedBuffer) -> None:
         super().generate_after_suffix(result)
         if self.root is not self:

@@ -36,5 +36,10 @@ def lower_with(node: Node, function: Callable[..., Any]) -> None:
     node.target = lower
 
 
+def restore_lowering(node: Node) -> None:
+    """Undoes `lower_with`."""
+    node.target = getattr(node.target, "_inductor_lowering_output_metadata_fn", node.target)
+
+
 def eagerly(op: OpOverload, *args: Any, **kwargs: Any) -> Any:
     return lowering.fallback_handler(op, add_to_fallback_set=False)(*args, **kwargs)

@@ -1,0 +1,119 @@
+// Which tiles a block of rows visits. MASK says what `place.mask` points to, and mirrors masks.h:
+#define NO_MASK 0
+#define SPANS 1   // Those of mask_spans.glsl, for a mask of numbers.
+#define RANGES 2  // For each row, the first column that it sees and the end. Neither falls from a row to the next.
+#define BLOCKS 3  // A `Flex`: lists of the blocks that are not hidden.
+
+// Where a tile of scores lies among all of them.
+struct Place {
+  uint batch;
+  uint head;
+  uint row;
+  uint column;
+  uint end;  // The walk is over when `column` has come to this.
+  uint64_t mask;
+#if MASK == BLOCKS
+  bool partial;  // Whether `is_visible` has a say in this tile.
+  // The next tile, its block's end and place in the lists, and the block after that.
+  uint next, next_end, entry, later;
+  uint partial_entries, entries;
+#endif
+};
+
+uvec2 as_query_and_key(uvec2 position) { return TRANSPOSED != 0 ? position.yx : position; }
+uvec2 rows_and_columns() { return as_query_and_key(uvec2(problem.queries, problem.keys)); }
+
+#if MASK == BLOCKS
+
+// Lists of blocks of columns, one for each block of rows. Batches and heads may share theirs.
+struct BlockLists {
+  Int32 counts, blocks;
+  uint batches, heads, rows, capacity;
+};
+
+// Mirrors masks.cpp. What the generated functions capture follows it.
+layout(buffer_reference, std430, buffer_reference_align = 8) readonly buffer Flex {
+  BlockLists partial_blocks, full_blocks;
+  Float32 row_extras;  // The largest scores, which the forward pass writes, or the gradient of `logsumexp`.
+  Bounds bounds;
+  uint block_rows, block_columns;
+};
+const uint FLEX_BYTES = 96;
+
+uint64_t list_of(Place place, BlockLists lists) {
+  const uint row = min(place.row / Flex(place.mask).block_rows, lists.rows - 1);
+  return (uint64_t(place.batch % lists.batches) * lists.heads + place.head % lists.heads) * lists.rows + row;
+}
+
+uint entries_in(Place place, BlockLists lists) {
+  return min(uint(load(lists.counts, list_of(place, lists))), lists.capacity);
+}
+
+// Partial blocks come first. After the last entry, this is the end.
+uint first_column_of(Place place, uint entry) {
+  if (entry >= place.entries) return place.end;
+  Flex flex = Flex(place.mask);
+  const bool partial = entry < place.partial_entries;
+  const BlockLists lists = partial ? flex.partial_blocks : flex.full_blocks;
+  const uint position = partial ? entry : entry - place.partial_entries;
+  const uint block = uint(load(lists.blocks, list_of(place, lists) * lists.capacity + position));
+  if (block <= (place.end - 1) / flex.block_columns) return block * flex.block_columns;
+  report_failure(flex.bounds);
+  return place.end;
+}
+
+void enter_block(inout Place place, uint entry) {
+  place.entry = entry;
+  place.next = place.later;
+  place.next_end = place.next + min(Flex(place.mask).block_columns, place.end - place.next);
+  place.later = first_column_of(place, entry + 1);
+}
+
+uint next_column(Place place) { return place.next; }
+
+void take_next_tile(inout Place place) {
+  place.column = place.next;
+  place.partial = place.entry < place.partial_entries;
+  place.next += TILE;
+  if (place.next >= place.next_end) enter_block(place, place.entry + 1);
+}
+
+Place first_tile(uint batch, uint head, uint row, uint64_t mask) {
+  Place place = Place(batch, head, row, 0, rows_and_columns().y, mask, false, 0, 0, 0, 0, 0, 0);
+  place.partial_entries = entries_in(place, Flex(mask).partial_blocks);
+  place.entries = place.partial_entries + entries_in(place, Flex(mask).full_blocks);
+  place.later = first_column_of(place, 0);
+  enter_block(place, 0);
+  take_next_tile(place);
+  return place;
+}
+
+#else
+
+#include "attention/mask_spans.glsl"
+
+uvec2 range_of(uint64_t ranges, uint row) {
+  return Span(ranges + uint64_t(min(row, rows_and_columns().x - 1)) * 8).first_and_end;
+}
+
+uint next_column(Place place) { return place.column + TILE; }
+void take_next_tile(inout Place place) { place.column += TILE; }
+
+Place first_tile(uint batch, uint head, uint row, uint64_t mask) {
+  const uvec2 sizes = rows_and_columns();
+  uvec2 visible = uvec2(0, sizes.y);
+#if MASK == SPANS
+  visible = visible.yx;
+  for (uint band = row / BAND; band * BAND < min(row + BLOCK, sizes.x); ++band) {
+    const uvec2 span = span_of(mask, problem.bias, problem.heads, sizes.x, batch, head, band).first_and_end;
+    visible = uvec2(min(visible.x, span.x), max(visible.y, span.y));
+  }
+#elif MASK == RANGES
+  visible = min(uvec2(range_of(mask, row).x, range_of(mask, row + BLOCK - 1).y), sizes.y);
+#endif
+  if (CAUSAL != 0 && TRANSPOSED != 0) visible.x = max(visible.x, row);
+  if (CAUSAL != 0 && TRANSPOSED == 0) visible.y = min(visible.y, row + BLOCK);
+  return Place(batch, head, row, visible.x / TILE * TILE, visible.y, mask);
+}
+
+#endif
