@@ -74,7 +74,11 @@ void div_with_mode(at::TensorIteratorBase& iter, const Tensor& a, const Tensor& 
                    std::optional<std::string_view> mode) {
   static const Elementwise truncating("div_trunc", checking_divisor("trunc_div(a, b)"),
                                       division_options(/*exact_numbers=*/true));
+  // Unless the divisor is one number, the CPU rounds a half type's quotient before it truncates that.
+  static const Elementwise rounding_first("div_trunc", "trunc(narrow(Common, div(a, b)))", {.inputs = {"a", "b"}});
   if (!mode) return true_divide(iter, a, b);
+  if (mode == "trunc" && c10::isReducedFloatingType(iter.common_dtype()) && !iter.is_scalar(2))
+    return rounding_first(iter);
   divide(mode == "trunc" ? truncating : find_pointwise("floor_divide"), iter, b);
 }
 

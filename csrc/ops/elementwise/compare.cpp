@@ -32,13 +32,25 @@ struct LogicalMeta : at::TensorIteratorBase {
   void meta(const Tensor& a, const Tensor& b) { build_borrowing_comparison_op(maybe_get_output(), a, b); }
 };
 
+// Kernels read the 8-bit floats only to convert them.
+template <class Meta, bool kEqual>
+void equality(torch::Library& m, const char* name) {
+  const kernels::Elementwise& kernel = define_pointwise(name, kEqual ? "a == b" : "!(a == b)", {.inputs = {"a", "b"}});
+  pointwise<Meta>(m, name, [&kernel](at::TensorIteratorBase& iter, const auto&... /*operands*/) {
+    if (!c10::isFloat8Type(iter.common_dtype())) return kernel(iter);
+    const Tensor a = iter.input(0).to(iter.common_dtype()).to(at::kFloat);
+    const Tensor b = iter.input(1).to(iter.common_dtype()).to(at::kFloat);
+    iter.output().copy_(kEqual ? a.eq(b) : a.ne(b));
+  });
+}
+
 }  // namespace
 
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
-  binary<structured_eq_Tensor>(m, "eq.Tensor", "a == b", kAllDtypes);
-  binary<structured_eq_Scalar>(m, "eq.Scalar", "a == b", kAllDtypes);
-  binary<structured_ne_Tensor>(m, "ne.Tensor", "!(a == b)", kAllDtypes);
-  binary<structured_ne_Scalar>(m, "ne.Scalar", "!(a == b)", kAllDtypes);
+  equality<structured_eq_Tensor, true>(m, "eq.Tensor");
+  equality<structured_eq_Scalar, true>(m, "eq.Scalar");
+  equality<structured_ne_Tensor, false>(m, "ne.Tensor");
+  equality<structured_ne_Scalar, false>(m, "ne.Scalar");
   binary<structured_lt_Tensor>(m, "lt.Tensor", "a < b", kReals);
   binary<structured_lt_Scalar>(m, "lt.Scalar", "a < b", kReals);
   binary<structured_le_Tensor>(m, "le.Tensor", "a <= b", kReals);

@@ -129,6 +129,10 @@ struct AdaptiveAvgPoolBackward : at::impl::MetaBase {
   void meta(const Tensor& grad_output, const Tensor& self) {
     const IntArrayRef output_size = grad_output.sizes().slice(std::max<int64_t>(grad_output.dim() - kDims, 0));
     check_adaptive(self, kDims, output_size);
+    TORCH_CHECK(c10::multiply_integers(output_size) > 0,
+                "adaptive_avg_pool_backward(): Expected grad_output to have non-zero size for non-batch dimensions, "
+                "but it has sizes ",
+                grad_output.sizes());
     check_operand("adaptive_avg_pool_backward", "grad_output", grad_output, with_last(self.sizes(), output_size),
                   self.scalar_type());
     set_output_raw_strided(0, self.sizes(), {}, image_options(self, kDims));

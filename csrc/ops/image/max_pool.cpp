@@ -69,13 +69,22 @@ Sliding slide(size_t dims, const Tensor& self, IntArrayRef kernel_size, IntArray
   return sliding;
 }
 
+// As on the CPU, a volume without a batch keeps its channels last too. Otherwise the options decide.
+at::DimVector unbatched_strides(size_t dims, const Tensor& self, IntArrayRef sizes) {
+  if (dims != 3 || self.dim() != 4 || self.is_contiguous() ||
+      !self.unsqueeze(0).is_contiguous(at::MemoryFormat::ChannelsLast3d))
+    return {};
+  return {1, sizes[2] * sizes[3] * sizes[0], sizes[3] * sizes[0], sizes[0]};
+}
+
 template <size_t kDims>
 struct MaxPool : at::impl::MetaBase {
   Sliding meta(const Tensor& self, IntArrayRef kernel_size, IntArrayRef stride, IntArrayRef padding,
                IntArrayRef dilation, bool ceil_mode) {
     Sliding sliding = slide(kDims, self, kernel_size, stride, padding, dilation, ceil_mode);
-    set_output_raw_strided(0, sliding.output_sizes, {}, image_options(self, kDims));
-    set_output_raw_strided(1, sliding.output_sizes, {}, image_options(self, kDims).dtype(at::kLong));
+    const at::DimVector strides = unbatched_strides(kDims, self, sliding.output_sizes);
+    set_output_raw_strided(0, sliding.output_sizes, strides, image_options(self, kDims));
+    set_output_raw_strided(1, sliding.output_sizes, strides, image_options(self, kDims).dtype(at::kLong));
     return sliding;
   }
 };
@@ -87,7 +96,7 @@ struct MaxPoolBackward : at::impl::MetaBase {
     Sliding sliding = slide(kDims, self, kernel_size, stride, padding, dilation, ceil_mode);
     check_operand("max_pool_backward", "grad_output", grad_output, sliding.output_sizes, self.scalar_type());
     check_operand("max_pool_backward", "indices", indices, sliding.output_sizes, at::kLong);
-    set_output_raw_strided(0, self.sizes(), {}, image_options(self, kDims));
+    set_output_raw_strided(0, self.sizes(), unbatched_strides(kDims, self, self.sizes()), image_options(self, kDims));
     return sliding;
   }
 };

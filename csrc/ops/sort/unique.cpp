@@ -1,4 +1,5 @@
 // The distinct elements or slices of a tensor.
+#include <ATen/ops/arange.h>
 #include <ATen/ops/full.h>
 #include <torch/library.h>
 
@@ -55,6 +56,18 @@ Tensor lexicographic_keys(Tensor rows) {
   return rows[0];
 }
 
+// A slice with a NaN has no place in the order. So it keeps the place in which it came, and the others sort around it.
+Distinct keep_unordered_in_place(const Distinct& sorted, int64_t dim) {
+  const auto& [values, inverse, counts] = sorted;
+  const Tensor ordered = values.isnan().movedim(dim, 0).reshape({counts.numel(), -1}).any(1).logical_not_();
+  if (ordered.all().item<bool>()) return sorted;
+  const Tensor firsts =
+      counts.scatter_reduce(0, inverse, at::arange(inverse.numel(), inverse.options()), "amin", /*include_self=*/false);
+  const Tensor places = firsts.argsort();
+  places.masked_scatter_(ordered.index_select(0, places), kernels::Nonzeros(ordered).positions());
+  return {values.index_select(dim, places), places.argsort().index_select(0, inverse), counts.index_select(0, places)};
+}
+
 Distinct distinct_slices(const Tensor& self, int64_t dim, bool sorts) {
   dim = c10::maybe_wrap_dim(dim, self.dim());
   const int64_t count = self.size(dim);
@@ -68,7 +81,8 @@ Distinct distinct_slices(const Tensor& self, int64_t dim, bool sorts) {
   const Tensor columns = self.movedim(dim, -1).reshape({-1, count});
   if (!sorts) return collapse_runs(self, dim, run_starts(columns).any(0), {}, true, true);
   const auto [keys, order] = lexicographic_keys(columns).sort();
-  return collapse_runs(self, dim, run_starts(keys), order, true, true);
+  const Distinct sorted = collapse_runs(self, dim, run_starts(keys), order, true, true);
+  return self.is_floating_point() ? keep_unordered_in_place(sorted, dim) : sorted;
 }
 
 std::tuple<Tensor, Tensor> unique(const Tensor& self, bool /*sorted*/, bool return_inverse) {

@@ -13,8 +13,8 @@ namespace torch_vk::ops {
 // Checks the `out=` tensor of an operator that is not structured, and gives it its shape.
 inline void prepare_out(const char* name, const at::Tensor& out, c10::IntArrayRef sizes, c10::ScalarType dtype,
                         std::initializer_list<const at::Tensor*> inputs) {
-  TORCH_CHECK(out.scalar_type() == dtype, name, ": Expected out tensor to have dtype ", dtype, ", but got ",
-              out.scalar_type(), " instead");
+  TORCH_CHECK(out.scalar_type() == dtype, name, ": Expected out tensor to have scalar type ", dtype,
+              " but got scalar type ", out.scalar_type());
   at::assert_no_internal_overlap(out);
   for (const at::Tensor* input : inputs) {
     check_same_device(name, {input, &out});

@@ -63,3 +63,9 @@ def test_nextafter_steps_in_the_stored_dtype(dtype):
 def test_ldexp_reaches_results_whose_power_of_two_would_overflow():
     x, exponents = torch.tensor([1e-30, 1e30, 0.0, -3.0, 1.0]), torch.tensor([200, -200, 5000, 4, 5000])
     assert_matches_cpu(torch.ldexp, x, exponents, exact=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_half_quotient_is_rounded_before_it_is_truncated(dtype):
+    b = torch.linspace(1, 2, 300).to(dtype)
+    assert_matches_cpu(torch.div, b * 99, b, rounding_mode="trunc", exact=True)

@@ -24,3 +24,9 @@ def test_masked_fill_is_one_dispatch_and_refuses_what_the_cpu_does():
         x.masked_fill(mask, -1e9)
     with pytest.raises(RuntimeError, match="boolean masks"):
         x.masked_fill(mask.int(), 0)
+
+
+def test_filling_an_expanded_tensor_warns():
+    x = torch.zeros(1, device="vk").expand(3)
+    with pytest.warns(UserWarning, match="expanded tensors"):
+        x.masked_fill_(torch.ones(3, dtype=torch.bool, device="vk"), 2)

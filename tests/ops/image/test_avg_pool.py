@@ -29,3 +29,9 @@ def test_very_long_windows():
 def test_integers_are_summed_exactly_and_divided_once(options):
     x = torch.randint(-(2**58), 2**58, (2, 3, 7, 6))
     assert_matches_cpu(F.avg_pool2d, x, 3, 2, 1, ceil_mode=True, **options)
+
+
+def test_an_empty_result_has_no_gradient():
+    result = F.adaptive_avg_pool2d(torch.ones(1, 2, 3, 3, device="vk", requires_grad=True), 0)
+    with pytest.raises(RuntimeError, match="non-zero size"):
+        result.sum().backward()

@@ -69,3 +69,9 @@ def test_forward_mode_gradient():
 def test_a_window_larger_than_the_image_is_refused():
     with pytest.raises(RuntimeError, match="Output size is too small"):
         F.max_pool2d(noise(1, 1, 2, 2).to("vk"), 5)
+
+
+def test_a_volume_without_a_batch_keeps_its_channels_last():
+    x = noise(4, 5, 6, 3).permute(3, 0, 1, 2)
+    assert F.max_pool3d(x.vk(), 2).stride() == F.max_pool3d(x, 2).stride()
+    assert_matches_cpu(F.max_pool3d, x.requires_grad_(), 2)

@@ -25,6 +25,12 @@ def test_multinomial_without_replacement_follows_the_weights(samples):
     assert draws.sort().values.diff().all()
 
 
+def test_no_noise_is_so_small_that_an_impossible_token_wins():
+    chances = torch.zeros(64, 1 << 14, dtype=torch.float16, device="vk")
+    chances[:, 77] = 1
+    assert chances.multinomial(1).unique().tolist() == [77]
+
+
 @pytest.mark.parametrize("replacement", [False, True])
 @pytest.mark.parametrize("weights", [[0.0, 0.0], [1.0, -1.0], [1.0, float("nan")], [1.0, float("inf")]])
 def test_multinomial_rejects_impossible_weights(weights, replacement):

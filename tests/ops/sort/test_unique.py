@@ -29,3 +29,11 @@ def test_int64_of_any_size_with_ties_across_runs(length, kinds):
 
 def test_every_nan_is_distinct():
     assert_matches_cpu(torch.unique, torch.tensor([1.0, float("nan"), 1.0, float("nan")]), return_counts=True)
+
+
+def test_a_slice_with_a_nan_keeps_its_place():
+    """The CPU's order depends on its C++ library, unless the rest is in order already."""
+    rows = torch.tensor([[3, 0], [torch.nan, 1], [1, 2], [1, 2]], device="vk")
+    values, inverse, counts = rows.unique(dim=0, return_inverse=True, return_counts=True)
+    assert values.nan_to_num(-1).tolist() == [[1, 2], [-1, 1], [3, 0]]
+    assert (inverse.tolist(), counts.tolist()) == ([2, 1, 0, 0], [2, 1, 1])
