@@ -6,9 +6,10 @@ It is for trying another driver in a minute or two: `make test-drivers` names it
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 from torchvision import ops
 
-from tests.support import assert_matches_cpu, needs_dtype, noise
+from tests.support import assert_close, assert_matches_cpu, needs_dtype, noise
 from tests.support.packed import FORMATS, random_weight
 
 HALF, BFLOAT, COMPLEX = torch.float16, torch.bfloat16, torch.complex64
@@ -53,6 +54,15 @@ def well_conditioned(size):
 def attention(queries, keys, depth, dtype, requires_grad=True):
     shapes = [(1, 2, length, depth) for length in (queries, keys, keys)]
     return F.scaled_dot_product_attention, *(noise(*s, dtype=dtype).requires_grad_(requires_grad) for s in shapes)
+
+
+def sampled_product(pattern, x):
+    return torch.sparse.sampled_addmm(pattern.to_sparse_csr(), x, x.mT).values()
+
+
+def jagged_attention(tokens, offsets):
+    heads = torch.nested.nested_tensor_from_jagged(tokens, offsets).transpose(1, 2)
+    return F.scaled_dot_product_attention(heads, heads, heads).transpose(1, 2).values()
 
 
 # Each gives a function and its arguments.
@@ -116,6 +126,11 @@ STOPS = {
     "fft": lambda: (lambda a, b: (torch.fft.fft(a), torch.fft.rfft(b)), noise(3, 660, dtype=COMPLEX), noise(3, 131)),
     "cholesky": lambda: (torch.linalg.cholesky, well_conditioned(70)),
     "solve": lambda: (torch.linalg.solve, well_conditioned(70).flip(0), noise(70, 3)),
+    "qr": lambda: (torch.linalg.qr, well_conditioned(70)[:, :9]),
+    "eigenvalues": lambda: (lambda a: torch.linalg.eigh(a).eigenvalues, well_conditioned(20)),
+    "sparse product": lambda: (lambda a, b: a.to_sparse_csr() @ b, noise(40, 300).relu(), noise(300, 9)),
+    "sampled product": lambda: (sampled_product, noise(40, 40).relu(), noise(40, 70)),
+    "jagged attention": lambda: (jagged_attention, leaf(90, 2, 16), torch.tensor([0, 20, 90])),
 }
 
 
@@ -133,6 +148,15 @@ def test_a_compiled_function_matches_the_cpu():
 
     x = noise(7, 1000)
     torch.testing.assert_close(torch.compile(function)(x.vk()).cpu(), function(x))
+
+
+def test_flex_attention_runs_its_functions():
+    def attend(x, flex):
+        mask = create_block_mask(lambda b, h, i, j: i >= j, 1, 1, 200, 200, x.device)
+        return flex(x, x, x, lambda score, b, h, i, j: score - (i - j) / 9, mask)
+
+    x = noise(1, 2, 200, 16)
+    assert_close(attend(x.vk(), torch.compile(flex_attention)), attend(x, flex_attention), sums=True)
 
 
 def test_int4_weights_are_decoded():

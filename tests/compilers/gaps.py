@@ -20,7 +20,7 @@ class Gap:
 GAPS = [
     Gap(
         "Mesa unrolls no loop that holds another. This one adds up the threads' sums, once, after the inner loop.",
-        r".*(vectors?|one row|four rows)\b.*: matmul\w* \S+ keeps 1 loops",
+        r".*(vectors?|one row|four rows|eigenvalues)\b.*: matmul\w* \S+ keeps 1 loops",
     ),
     Gap(
         "RDNA3's driver has no bfloat16 matrices, and only products and convolutions rescale to float16 ones.",

@@ -6,6 +6,7 @@ from functools import partial
 
 import torch
 import torch.nn.functional as F
+from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
 from tests.support.packed import FORMATS, GGUF_FORMATS, random_weight
 
@@ -68,6 +69,25 @@ def experts(new, tokens):
 
 def attention(new, head_size):
     trained(partial(F.scaled_dot_product_attention, is_causal=True), *(new(4, 12, 1024, head_size) for _ in range(3)))
+
+
+def flex(new):
+    mask = create_block_mask(lambda b, h, i, j: (i >= j) & (i - j < 512), None, None, 1024, 1024, "cpu").to("vk")
+    capped = partial(compiled(flex_attention), score_mod=lambda score, *_: (score / 30).tanh() * 30, block_mask=mask)
+    trained(capped, *(new(4, 12, 1024, 64) for _ in range(3)))
+
+
+def ranged_attention(new):
+    ranges = new_tensor(4096, 2, dtype=torch.int32)
+    operands = *(new(1, 12, 4096, 64) for _ in range(3)), ranges, ranges, 1024, 0.0, None
+    results = torch.ops.torch_vk.ranged_attention(*operands)
+    torch.ops.torch_vk.ranged_attention_backward(new(1, 12, 4096, 64), *results, *operands)
+
+
+def sparse_product(new):
+    nodes, edges = 1 << 17, 1 << 21
+    graph = torch.sparse_csr_tensor(indices(nodes + 1), indices(edges), new(edges), (nodes, nodes))
+    return graph @ new(nodes, 128)
 
 
 def decoding(new):
@@ -142,12 +162,15 @@ CASES = {
     "product with four vectors": Case(lambda new: F.linear(new(4, 4096), new(4096, 4096))),
     "experts": Case(lambda new: experts(new, 4096), FLOATS, multiplies=True),
     "experts, decoding": Case(lambda new: experts(new, 8), HALVES),
+    "sparse product": Case(sparse_product, (FLOAT,)),
     "convolution": Case(lambda new: convolution(new, 32, 128, 128, 56, 3), FLOATS, multiplies=True),
     "convolution, strided": Case(lambda new: convolution(new, 32, 128, 256, 56, 3, stride=2), multiplies=True),
     "convolution, first": Case(lambda new: F.conv2d(new(32, 3, 224, 224), new(64, 3, 7, 7), stride=2, padding=3)),
     "convolution, depthwise": Case(lambda new: convolution(new, 32, 144, 144, 56, 3, groups=144)),
     "attention 64": Case(lambda new: attention(new, 64), FLOATS, multiplies=True),
     "attention 128": Case(lambda new: attention(new, 128), FLOATS, multiplies=True),
+    "attention, flex": Case(flex, (HALF,), multiplies=True),
+    "attention, jagged": Case(ranged_attention, (HALF,), multiplies=True),
     "attention, decoding": Case(decoding, FLOATS),
     "layer norm": Case(lambda new: layer_norm(new, 4096, 1024), FLOATS),
     "layer norm, ragged": Case(lambda new: (layer_norm(new, 4096, 1001), layer_norm(new, 64, 19001)), (HALF,)),
