@@ -14,13 +14,14 @@ import os
 import re
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import torch
 import torch.nn.functional as F
 from speed import Case, Measurement, Shape, backward, forward, operand, samples, speedup, time_step
 from torch import Tensor, fft, linalg
+from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 from workloads import Step
 
 FLOOR = 0.2
@@ -252,6 +253,11 @@ def factorizations() -> dict[str, Case]:
     def lu(a: Tensor) -> Tensor:
         return linalg.lu_factor_ex(a).LU
 
+    vectors = {  # Each computes its vectors, but gives what does not depend on their signs.
+        "qr": (lambda a: linalg.qr(a).R.abs(), shuffled),
+        "eigh": (lambda a: linalg.eigh(a).eigenvalues, dominant),
+        "svd": (lambda a: linalg.svd(a).S, shuffled),
+    }
     triangular = partial(linalg.solve_triangular, upper=False)
     return {
         "cholesky/4096": case(cholesky, dominant(*MATRIX)),
@@ -266,11 +272,51 @@ def factorizations() -> dict[str, Case]:
         "solvers/inv 65536 of 4": case(linalg.inv, shuffled(65536, 4, 4)),
         "solvers/det 4096 of 16": case(linalg.det, shuffled(4096, 16, 16)),
         "solvers/matrix_exp 64 of 128": case(linalg.matrix_exp, dominant(64, 128, 128)),
+        "solvers/lstsq 4096 by 512": case(lambda a, b: linalg.lstsq(a, b).solution, (4096, 512), (4096, 16)),
+    } | {
+        f"{name}/{size}": case(factorize, make(*shape))
+        for name, (factorize, make) in vectors.items()
+        for size, shape in {"1024": (1024, 1024), "1024 of 32": (1024, 32, 32)}.items()
     }
 
 
+def sparse() -> dict[str, Case]:
+    def graph(device: str) -> Tensor:
+        """Two million edges. The longest row has a fiftieth of them."""
+        edges = (torch.rand(2, 1 << 21) ** torch.tensor([[3.0], [1.0]]) * nodes).long()
+        return torch.sparse_coo_tensor(edges, torch.randn(1 << 21), (nodes, nodes)).to(device)
+
+    def rows(device: str) -> Tensor:
+        return graph(device).to_sparse_csr()
+
+    def sampled(pattern: Tensor, x: Tensor) -> Tensor:
+        return torch.sparse.sampled_addmm(pattern, x, x.mT).values()
+
+    nodes = 1 << 17
+    return {
+        "sparse/product": case(torch.mm, rows, (nodes, 128)),
+        "sparse/product with a vector": case(torch.mv, rows, (nodes,)),
+        "sparse/sampled product": case(sampled, rows, (nodes, 64)),
+        "sparse/coalesce": case(lambda x: x.coalesce().values(), graph),
+    }
+
+
+def flex() -> dict[str, Case]:
+    @cache
+    def causal_blocks(length: int, device: torch.device) -> Callable:
+        mask = create_block_mask(lambda b, h, q, k: q >= k, None, None, length, length, device)
+        return partial(torch.compile(flex_attention), block_mask=mask)
+
+    ways = {
+        "causal blocks": lambda query, *rest: causal_blocks(query.size(2), query.device)(query, *rest),
+        "is_causal, to compare": partial(F.scaled_dot_product_attention, is_causal=True),
+    }
+    heads = [mapped(Tensor.bfloat16, 32, 12, 1024, 64)] * 3
+    return {f"flex/{name}": case(attend, *heads, gradient=True) for name, attend in ways.items()}
+
+
 def cases() -> dict[str, Case]:
-    tables = (arithmetic, ordering, indexing, images, losses, random, spectral, factorizations)
+    tables = (arithmetic, ordering, indexing, images, losses, random, spectral, factorizations, sparse, flex)
     return {name: build for table in tables for name, build in table().items()}
 
 
