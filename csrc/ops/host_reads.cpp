@@ -44,8 +44,7 @@ constexpr std::array kComputedOnHost{"_grid_sampler_2d_cpu_fallback",
                                      "quantized_rnn_tanh_cell"};
 
 // These are composed of other operators, and read only their second argument, which holds sizes.
-constexpr std::array kSizesComeSecond{"_reshape_from_tensor", "gru.data", "lstm.data", "rnn_relu.data",
-                                      "rnn_tanh.data"};
+constexpr std::array kSizesComeSecond{"_reshape_from_tensor", "rnn_relu.data", "rnn_tanh.data"};
 
 void compose_with_sizes_on_host(const c10::OperatorHandle& op, c10::Stack* stack) {
   c10::IValue& sizes = torch::jit::peek(*stack, 1, op.schema().arguments().size());

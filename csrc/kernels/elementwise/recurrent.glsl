@@ -25,7 +25,7 @@ struct Arguments {
   Data input_gates_grad, hidden_gates_grad, old_hidden_grad;
 #endif
   Divisor width;
-  uint count;
+  uint count, adds;
 };
 KERNEL_ARGUMENTS(Arguments);
 
@@ -38,6 +38,10 @@ T load_or_zero(Data p, uint64_t index) { return p.address == 0 ? T(0) : load(p, 
 
 T with_bias(Data values, Data bias, uint gate, uint gates) {
   return load(values, place(gate, gates)) + load_or_zero(bias, uint64_t(gate) * args.width.value + unit);
+}
+
+void pass_back(Data old_state_grad, T value) {
+  store(old_state_grad, element, args.adds != 0 ? load(old_state_grad, element) + value : value);
 }
 
 #define FROM_INPUT(gate, gates) with_bias(args.input_gates, args.input_bias, gate, gates)
@@ -71,7 +75,7 @@ void main() {
   const T cell_grad = load_or_zero(args.cell_grad, element) + hidden_grad * gates[3] * (1 - squashed * squashed);
   const T grads[] = {cell_grad * gates[2], cell_grad * load(args.old_cell, element), cell_grad * gates[0],
                      hidden_grad * squashed};
-  store(args.old_cell_grad, element, cell_grad * gates[1]);
+  pass_back(args.old_cell_grad, cell_grad * gates[1]);
   UNROLL for (uint i = 0; i < 4; ++i) {
     store(args.gates_grad, place(i, 4), grads[i] * (1 - gates[i]) * (i == 2 ? 1 + gates[i] : gates[i]));
   }
@@ -96,7 +100,7 @@ void main() {
   const T candidate_grad = hidden_grad * (1 - update) * (1 - candidate * candidate);
   const T grads[] = {candidate_grad * recalled * reset * (1 - reset),
                      hidden_grad * (old_hidden - candidate) * update * (1 - update), candidate_grad};
-  store(args.old_hidden_grad, element, hidden_grad * update);
+  pass_back(args.old_hidden_grad, hidden_grad * update);
   UNROLL for (uint i = 0; i < 3; ++i) {
     store(args.input_gates_grad, place(i, 3), grads[i]);
     store(args.hidden_gates_grad, place(i, 3), i == 2 ? grads[i] * reset : grads[i]);

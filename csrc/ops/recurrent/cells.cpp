@@ -64,7 +64,7 @@ std::tuple<Tensor, Tensor> gru_cell(const Tensor& input_gates, const Tensor& hid
 std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> gru_cell_backward(const Tensor& grad, const Tensor& saved,
                                                                      bool has_bias) {
   constexpr const char* kName = "gru_cell_backward";
-  check_like(kName, "workspace", saved, gates_shape(kName, grad, 5), grad);
+  check_like(kName, "workspace", saved, gates_shape(kName, grad, kernels::kSavedByGru), grad);
   const auto [from_input, from_hidden, old_hidden_grad] = kernels::gru_cell_backward(grad, saved);
   return {from_input, from_hidden, old_hidden_grad, has_bias ? from_input.sum(0) : Tensor(),
           has_bias ? from_hidden.sum(0) : Tensor()};

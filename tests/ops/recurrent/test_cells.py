@@ -1,20 +1,9 @@
-import copy
-
 import pytest
 import torch
 from torch import nn
-from torch.nn.utils.rnn import pack_padded_sequence
 
-from tests.support import assert_matches_cpu, noise
-
-
-def check_module(module, run, *inputs):
-    """Compares the results, and the gradients of the inputs and of every parameter."""
-
-    def call(parameters, *inputs):
-        return run(lambda *args: torch.func.functional_call(copy.deepcopy(module), parameters, args), *inputs)
-
-    assert_matches_cpu(call, dict(module.named_parameters()), *inputs, sums=True)
+from tests.ops.recurrent.support import check_module
+from tests.support import noise
 
 
 @pytest.mark.parametrize(("bias", "dtype"), [(True, torch.float32), (False, torch.float32), (True, torch.bfloat16)])
@@ -31,18 +20,6 @@ def test_cell_with_a_transposed_state(kind, bias, dtype):
 @pytest.mark.parametrize("used", [0, 1])
 def test_lstm_cell_with_one_result_unused(used):
     check_module(nn.LSTMCell(5, 37), lambda cell, x: cell(x)[used], noise(9, 5).requires_grad_())
-
-
-@pytest.mark.parametrize("packed", [False, True])
-@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
-def test_stacked_bidirectional_layers(kind, packed):
-    def run(layers, x):
-        if not packed:
-            return layers(x)
-        output, state = layers(pack_padded_sequence(x, [2, 4, 1], enforce_sorted=False))
-        return output.data, state
-
-    check_module(kind(5, 6, num_layers=2, bidirectional=True), run, noise(4, 3, 5).requires_grad_())
 
 
 def test_mismatched_gates_are_refused():
