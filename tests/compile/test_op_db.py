@@ -45,6 +45,7 @@ def test_entry(op, dtype, request):
     count = request.config.getoption("--samples") or (SAMPLES if request.config.getoption("--full") else 1)
     for sample in cases.few(samples, count, op) or samples[:1]:
         call = cases.Call.of("compiled", op.op, sample)
+        call.invariants = rule.invariants
         with StableSorts() if rule.stable else contextlib.nullcontext():
             expected = run(call, "cpu")
         if not torch.vk.get_device_properties().has_float64 and any(

@@ -42,7 +42,7 @@ const uint SLOT_BYTES = 48;
 const int UNIT = 48;
 // Each pole lies so much further than its rank's predecessor. That term is kept apart, so it is never rounded away.
 const T SPACING = DataSize == 8 ? T(1.0LF / 1099511627776.0LF) : T(256);
-const T SMALLEST_Z = SPACING / 262144 / (SINGULAR != 0 ? 1 : 16777216);
+const T SMALLEST_Z = SPACING / 262144 / (SINGULAR != 0 && DataSize == 4 ? 1 : 16777216);
 const T SMALLEST_OFFSET = DataSize == 8 ? T(1e-200LF) : T(1e-36);
 
 #if DataSize == 8
