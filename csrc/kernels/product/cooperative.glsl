@@ -89,7 +89,7 @@ void emit_sums(uvec2 corner) {
   const uint VECTORS = MATRIX_M * PART_N / OUTPUT_WIDTH, WRITERS = SLICES * SUBGROUP_SIZE;
   corner += part_corner();
   barrier();
-  UNROLL for (uint i = 0; i < ROWS; ++i) {
+  UNROLL_EPILOGUE for (uint i = 0; i < ROWS; ++i) {
     wait_for_slices();
     UNROLL for (uint j = 0; j < COLUMNS; ++j) {
       coopMatStore(sums[0][j], tiles, gl_SubgroupID * SUMS_SIZE + j * MATRIX_N / 4, SUMS_PITCH, ROW_MAJOR);

@@ -4,6 +4,13 @@
 #define IN_VECTORS 32
 #define CONJUGATED 64
 
+// Generated code may be long, and is not worth repeating for each row of a tile.
+#ifdef FUSED_ARITHMETIC_GLSL
+#define UNROLL_EPILOGUE
+#else
+#define UNROLL_EPILOGUE UNROLL
+#endif
+
 #if EPILOGUE_WIDE
 #define EpilogueOffset uint64_t
 #else

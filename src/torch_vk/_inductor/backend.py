@@ -15,7 +15,17 @@ from torch.fx import GraphModule
 from torch_vk import vk
 from torch_vk._inductor.codegen.scheduling import Scheduling, properties_of
 from torch_vk._inductor.codegen.wrapper import DeviceOperations, Wrapper
-from torch_vk._inductor.passes import attention, fallbacks, flex, host, layouts, mutations, precision, reductions
+from torch_vk._inductor.passes import (
+    attention,
+    fallbacks,
+    flex,
+    folding,
+    host,
+    layouts,
+    mutations,
+    precision,
+    reductions,
+)
 from torch_vk._patches.registry import patches
 
 
@@ -31,6 +41,7 @@ class GraphPass(CustomGraphModulePass):
         """A node keeps the lowering of the first pass that chooses one."""
         attention.share_repeated_heads(gm.graph)
         flex.fuse_flex_attention(gm)
+        folding.store_channel_scales(gm.graph)
         layouts.keep_images_channels_last(gm.graph)
         fallbacks.leave_to_eager_kernels(gm.graph)
         host.place_small_tensors(gm.graph)

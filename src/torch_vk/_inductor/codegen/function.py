@@ -1,4 +1,4 @@
-"""Builds a GLSL function of one element, for a tuned kernel to call: an epilogue, or a change to attention's scores."""
+"""Builds a GLSL function of one element, which may read the graph's buffers, for a tuned kernel to call."""
 
 from collections.abc import Callable
 

@@ -59,8 +59,8 @@ class Phase:
 
 
 class Program:
-    def __init__(self) -> None:
-        self.preamble = {'#include "lib/fused.glsl"': None}
+    def __init__(self, library: str = "lib/fused.glsl") -> None:
+        self.preamble = {f'#include "{library}"': None}
         self.phases = [Phase()]
         self.effects: list[Value] = []
         self._known: dict[object, Value] = {}

@@ -9,6 +9,7 @@ from torch._inductor.codegen.wrapper import PythonWrapperCodegen, SubgraphPython
 from torch._inductor.utils import IndentedBuffer
 from torch._inductor.virtualized import V
 
+from torch_vk._inductor.codegen.epilogue import fuse_into_products
 from torch_vk._inductor.codegen.glsl import Code
 from torch_vk._inductor.replay_signature import wrap_call
 
@@ -49,6 +50,7 @@ class Wrapper(PythonWrapperCodegen):
         is_subgraph: bool, subgraph_name: str | None, parent_wrapper: Any, partition_signatures: Any = None
     ) -> PythonWrapperCodegen:
         if not is_subgraph:
+            fuse_into_products()  # This is the last call before Inductor schedules the graph.
             return Wrapper()
         assert subgraph_name is not None
         wrapper = SubgraphWrapper(subgraph_name, parent_wrapper, partition_signatures)
