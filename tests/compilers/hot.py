@@ -48,6 +48,11 @@ def convolution(new, batch, inputs, outputs, side, window, **options):
     trained(partial(F.conv2d, padding=window // 2, **options), image(new, batch, inputs, side, side), weight)
 
 
+def planar_convolution(new, channels, window, groups=1):
+    weight = new(channels, channels // groups, window, window)
+    trained(partial(F.conv2d, padding=window // 2, groups=groups), new(64, channels, 28, 28), weight)
+
+
 def packed_product(name, rows, transposed, new):
     def blank(tensor):
         return new_tensor(*tensor.shape, dtype=tensor.dtype)
@@ -146,6 +151,14 @@ def compiled_batch_norm(new):
     trained(compiled(stage), image(new, 32, 128, 56, 56), new(128), new(128), image(new, 32, 128, 56, 56))
 
 
+def compiled_epilogues(new):
+    def stage(x, weight, mean, variance, gain, bias):
+        return F.silu(F.batch_norm(F.conv2d(x, weight, padding=1), mean, variance, gain, bias)) + x
+
+    compiled(stage)(image(new, 32, 128, 56, 56), image(new, 128, 128, 3, 3), *(new(128) for _ in range(4)))
+    compiled(lambda *x: F.gelu(F.linear(*x)))(new(4096, 1024), new(4096, 1024), new(4096))
+
+
 def compiled_cross_entropy(new):
     trained(compiled(F.cross_entropy), new(512, 50304), indices(512))
 
@@ -167,6 +180,9 @@ CASES = {
     "convolution, strided": Case(lambda new: convolution(new, 32, 128, 256, 56, 3, stride=2), multiplies=True),
     "convolution, first": Case(lambda new: F.conv2d(new(32, 3, 224, 224), new(64, 3, 7, 7), stride=2, padding=3)),
     "convolution, depthwise": Case(lambda new: convolution(new, 32, 144, 144, 56, 3, groups=144)),
+    "convolution, depthwise 7": Case(lambda new: convolution(new, 32, 96, 96, 56, 7, groups=96), (HALF,)),
+    "convolution, planar depthwise": Case(lambda new: planar_convolution(new, 240, 5, groups=240), (HALF,)),
+    "convolution, planar pointwise": Case(lambda new: planar_convolution(new, 256, 1), multiplies=True),
     "attention 64": Case(lambda new: attention(new, 64), FLOATS, multiplies=True),
     "attention 128": Case(lambda new: attention(new, 128), FLOATS, multiplies=True),
     "attention, flex": Case(flex, (HALF,), multiplies=True),
@@ -200,6 +216,7 @@ CASES = {
         lambda new: [torch.ops.torch_vk.round_rows(new(*shape), 6.0) for shape in [(1, 4096), (512, 14336)]], (HALF,)
     ),
     "compiled block": Case(compiled_block, (HALF,), multiplies=True),
+    "compiled epilogues": Case(compiled_epilogues, multiplies=True),
     "compiled gated norm": Case(compiled_gated_norm),
     "compiled batch norm": Case(compiled_batch_norm, (HALF,)),
     "compiled cross entropy": Case(compiled_cross_entropy, (HALF,)),

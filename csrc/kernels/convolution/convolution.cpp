@@ -1,11 +1,13 @@
 #include "kernels/convolution/convolution.h"
 
+#include <c10/util/accumulate.h>
+
 #include <numeric>
 
 #include "backend/tensor.h"
 #include "kernels/convolution/correlation.h"
 #include "kernels/copy/copy.h"
-#include "kernels/product/product.h"
+#include "kernels/product/reduced_precision.h"
 
 namespace torch_vk::kernels {
 namespace {
@@ -72,22 +74,54 @@ void correlate(const Correlation& correlation) {
   depthwise ? correlate_depthwise(correlation) : correlate_as_product(correlation);
 }
 
-// A copy with `dim` innermost, and each line of it padded to a whole number of vectors.
-Tensor with_innermost(const Tensor& tensor, int64_t dim) {
-  at::DimVector strides(tensor.dim(), 1);
-  int64_t stride = round_up(tensor.size(dim), vector_width(tensor.scalar_type()));
-  for (int64_t other = tensor.dim() - 1; other >= 0; --other) {
-    if (other != dim) strides[other] = std::exchange(stride, stride * tensor.size(other));
+// Each line along `dim` is padded to a whole number of vectors.
+Tensor empty_with_innermost(c10::IntArrayRef sizes, int64_t dim, const at::TensorOptions& options) {
+  at::DimVector strides(sizes.size(), 1);
+  int64_t stride = round_up(sizes[dim], vector_width(options.dtype().toScalarType()));
+  for (int64_t other = std::ssize(sizes) - 1; other >= 0; --other) {
+    if (other != dim) strides[other] = std::exchange(stride, stride * sizes[other]);
   }
-  Tensor arranged = empty_strided(tensor.sizes(), strides, tensor.options());
+  return empty_strided(sizes, strides, options);
+}
+
+Tensor with_innermost(const Tensor& tensor, int64_t dim) {
+  Tensor arranged = empty_with_innermost(tensor.sizes(), dim, tensor.options());
   copy(arranged, tensor);
   return arranged;
+}
+
+Tensor arrange_channels(const Tensor& tensor, int64_t groups) {
+  const int64_t width = vector_width(tensor.scalar_type());
+  const int64_t channels = tensor.size(1) / groups;
+  const CorrelationOperand operand = image_operand(tensor, groups);
+  const bool would_align = channels > 1 && (groups == 1 || channels % width == 0);
+  return would_align && !has_aligned_vectors(operand, operand.channel_stride, width) ? with_innermost(tensor, 1)
+                                                                                     : tensor;
 }
 
 // The depthwise kernel reads a vector of groups at once, where the images have theirs innermost.
 Tensor arrange_weight(const Tensor& weight, const Tensor& source, int64_t groups) {
   if (!is_depthwise(weight, groups)) return arrange_channels(weight, 1);
   return source.stride(1) == 1 && weight.stride(0) != 1 ? with_innermost(weight, 0) : weight;
+}
+
+// At a lowered precision, how many bfloat16 products replace each float32 one. See product/reduced_precision.h.
+int lowered_terms(const Tensor& source, const Tensor& narrow, const Tensor& weight, const ConvolutionOptions& options) {
+  const int64_t channels = std::min(weight.size(0), weight.size(1));
+  const int64_t taps = c10::multiply_integers(weight.sizes().slice(2));
+  const int64_t pixels = narrow.size(0) * c10::multiply_integers(narrow.sizes().slice(2));
+  const int64_t reuse = std::min(channels * taps / c10::multiply_integers(options.stride), pixels);
+  return options.groups == 1 ? bfloat16_terms(source, reuse) : 0;
+}
+
+// The terms lie side by side along `dim`, which the product sums over.
+Tensor to_terms(const Tensor& tensor, int64_t dim, int terms, Side side) {
+  at::DimVector sizes(tensor.sizes());
+  sizes[dim] *= terms;
+  const at::TensorOptions options = tensor.options().dtype(at::kBFloat16);
+  Tensor result = tensor.stride(1) == 1 ? empty_with_innermost(sizes, 1, options) : empty(sizes, options);
+  write_bfloat16_terms(result, tensor, dim, side);
+  return result;
 }
 
 // Keeps only the wide pixels whose coordinate along `dim` leaves the remainder `phase` by the stride. Those meet
@@ -139,26 +173,34 @@ bool has_aligned_vectors(const CorrelationOperand& operand, const int64_t& strid
              strides, [&](const int64_t* other) { return other == &stride ? *other == 1 : *other % width == 0; });
 }
 
-Tensor arrange_channels(const Tensor& tensor, int64_t groups) {
-  const int64_t width = vector_width(tensor.scalar_type());
-  const int64_t channels = tensor.size(1) / groups;
-  const CorrelationOperand operand = image_operand(tensor, groups);
-  const bool would_align = channels > 1 && (groups == 1 || channels % width == 0);
-  return would_align && !has_aligned_vectors(operand, operand.channel_stride, width) ? with_innermost(tensor, 1)
-                                                                                     : tensor;
+Tensor arrange_image(const Tensor& image, const Tensor& weight, const ConvolutionOptions& options) {
+  const auto all_are = [](c10::IntArrayRef values, int64_t one) {
+    return std::ranges::count(values, one) == std::ssize(values);
+  };
+  const bool pointwise =
+      all_are(weight.sizes().slice(2), 1) && all_are(options.stride, 1) && all_are(options.padding, 0);
+  if (pointwise && has_pixel_vectors(image_operand(image, options.groups), vector_width(image.scalar_type())))
+    return image;
+  return arrange_channels(image, options.groups);
 }
 
 void convolve(const Tensor& narrow, const Tensor& wide, const Tensor& weight, const ConvolutionOptions& options,
               const Epilogue& epilogue) {
-  const Tensor source = arrange_channels(wide, options.groups);
+  const Tensor source = arrange_image(wide, weight, options);
   const Tensor filter = arrange_weight(weight, source, options.groups);
+  if (const int terms = lowered_terms(source, narrow, weight, options); terms > 0)
+    return convolve(narrow, to_terms(source, 1, terms, Side::left), to_terms(filter, 1, terms, Side::right), options,
+                    epilogue);
   correlate(describe(Correlation::Result::image, source, filter, narrow, options, epilogue));
 }
 
 void convolve_transposed(const Tensor& wide, const Tensor& narrow, const Tensor& weight,
                          const ConvolutionOptions& options, const Epilogue& epilogue) {
-  const Tensor source = arrange_channels(narrow, options.groups);
+  const Tensor source = arrange_image(narrow, weight, options);
   const Tensor filter = arrange_weight(weight, source, options.groups);
+  if (const int terms = lowered_terms(source, narrow, weight, options); terms > 0)
+    return convolve_transposed(wide, to_terms(source, 1, terms, Side::left), to_terms(filter, 0, terms, Side::right),
+                               options, epilogue);
   Correlation adjoint = describe(Correlation::Result::image, wide, filter, source, options, epilogue);
   std::swap(adjoint.source, adjoint.image);
   std::swap(adjoint.channels, adjoint.features);
@@ -168,8 +210,10 @@ void convolve_transposed(const Tensor& wide, const Tensor& narrow, const Tensor&
 
 void convolution_weight_gradient(const Tensor& weight, const Tensor& wide, const Tensor& narrow,
                                  const ConvolutionOptions& options) {
-  const Tensor source = arrange_channels(wide, options.groups);
-  const Tensor image = arrange_channels(narrow, options.groups);
+  const Tensor source = arrange_image(wide, weight, options), image = arrange_image(narrow, weight, options);
+  if (const int terms = lowered_terms(source, narrow, weight, options); terms > 0)
+    return convolution_weight_gradient(weight, to_terms(source, 0, terms, Side::left),
+                                       to_terms(image, 0, terms, Side::right), options);
   correlate(describe(Correlation::Result::filter, source, weight, image, options, {}));
 }
 

@@ -21,8 +21,8 @@ void convolve_transposed(const at::Tensor& wide, const at::Tensor& narrow, const
 void convolution_weight_gradient(const at::Tensor& weight, const at::Tensor& wide, const at::Tensor& narrow,
                                  const ConvolutionOptions& options);
 
-// The tensor itself, or a copy with its channels innermost if the kernels read that faster. They call this
+// The image itself, or a copy with its channels innermost if the kernels read that faster. They call this
 // themselves; a caller that passes one tensor to two of them saves a copy by calling it first.
-at::Tensor arrange_channels(const at::Tensor& tensor, int64_t groups);
+at::Tensor arrange_image(const at::Tensor& image, const at::Tensor& weight, const ConvolutionOptions& options);
 
 }  // namespace torch_vk::kernels

@@ -103,4 +103,7 @@ bool is_large(const Correlation& correlation);
 // are multiples of `width` elements.
 bool has_aligned_vectors(const CorrelationOperand& operand, const int64_t& stride, int64_t width);
 
+// Whether vectors of pixels, in the order of their flat index, are contiguous and aligned.
+bool has_pixel_vectors(const CorrelationOperand& image, int64_t width);
+
 }  // namespace torch_vk::kernels

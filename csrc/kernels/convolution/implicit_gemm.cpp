@@ -26,7 +26,8 @@ int64_t evenly_spaced_pixels(const CorrelationOperand& image, int64_t batches) {
   return count;
 }
 
-// Whether vectors of pixels, in the order of their flat index, are contiguous and aligned.
+}  // namespace
+
 bool has_pixel_vectors(const CorrelationOperand& image, int64_t width) {
   const bool planes_are_dense = evenly_spaced_pixels(image, 1) == image.positions();
   CorrelationOperand flat = image;
@@ -34,8 +35,6 @@ bool has_pixel_vectors(const CorrelationOperand& image, int64_t width) {
   return (planes_are_dense ? image.positions() : image.sizes[0]) % width == 0 &&
          has_aligned_vectors(flat, flat.strides[0], width);
 }
-
-}  // namespace
 
 void correlate_as_product(const Correlation& correlation) {
   static constexpr KernelTemplate kShader{.name = "convolution", .file = "convolution/implicit_gemm.glsl"};
@@ -51,8 +50,17 @@ void correlate_as_product(const Correlation& correlation) {
            : length % width == 0                        ? VectorAccess::whole
                                                         : VectorAccess::ragged;
   };
-  const VectorAccess source_access = access(source, source.channel_stride, correlation.channels);
-  const VectorAccess image_access = access(image, image.channel_stride, correlation.features);
+  const bool pointwise = filter.positions() == 1 && source.sizes == image.sizes &&
+                         correlation.origin == Spatial<int64_t>{} && correlation.stride == Spatial<int64_t>{1, 1, 1};
+  const auto is_planar = [&](const CorrelationOperand& operand) {
+    return pointwise && has_pixel_vectors(operand, width);
+  };
+  const bool planar_source = is_planar(source);
+  const bool planar_image = correlation.result == Correlation::Result::filter && is_planar(image);
+  const VectorAccess source_access =
+      planar_source ? VectorAccess::whole : access(source, source.channel_stride, correlation.channels);
+  const VectorAccess image_access =
+      planar_image ? VectorAccess::whole : access(image, image.channel_stride, correlation.features);
   const VectorAccess filter_access = access(filter, filter.channel_stride, correlation.channels);
   const ProductOperand filter_operand =
       filter.outer_stride == 1
@@ -67,13 +75,13 @@ void correlate_as_product(const Correlation& correlation) {
                   .position_registers = 2 * correlation.dims - 1};
   if (correlation.result == Correlation::Result::filter) {
     product.m = correlation.features, product.n = columns, product.k = pixels;
-    product.a = {.along_k = false, .access = image_access};
-    product.b = {.along_k = false, .access = source_access};
+    product.a = {.along_k = planar_image, .access = image_access};
+    product.b = {.along_k = planar_source, .access = source_access};
     product.output_in_vectors = filter_access == VectorAccess::whole;
   } else if (image.channel_stride == 1) {
     form = Form::image_by_pixel;
     product.m = pixels, product.n = correlation.features, product.k = columns;
-    product.a = {.along_k = true, .access = source_access};
+    product.a = {.along_k = !planar_source, .access = source_access};
     product.b = filter_operand;
     product.output_in_vectors = image_access == VectorAccess::whole;
     product.output_axis = correlation.dims;
@@ -81,19 +89,21 @@ void correlate_as_product(const Correlation& correlation) {
     form = Form::image_by_feature;
     product.m = correlation.features, product.n = pixels, product.k = columns;
     product.a = filter_operand;
-    product.b = {.along_k = true, .access = source_access};
+    product.b = {.along_k = !planar_source, .access = source_access};
     product.output_in_vectors = has_pixel_vectors(image, width);
     // Otherwise a vector may go on into the next row.
     if (image.sizes[0] % width == 0) product.output_axis = 0;
   }
 
   const bool flat_image = evenly_spaced_pixels(image, correlation.batches) == pixels;
-  const bool pointwise = filter.positions() == 1 && source.sizes == image.sizes &&
-                         correlation.origin == Spatial<int64_t>{} && correlation.stride == Spatial<int64_t>{1, 1, 1} &&
-                         evenly_spaced_pixels(source, correlation.batches) == pixels;
+  const bool flat_source = pointwise && evenly_spaced_pixels(source, correlation.batches) == pixels;
   const auto describe = [&](Launch& launch, Variant& variant, ArgumentPack& arguments) {
-    variant.defines.append(
-        {{"DIMS", correlation.dims}, {"FORM", form}, {"FLAT_IMAGE", flat_image}, {"POINTWISE", pointwise}});
+    variant.defines.append({{"DIMS", correlation.dims},
+                            {"FORM", form},
+                            {"FLAT_IMAGE", flat_image},
+                            {"FLAT_SOURCE", flat_source},
+                            {"PLANAR_SOURCE", planar_source},
+                            {"PLANAR_IMAGE", planar_image}});
     with_dims(correlation.dims, [&](auto dims) {
       arguments.add(Arguments<dims()>{.correlation = {launch, correlation},
                                       .padded_channels = Divisor(padded_channels),

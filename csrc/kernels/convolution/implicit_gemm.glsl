@@ -1,7 +1,9 @@
 // A correlation as a tiled product, one batch of it for each group. Three matrices take part:
 //   patches(pixel, tap and channel), read from the source    image(pixel, feature)    filter(feature, tap and channel)
 // The channels of each tap are padded to whole vectors. FORM says which matrix is which operand.
-// With POINTWISE the patches are the source itself, a plain matrix.
+//
+// Under a filter of one tap the patches are the source itself, and with FLAT_SOURCE that is a plain matrix. Vectors
+// then run along the pixels of a PLANAR_SOURCE or a PLANAR_IMAGE, and otherwise always along channels.
 #include "product/interface.glsl"
 // Needs `Offset`.
 #include "convolution/correlation.glsl"
@@ -38,9 +40,16 @@ Data element(Operand operand, uint group, Offset offset) {
   return advance(advance(operand.data, Offset(group) * operand.group_stride), offset);
 }
 
+Vector along_pixels(Operand operand, uint group, uint pixel, uint channel, uint channels) {
+  const Offset offset = offset_of(operand, pixel_position(geometry, pixel)) + Offset(channel) * operand.channel_stride;
+  return Vector(element(operand, group, offset), 1, channel < channels ? int(pixel_count - pixel) : 0);
+}
+
 Vector patch_vector(uint group, uint pixel, uint column) {
   const uint step = geometry.source.channel_stride;
-#if POINTWISE
+#if PLANAR_SOURCE
+  return along_pixels(geometry.source, group, pixel, column, args.channels);
+#elif FLAT_SOURCE
   return Vector(element(geometry.source, group, Offset(pixel) * geometry.source.strides[0] + Offset(column) * step),
                 step, pixel < pixel_count ? int(args.channels - column) : 0);
 #else
@@ -54,12 +63,18 @@ Vector patch_vector(uint group, uint pixel, uint column) {
 #endif
 }
 
-Vector filter_vector(uint group, uint feature, uint column, const int along_channels) {
+// Within a group.
+Offset filter_offset(uint feature, uint column, out uint channel) {
   uint tap = column;
-  const uint channel = split(tap, args.padded_channels);
+  channel = split(tap, args.padded_channels);
   const Offset of_column =
       offset_of(geometry.weights, tap_position(geometry, tap)) + Offset(channel) * geometry.weights.channel_stride;
-  const Data first = element(geometry.weights, group, of_column + Offset(feature) * geometry.weights.outer_stride);
+  return of_column + Offset(feature) * geometry.weights.outer_stride;
+}
+
+Vector filter_vector(uint group, uint feature, uint column, const int along_channels) {
+  uint channel;
+  const Data first = element(geometry.weights, group, filter_offset(feature, column, channel));
   const bool exists = all(bvec3(feature < feature_count, column < column_count, channel < args.channels));
   if (along_channels != 0)
     return Vector(first, geometry.weights.channel_stride, exists ? int(args.channels - channel) : 0);
@@ -75,6 +90,7 @@ Offset image_offset(uint pixel, uint feature) {
 }
 
 Vector image_vector(uint group, uint pixel, uint feature) {
+  if (PLANAR_IMAGE != 0) return along_pixels(geometry.image, group, pixel, feature, feature_count);
   return Vector(element(geometry.image, group, image_offset(pixel, feature)), geometry.image.channel_stride,
                 pixel < pixel_count ? int(feature_count - feature) : 0);
 }
@@ -92,10 +108,15 @@ Vector vector_of_b(uint group, uint n, uint k) { return patch_vector(group, k, n
 #endif
 #endif
 
+Result result_of(Operand operand, uint group) {
+  return advance(Result(operand.data.address), Offset(group) * operand.group_stride);
+}
+
 void write_output(uint group, uint m, uint n, SumValue sums[OUTPUT_WIDTH]) {
 #if FORM == FILTER
-  const Vector vector = filter_vector(group, m, n, 1);
-  if (vector.count > 0) store(vector.first, 0, sums);
+  uint channel;
+  const Offset offset = filter_offset(m, n, channel);
+  if (channel < args.channels) store(result_of(geometry.weights, group), offset, sums);
 #else
   const uint pixel = FORM == IMAGE_BY_PIXEL ? m : n, feature = FORM == IMAGE_BY_PIXEL ? n : m;
   Coordinates places[OUTPUT_WIDTH];
@@ -105,8 +126,7 @@ void write_output(uint group, uint m, uint n, SumValue sums[OUTPUT_WIDTH]) {
   }
   ResultValue results[OUTPUT_WIDTH];
   apply_epilogue(args.epilogue, sums, places, results);
-  const Result image = advance(Result(geometry.image.data.address), Offset(group) * geometry.image.group_stride);
-  store(image, image_offset(pixel, feature), results);
+  store(result_of(geometry.image, group), image_offset(pixel, feature), results);
 #endif
 }
 

@@ -120,7 +120,7 @@ Epilogue orient(Matrices& out, Matrices& a, Matrices& b, const Epilogue& epilogu
 void matmul(Matrices out, Matrices a, Matrices b, const Epilogue& epilogue) {
   if (out.tensor->numel() == 0) return;
   const Epilogue oriented = orient(out, a, b, epilogue);
-  if (const int terms = a.tensor->dtype() == out.tensor->dtype() ? bfloat16_terms(out, a.columns) : 0; terms > 0) {
+  if (const int terms = bfloat16_terms(*a.tensor, std::min({out.rows, out.columns, a.columns})); terms > 0) {
     const at::Tensor narrow_a = to_bfloat16_terms(a, terms, Side::left),
                      narrow_b = to_bfloat16_terms(b, terms, Side::right);
     return multiply(out, Matrices(narrow_a), Matrices(narrow_b), oriented);

@@ -9,11 +9,11 @@
 
 namespace torch_vk::kernels {
 
-int bfloat16_terms(const Matrices& out, int64_t inner_size) {
-  // Below this size along any dimension, converting the operands costs more than the matrix units save.
+int bfloat16_terms(const at::Tensor& operand, int64_t reuse) {
+  // Below this, converting the operands costs more than the matrix units save.
   constexpr int64_t kWorthwhile = 256;
-  if (out.tensor->scalar_type() != at::kFloat || std::min({out.rows, out.columns, inner_size}) < kWorthwhile) return 0;
-  if (!capabilities(out.tensor->device()).bfloat16_matrix) return 0;
+  if (operand.scalar_type() != at::kFloat || reuse < kWorthwhile) return 0;
+  if (!capabilities(operand.device()).bfloat16_matrix) return 0;
   // ATen's gradients of factorizations ask for whole float32 products in this way.
   if (at::NoTF32Guard::should_disable_tf32()) return 0;
   // The setting writes both backends' switches, and only the CPU's tells "medium" from "high".
@@ -22,6 +22,26 @@ int bfloat16_terms(const Matrices& out, int64_t inner_size) {
   };
   if (precision(at::Float32Backend::CUDA) != at::Float32Precision::TF32) return 0;
   return precision(at::Float32Backend::MKLDNN) == at::Float32Precision::BF16 ? 1 : 3;
+}
+
+void write_bfloat16_terms(const at::Tensor& terms, const at::Tensor& source, int64_t dim, Side side) {
+  const int64_t length = source.size(dim);
+  if (terms.size(dim) == length) return copy(terms, source);
+
+  // An infinity must meet only the other operand's high part: its low part may be zero, or of the other sign.
+  static const Elementwise split("split_float32",
+                                 "high = narrow(Output0, x); const bool finite = isfinite(high);"
+                                 "high_again = finite ? high : 0; low = finite ? x - high : 0;",
+                                 {.inputs = {"x"}, .outputs = {"high", "high_again", "low"}, .keep_dtypes = true});
+  const auto term = [&](int64_t index) { return terms.narrow(dim, index * length, length); };
+  auto iter = at::TensorIteratorConfig()
+                  .check_all_same_dtype(false)
+                  .add_owned_output(term(0))
+                  .add_owned_output(term(side == Side::left ? 1 : 2))
+                  .add_owned_output(term(side == Side::left ? 2 : 1))
+                  .add_const_input(source)
+                  .build();
+  split(iter);
 }
 
 at::Tensor to_bfloat16_terms(const Matrices& operand, int terms, Side side) {
@@ -34,25 +54,7 @@ at::Tensor to_bfloat16_terms(const Matrices& operand, int terms, Side side) {
                                                     : std::array<int64_t, 3>{terms * columns * pitch, 1, pitch};
   at::Tensor result =
       empty_strided({source.size(0), rows, terms * columns}, strides, source.options().dtype(at::kBFloat16));
-  if (terms == 1) {
-    copy(result, source);
-    return result;
-  }
-
-  // An infinity must meet only the other operand's high part: its low part may be zero, or of the other sign.
-  static const Elementwise split("split_float32",
-                                 "high = narrow(Output0, x); const bool finite = isfinite(high);"
-                                 "high_again = finite ? high : 0; low = finite ? x - high : 0;",
-                                 {.inputs = {"x"}, .outputs = {"high", "high_again", "low"}, .keep_dtypes = true});
-  const auto term = [&](int64_t index) { return result.narrow(2, index * columns, columns); };
-  auto iter = at::TensorIteratorConfig()
-                  .check_all_same_dtype(false)
-                  .add_owned_output(term(0))
-                  .add_owned_output(term(side == Side::left ? 1 : 2))
-                  .add_owned_output(term(side == Side::left ? 2 : 1))
-                  .add_const_input(source)
-                  .build();
-  split(iter);
+  write_bfloat16_terms(result, source, 2, side);
   return result;
 }
 

@@ -88,7 +88,7 @@ std::tuple<Tensor, Tensor, Tensor> convolution_backward(const Tensor& grad, cons
               "convolution_backward: a gradient of shape ", grad.sizes(), " does not fit an input of shape ",
               input.sizes(), " and a weight of shape ", weight.sizes());
   const kernels::ConvolutionOptions options{stride, padding, dilation, groups};
-  const Tensor arranged = wanted[0] && wanted[1] ? kernels::arrange_channels(grad, groups) : grad;
+  const Tensor arranged = wanted[0] && wanted[1] ? kernels::arrange_image(grad, weight, options) : grad;
 
   Tensor grad_input, grad_weight, grad_bias;
   if (wanted[0]) {

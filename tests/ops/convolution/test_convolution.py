@@ -2,7 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from tests.support import assert_matches_cpu, noise
+from tests.support import assert_matches_cpu, counting, noise
 
 F16, BF16, F32 = torch.float16, torch.bfloat16, torch.float32
 NCHW, NHWC = torch.contiguous_format, torch.channels_last
@@ -41,6 +41,37 @@ def test_pointwise(dtype, channels):
     assert_matches_cpu(F.conv2d, *operands((3, channels, 5, 7), (24, channels, 1, 1), 24, dtype, NHWC), sums=True)
 
 
+@pytest.mark.parametrize(("dtype", "groups"), [(F32, 1), (F16, 1), (F32, 2)], ids=str)
+def test_pointwise_planes_are_read_where_they_lie(dtype, groups):
+    x, weight, bias = operands((3, 16 * groups, 4, 6), (22, 16, 1, 1), 22, dtype)
+    assert_matches_cpu(F.conv2d, x, weight, bias, groups=groups, sums=True)
+    assert_matches_cpu(lambda x, w: F.conv2d(x[:, :5, 1:3, :4], w[:, :5]), x, weight, sums=True)
+    x, weight = x.vk(), weight.vk()
+    with counting() as counts:
+        output = F.conv2d(x, weight, groups=groups)
+        torch.autograd.grad(output, (x, weight), output)
+    assert counts["dispatches"] == 3
+
+
+@pytest.mark.parametrize(("precision", "error"), [("highest", 1e-6), ("high", 1e-5), ("medium", 4e-3)])
+@pytest.mark.parametrize("layout", [NCHW, NHWC], ids=str)
+@pytest.mark.parametrize(("channels", "kernel"), [(30, 3), (256, 1)])
+def test_float32_precision_is_what_the_user_allows(precision, error, layout, channels, kernel):
+    def run(upstream, *inputs):
+        output = F.conv2d(*inputs, padding=kernel // 2)
+        return output, *torch.autograd.grad(output, inputs, upstream)
+
+    inputs = operands((2, channels, 12, 12), (channels + 1, channels, kernel, kernel), channels + 1, layout=layout)
+    inputs.insert(0, noise(2, channels + 1, 12, 12))
+    torch.set_float32_matmul_precision(precision)
+    try:
+        results = run(*(each.vk() for each in inputs))
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    for ours, exact in zip(results, run(*(each.double() for each in inputs)), strict=True):
+        assert (ours.cpu() - exact).norm() < error * exact.norm()
+
+
 @pytest.mark.parametrize("kernel", [1, 2, 3, 5])
 def test_every_phase_of_stride_and_dilation(kernel):
     for stride, dilation, padding in (2, 1, 0), (3, 2, 2), (2, 2, 1), (4, 6, 7), ((1, 5), (2, 1), (0, 3)):
@@ -66,6 +97,30 @@ def test_depthwise(layout, dtype, channels):
     for kernel, stride in (3, 1), (5, 2), (1, 2):
         arguments = operands((3, channels, 15, 11), (channels, 1, kernel, kernel), channels, dtype, layout)
         assert_matches_cpu(F.conv2d, *arguments, stride, kernel // 2, groups=channels, sums=True)
+
+
+@pytest.mark.parametrize("layout", [NCHW, NHWC], ids=str)
+@pytest.mark.parametrize(
+    ("size", "kernel", "options"),
+    [
+        ((7, 9), (7, 7), {"padding": 3}),
+        ((30, 4), (9, 2), {"padding": (5, 0)}),
+        ((21, 5), (11, 3), {"stride": (3, 1)}),
+        ((13, 9), (3, 3), {"dilation": 2, "padding": 1}),
+        ((1, 37), (1, 4), {"padding": (0, 3)}),
+        ((3, 20), (3, 6), {"stride": 2}),
+    ],
+    ids=str,
+)
+def test_depthwise_runs_of_every_kind(layout, size, kernel, options):
+    arguments = operands((2, 4, *size), (4, 1, *kernel), 4, layout=layout)
+    assert_matches_cpu(F.conv2d, *arguments, groups=4, **options, sums=True)
+
+
+def test_an_infinite_pixel_reaches_only_the_depthwise_taps_that_meet_it():
+    x, weight, _ = operands((1, 2, 7, 3), (2, 1, 3, 3), 2)
+    x.detach()[0, 0, -1, -1] = torch.inf
+    assert_matches_cpu(F.conv2d, x, weight, groups=2, sums=True)
 
 
 def test_depthwise_in_three_dimensions():
