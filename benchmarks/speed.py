@@ -26,6 +26,7 @@ import torch.nn.functional as F
 from workloads import WORKLOADS, Step, noise
 
 Case = Callable[[str], Step]
+Table = Callable[[], dict[str, Case]]
 Shape = tuple[int, ...]
 Measurement = tuple[float, list[list[float]]] | str  # seconds and samples of the results, or an error
 F32, F16, BF16 = torch.float32, torch.float16, torch.bfloat16
@@ -166,11 +167,11 @@ def samples(name: str, results: Sequence[torch.Tensor]) -> list[list[float]]:
     return [values[:: len(values) // 4096 | 1].cpu().double().tolist() for values in flat]
 
 
-def measure(device: str, pattern: str) -> dict[str, Measurement]:
+def measure(table: Table, device: str, pattern: str) -> dict[str, Measurement]:
     if device == "vk":
         import torch_vk  # noqa: F401
     results: dict[str, Measurement] = {}
-    for name, build in cases().items():
+    for name, build in table().items():
         if not re.search(pattern, name):
             continue
         torch.manual_seed(0)
@@ -193,8 +194,8 @@ def speedup(ours: Measurement, peer: Measurement, tolerance: float) -> tuple[flo
     return peer[0] / ours[0], f"{ours[0] * 1e3:9.3f} ms, peer {peer[0] * 1e3:9.3f} ms"
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+def compare(table: Table, floors: dict[str, tuple[float, float]], usage: str) -> int:
+    parser = argparse.ArgumentParser(description=usage, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("pattern", nargs="?", default="")
     parser.add_argument("--device", default="vk")
     parser.add_argument("--peer", default="cuda")
@@ -203,7 +204,7 @@ def main() -> int:
 
     os.environ["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"  # the peer's process must not load our device
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
-        ours, peer = (pool.submit(measure, device, args.pattern).result() for device in (args.device, args.peer))
+        ours, peer = (pool.submit(measure, table, device, args.pattern).result() for device in (args.device, args.peer))
     if not ours:
         parser.error(f"no case matches {args.pattern!r}")
     ratios: dict[str, float] = {}
@@ -216,7 +217,7 @@ def main() -> int:
         return not all(ratios.values())
 
     short = []
-    for group, (least, mean_floor) in FLOORS.items():
+    for group, (least, mean_floor) in floors.items():
         if values := [ratio for name, ratio in ratios.items() if name.startswith(f"{group}/")]:
             mean = statistics.geometric_mean(values) if min(values) else 0.0
             print(f"{group:10} mean {mean:5.2f}x (floor {mean_floor}), worst {min(values):5.2f}x (floor {least})")
@@ -229,4 +230,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    raise SystemExit(main())
+    raise SystemExit(compare(cases, FLOORS, __doc__))
