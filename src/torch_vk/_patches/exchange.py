@@ -85,7 +85,7 @@ class _StorageFinder(pickle.Pickler):
         self.storages: list[torch.UntypedStorage] = []
 
     def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, torch.Tensor) and not value.is_vk:
+        if isinstance(value, torch.Tensor) and value.device.type != "vk":
             return tuple, ()
         if isinstance(value, torch.Tensor) and type(value) in (torch.Tensor, torch.nn.Parameter):
             return reduce_tensor(value.detach())

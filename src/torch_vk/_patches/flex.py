@@ -59,4 +59,4 @@ def choose_how_flex_attention_runs(module: ModuleType) -> None:
         return output, logsumexp, largest.detach()
 
     wrap(module.FlexAttentionHOP, "__call__", call)
-    module.flex_attention_backward.fallthrough(torch._C.DispatchKey.AutocastPrivateUse1)
+    module.flex_attention_backward.fallthrough(module.DispatchKey.AutocastPrivateUse1)

@@ -28,7 +28,7 @@ class _Sequences:
         if jagged.lengths() is not None:  # What lies between the sequences may be anything, NaN too.
             self.values = self.values.masked_fill((self.after | (self.within < 0))[:, None], 0)
 
-    def ranges(self, other: "_Sequences", first: Any = 0, end: Any = None) -> torch.Tensor:
+    def ranges(self, other: "_Sequences", first: Any = 0, end: Any = None) -> Any:
         """For each position, those of `other` that it meets. A position outside every sequence has an empty range."""
         length = other.lengths[self.sequence]
         first = torch.minimum(length.where(self.after, first).clamp(min=0), length)
@@ -44,13 +44,11 @@ def _like_positions_first(model: torch.Tensor, size: int) -> torch.Tensor:
 def _define_operator() -> None:
     """What tracing and autograd need of ops/attention/jagged.cpp."""
 
-    @torch.library.register_fake("torch_vk::ranged_attention")
-    def _(query: Any, key: Any, value: Any, *rest: Any) -> Any:
+    def predict(query: Any, key: Any, value: Any, *rest: Any) -> Any:
         logsumexp = query.new_empty(query.shape[:3], dtype=torch.float32)
         return _like_positions_first(query, value.size(3)), logsumexp, query.new_empty(2, dtype=torch.int64)
 
-    @torch.library.register_fake("torch_vk::ranged_attention_backward")
-    def _(*arguments: Any) -> Any:
+    def predict_backward(*arguments: Any) -> Any:
         return tuple(_like_positions_first(operand, operand.size(3)) for operand in arguments[4:7])
 
     def save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Any, ...]) -> None:
@@ -58,10 +56,12 @@ def _define_operator() -> None:
         ctx.mark_non_differentiable(*output[1:])
         ctx.numbers = inputs[5:]
 
-    @torch.autograd.function.once_differentiable  # type: ignore[untyped-decorator]
+    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, gradient: torch.Tensor, *_: Any) -> Any:
         return *native.ranged_attention_backward(gradient, *ctx.saved_tensors, *ctx.numbers), *[None] * 5
 
+    torch.library.register_fake("torch_vk::ranged_attention", predict)
+    torch.library.register_fake("torch_vk::ranged_attention_backward", predict_backward)
     torch.library.register_autograd("torch_vk::ranged_attention", backward, setup_context=save)
 
 
@@ -76,7 +76,7 @@ def _packed_attention(query: Any, key: Any, value: Any, dropout: float, causal: 
     return output.squeeze(0)
 
 
-def _attention_in_turn(query: Any, key: Any, value: Any, **options: Any) -> torch.Tensor:
+def _attention_in_turn(query: Any, key: Any, value: Any, **options: Any) -> Any:
     values = query.values()
     output = values.new_zeros(values.size(1), values.size(0), value.size(-1)).transpose(0, 1)
     for start, *operands in zip(query.offsets().tolist(), query.unbind(), key.unbind(), value.unbind(), strict=False):
@@ -104,8 +104,8 @@ def attend_within_jagged_sequences(module: ModuleType) -> None:
         query, key, value, attn_mask = module._autocast(query, key, value, attn_mask)
         module._validate_sdpa_input(query, key, value, attn_mask, dropout_p, is_causal, scale)
         if query.dim() == 3:
-            heads = (each.unsqueeze(2).transpose(1, 2) for each in (query, key, value))
-            return attend(original, *heads, None, dropout_p, is_causal, scale).transpose(1, 2).flatten(2)
+            query, key, value = (each.unsqueeze(2).transpose(1, 2) for each in (query, key, value))
+            return attend(original, query, key, value, None, dropout_p, is_causal, scale).transpose(1, 2).flatten(2)
         _check_shapes(query, key, value, enable_gqa)
         if fit_the_fused_kernel(query.values(), key.values(), value.values()):
             output = _packed_attention(query, key, value, dropout_p, is_causal, scale)
@@ -113,7 +113,7 @@ def attend_within_jagged_sequences(module: ModuleType) -> None:
             options = {"dropout_p": dropout_p, "is_causal": is_causal, "scale": scale, "enable_gqa": enable_gqa}
             output = _attention_in_turn(query, key, value, **options)
         extremes = {"min_seqlen": query._maybe_min_seqlen, "max_seqlen": query._maybe_max_seqlen}
-        pack = torch.nested._internal.nested_tensor.nested_view_from_values_offsets_lengths
+        pack: Any = torch.nested._internal.nested_tensor.nested_view_from_values_offsets_lengths
         return pack(output.transpose(0, 1), query.offsets(), query.lengths(), **extremes).transpose(1, 2)
 
     _define_operator()

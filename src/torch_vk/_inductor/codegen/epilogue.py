@@ -138,7 +138,7 @@ class _Tracer(DefaultHandler):
 
     def load(self, name: str, index: sympy.Expr) -> Value:
         dtype, is_product = V.graph.get_dtype(name), name == self.product.result.get_name()
-        _require(dtype in (*_FLOATS, torch.bool) and V.graph.get_buffer(name).get_device().type == "vk")
+        _require(dtype in (*_FLOATS, torch.bool) and ir.get_device_type(V.graph.get_buffer(name)) == "vk")
         if (name, index) not in self.loads:
             self.loads[name, index] = self.stored if is_product else self._parameter(f"x{len(self.loads)}", dtype)
         return self.loads[name, index]
@@ -217,7 +217,8 @@ def fuse_into_products() -> None:
     products = [product for product in map(_product_of, graph.operations) if product and _takes_an_epilogue(product)]
     if not products:
         return
-    readers, mutations, mutations_until = defaultdict(list), 0, {}
+    readers: dict[str, list[Any]] = defaultdict(list)
+    mutations, mutations_until = 0, {}
     for operation in graph.operations:
         mutations += any(output.get_mutation_names() for output in operation.get_outputs())
         mutations_until[operation.get_operation_name()] = mutations
