@@ -62,8 +62,9 @@ void masked_fill_into(const Tensor& out, const Tensor& self, const Tensor& mask,
 
 template <class Value>
 Tensor& masked_fill_(Tensor& self, const Tensor& mask, const Value& value) {
-  if (at::has_internal_overlap(self) == at::MemOverlap::Yes)
+  if (at::has_internal_overlap(self) == at::MemOverlap::Yes) {
     TORCH_WARN("Use of masked_fill_ on expanded tensors is deprecated. Clone the tensor first.");
+  }
   at::assert_no_partial_overlap(self, mask);
   masked_fill_into(self, self, mask, value);
   return self;
