@@ -5,15 +5,9 @@ import bitsandbytes.functional as F
 import pytest
 import torch
 
-from tests.quantizers.support import (
-    BFLOAT,
-    FLOAT,
-    HALF,
-    allocating_less_than,
-    keep_the_cpu_exact,
-    output_and_gradient,
-)
+from tests.quantizers.support import BFLOAT, FLOAT, HALF, keep_the_cpu_exact, output_and_gradient
 from tests.support import assert_close, counting, noise
+from tests.support.memory import allocating_less_than
 
 
 def four_bits(inputs=128, outputs=40, dtype=FLOAT, kind="nf4", block_size=64, nested=True, storage=torch.uint8):
