@@ -63,6 +63,12 @@ OTHERS = {
         noise(8, 1, 3, 3),
         noise(8),
     ),
+    "a complex row": lambda: (
+        lambda x, w, z: (F.conv2d(x, w), z.reciprocal()),
+        image(2, 8, 5, 6),
+        image(4, 8, 1, 1),
+        noise(4, dtype=torch.complex64),
+    ),
     "training": lambda: (
         lambda x, w: F.linear(F.gelu(F.linear(x, w)), w).relu(),
         noise(20, 16).requires_grad_(),

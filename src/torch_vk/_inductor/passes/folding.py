@@ -21,6 +21,11 @@ def _stored(op: OpOverload, *operands: Any) -> Any:
     return result
 
 
+def _is_row_of_floats(value: torch.Tensor) -> bool:
+    """Inductor cannot lower complex numbers."""
+    return value.is_floating_point() and sum(not isinstance(size, int) or size > 1 for size in value.shape) == 1
+
+
 def store_channel_scales(graph: Graph) -> None:
     if not graph.find_nodes(op="call_function", target=aten.convolution.default):
         return
@@ -28,7 +33,5 @@ def store_channel_scales(graph: Graph) -> None:
     for node, op in operators_on_vk(graph):
         if (op.is_view or torch.Tag.pointwise in op.tags) and of_inputs.issuperset(node.all_input_nodes):
             of_inputs.add(node)
-            if op in (aten.reciprocal.default, aten.rsqrt.default):
-                sizes = node.meta["val"].shape
-                if sum(not isinstance(size, int) or size > 1 for size in sizes) == 1:
-                    lower_with(node, _stored)
+            if op in (aten.reciprocal.default, aten.rsqrt.default) and _is_row_of_floats(node.meta["val"]):
+                lower_with(node, _stored)
