@@ -108,6 +108,7 @@ bool equal(const Tensor& self, const Tensor& other) {
   check_same_device("equal", {&self, &other});
   if (self.sizes() != other.sizes()) return false;
   if (self.numel() == 0) return true;
+  if (c10::isFloat8Type(self.scalar_type())) return self.eq(other).all().item<bool>();  // A reduction cannot read them.
   const Tensor out = empty({}, self.options().dtype(at::kBool));
   kernel({.inputs = {self, other}, .dims = DimMask().flip(), .dtype = at::result_type(self, other), .outputs = out});
   return out.item<bool>();

@@ -17,3 +17,4 @@ def test_nan_infinities_and_zeros_compare_as_on_the_cpu(name):
 def test_8_bit_floats_are_compared_by_value(compare, dtype):
     x = torch.tensor([0.0, -0.0, 1.5, math.nan]).to(dtype)
     assert_matches_cpu(lambda x: (compare(x[:, None], x), compare(x, 1.5)), x)
+    assert [x[:end].vk().equal(x[:end].vk()) for end in (3, 4)] == [True, False]
