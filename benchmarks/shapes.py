@@ -3,19 +3,14 @@
 python benchmarks/shapes.py [PATTERN] [--device vk] [--peer cuda] [--json FILE]
 """
 
-from collections.abc import Callable
 from functools import partial
 
 import torch
 import torch.nn.functional as F
-from speed import BF16, F16, NHWC, Case, Shape, backward, compare, forward
+from speed import BF16, F16, NHWC, Case, Shape, both, compare, forward
 from workloads import Step
 
 FLOORS = {"float32": (0.0, 0.9), "lowered": (0.0, 0.5), "grouped": (0.7, 0.7), "attention": (0.45, 0.45)}
-
-
-def both(name: str, op: Callable, *shapes: Shape, **options: object) -> dict[str, Case]:
-    return {name: forward(op, *shapes, **options), f"{name} backward": backward(op, *shapes, **options)}
 
 
 def at_precision(case: Case, lowered: bool) -> Case:

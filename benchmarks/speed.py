@@ -69,6 +69,10 @@ def backward(op: Callable, *shapes: Shape, dtype: torch.dtype = F32, layout: tor
     return build
 
 
+def both(name: str, op: Callable, *shapes: Shape, **options: object) -> dict[str, Case]:
+    return {name: forward(op, *shapes, **options), f"{name} backward": backward(op, *shapes, **options)}
+
+
 def optimizer(make: Callable, shapes: list[Shape]) -> Case:
     def build(device: str) -> Step:
         parameters = [operand(shape, device).requires_grad_() for shape in shapes]
@@ -84,10 +88,6 @@ def optimizer(make: Callable, shapes: list[Shape]) -> Case:
 def cases() -> dict[str, Case]:
     table: dict[str, Case] = {}
 
-    def both(name: str, op: Callable, *shapes: Shape, **options: object) -> None:
-        table[name] = forward(op, *shapes, **options)
-        table[f"{name} backward"] = backward(op, *shapes, **options)
-
     table["launch/add"] = forward(torch.add, (1024,), (1024,))
     table["launch/linear"] = forward(F.linear, (8, 64), (64, 64), (64,))
     table["launch/sum to host"] = forward(lambda x: x.sum().cpu(), (1024,))
@@ -96,8 +96,12 @@ def cases() -> dict[str, Case]:
         for dtype, kind in ((F32, "f32"), (F16, "f16")):
             for layout, order in ((NCHW, "nchw"), (NHWC, "nhwc")):
                 resize = partial(F.interpolate, scale_factor=2, mode=mode)
-                both(f"upsample/{mode} {kind} {order}", resize, (16, 128, 128, 128), dtype=dtype, layout=layout)
-    both("upsample/bilinear to size", partial(F.interpolate, size=(1080, 1920), mode="bilinear"), (32, 3, 405, 721))
+                table |= both(
+                    f"upsample/{mode} {kind} {order}", resize, (16, 128, 128, 128), dtype=dtype, layout=layout
+                )
+    table |= both(
+        "upsample/bilinear to size", partial(F.interpolate, size=(1080, 1920), mode="bilinear"), (32, 3, 405, 721)
+    )
 
     many, large = [(256, 256, 3), (256,), (256,)] * 54, [(4096, 4096)] * 12
     table["optimizer/sgd many"] = optimizer(partial(torch.optim.SGD, momentum=0.9), many)
@@ -105,10 +109,10 @@ def cases() -> dict[str, Case]:
     table["optimizer/adamw large"] = optimizer(torch.optim.AdamW, large)
 
     for m, n, k in ((4096, 4096, 4096), (16384, 3072, 768), (8192, 50257, 768)):
-        both(f"linear16/bf16 {m}x{n}x{k}", F.linear, (m, k), (n, k), (n,), dtype=BF16)
+        table |= both(f"linear16/bf16 {m}x{n}x{k}", F.linear, (m, k), (n, k), (n,), dtype=BF16)
     table["linear16/f16 4096x4096x4096"] = forward(F.linear, (4096, 4096), (4096, 4096), dtype=F16)
-    both("linear32/4096x4096x4096", F.linear, (4096, 4096), (4096, 4096), (4096,))
-    both("linear32/8000x1000x777", F.linear, (8000, 777), (1000, 777), (1000,))
+    table |= both("linear32/4096x4096x4096", F.linear, (4096, 4096), (4096, 4096), (4096,))
+    table |= both("linear32/8000x1000x777", F.linear, (8000, 777), (1000, 777), (1000,))
     for rows in (1, 8):
         table[f"matvec/bf16 {rows} rows"] = forward(F.linear, (rows, 4096), (128256, 4096), dtype=BF16)
 
@@ -121,24 +125,28 @@ def cases() -> dict[str, Case]:
     table["memory/sum rows"] = forward(lambda x: x.sum(1), square)
     table["memory/sum columns"] = forward(lambda x: x.sum(0), square)
     table["memory/cumsum"] = forward(lambda x: x.cumsum(1), square)
-    both("memory/gelu bf16", F.gelu, square, dtype=BF16)
-    both("memory/log_softmax", lambda x: x.log_softmax(1), (4096, 50257))
-    both("memory/layer_norm bf16", lambda x, w, b: F.layer_norm(x, (1024,), w, b), tokens, (1024,), (1024,), dtype=BF16)
-    both("memory/group_norm", lambda x: F.group_norm(x, 8), images)
-    both(
+    table |= both("memory/gelu bf16", F.gelu, square, dtype=BF16)
+    table |= both("memory/log_softmax", lambda x: x.log_softmax(1), (4096, 50257))
+    table |= both(
+        "memory/layer_norm bf16", lambda x, w, b: F.layer_norm(x, (1024,), w, b), tokens, (1024,), (1024,), dtype=BF16
+    )
+    table |= both("memory/group_norm", lambda x: F.group_norm(x, 8), images)
+    table |= both(
         "memory/batch_norm bf16", lambda x: F.batch_norm(x, None, None, training=True), images, dtype=BF16, layout=NHWC
     )
-    both("memory/max_pool2d bf16", lambda x: F.max_pool2d(x, 3, 2, 1), images, dtype=BF16, layout=NHWC)
+    table |= both("memory/max_pool2d bf16", lambda x: F.max_pool2d(x, 3, 2, 1), images, dtype=BF16, layout=NHWC)
 
     conv = partial(F.conv2d, padding=1)
-    both("conv/3x3 bf16 nhwc", conv, (256, 128, 28, 28), (128, 128, 3, 3), dtype=BF16, layout=NHWC)
-    both("conv/3x3 f16 nchw", conv, (16, 96, 256, 256), (32, 96, 3, 3), dtype=F16)
-    both("conv/1x1 bf16 nhwc", F.conv2d, (256, 256, 56, 56), (64, 256, 1, 1), dtype=BF16, layout=NHWC)
-    both("conv/depthwise bf16 nhwc", partial(conv, groups=256), images, (256, 1, 3, 3), dtype=BF16, layout=NHWC)
+    table |= both("conv/3x3 bf16 nhwc", conv, (256, 128, 28, 28), (128, 128, 3, 3), dtype=BF16, layout=NHWC)
+    table |= both("conv/3x3 f16 nchw", conv, (16, 96, 256, 256), (32, 96, 3, 3), dtype=F16)
+    table |= both("conv/1x1 bf16 nhwc", F.conv2d, (256, 256, 56, 56), (64, 256, 1, 1), dtype=BF16, layout=NHWC)
+    table |= both(
+        "conv/depthwise bf16 nhwc", partial(conv, groups=256), images, (256, 1, 3, 3), dtype=BF16, layout=NHWC
+    )
 
     causal = partial(F.scaled_dot_product_attention, is_causal=True)
-    both("attention/causal 1024x64", causal, *[(32, 12, 1024, 64)] * 3, dtype=BF16)
-    both("attention/full 4096x128", F.scaled_dot_product_attention, *[(2, 16, 4096, 128)] * 3, dtype=BF16)
+    table |= both("attention/causal 1024x64", causal, *[(32, 12, 1024, 64)] * 3, dtype=BF16)
+    table |= both("attention/full 4096x128", F.scaled_dot_product_attention, *[(2, 16, 4096, 128)] * 3, dtype=BF16)
 
     return table | {f"model/{name}": build for name, build in WORKLOADS.items()}
 

@@ -49,6 +49,15 @@ def counting():
     added.update({name: count - before[name] for name, count in torch.vk.stats().items()})
 
 
+@contextlib.contextmanager
+def matmul_precision(precision):
+    torch.set_float32_matmul_precision(precision)
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision("highest")
+
+
 def sum_tolerances(expected, terms=0.0):
     """The relative and the absolute tolerance of a floating result that is summed from terms of this size.
 

@@ -5,6 +5,7 @@
 #include "backend/tensor.h"
 #include "kernels/launch/layout.h"
 #include "kernels/launch/powers.h"
+#include "kernels/product/product.h"
 
 namespace torch_vk::kernels {
 namespace {
@@ -17,9 +18,9 @@ constexpr int kChunkBits = 5;
 // The chunks' totals may take as much memory as the result, or as so many elements.
 constexpr int64_t kSpareElements = 1 << 22;
 
-// Sixteen bytes where every row allows it, and otherwise one element.
-int64_t vector_width(const at::Tensor& dense) {
-  const int64_t width = 16 / dense.element_size();
+// A whole vector where every row allows it, and otherwise one element.
+int64_t row_width(const at::Tensor& dense) {
+  const int64_t width = vector_width(dense.scalar_type());
   return dense.size(1) % width == 0 && is_aligned(dense.const_data_ptr(), 16) ? width : 1;
 }
 
@@ -38,7 +39,7 @@ at::Tensor sparse_product(const SparseRows& a, const at::Tensor& b) {
   };
   const at::Tensor offsets = a.offsets.contiguous(), columns = a.columns.contiguous();
   const at::Tensor values = plain(a.values), dense = plain(b);
-  const int64_t rows = offsets.numel() - 1, entries = values.numel(), width = vector_width(dense);
+  const int64_t rows = offsets.numel() - 1, entries = values.numel(), width = row_width(dense);
   at::Tensor out = empty({rows, dense.size(1)}, dense.options());
   if (out.numel() == 0) return out;
   TORCH_CHECK_INDEX(entries == 0 || dense.size(0) > 0, "A sparse matrix with no columns has entries");
@@ -102,7 +103,7 @@ at::Tensor sampled_product(const at::Tensor& a, const at::Tensor& a_rows, const 
   constexpr int64_t kMostLanes = 32;
   const at::Tensor left = plain(a), right = plain(b), left_rows = a_rows.contiguous(), right_rows = b_rows.contiguous();
   at::Tensor out = empty({a_rows.numel()}, a.options());
-  const int64_t width = std::min(vector_width(left), vector_width(right));
+  const int64_t width = std::min(row_width(left), row_width(right));
   const int64_t lanes = std::min(power_below(a.size(1) / width), kMostLanes);
   Launch launch(a.device());
   launch.multiplies(static_cast<double>(out.numel()) * a.size(1), a.scalar_type());

@@ -112,7 +112,7 @@ void refuse_blocks(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arg
 template <DispatchKey kHostKey>
 void borrow_kernel(const c10::OperatorHandle& op, c10::Stack* stack) {
   const c10::ArrayRef<c10::IValue> arguments = torch::jit::last(*stack, op.schema().arguments().size());
-  refuse_blocks(op, arguments);
+  if (kHostKey != DispatchKey::CPU) refuse_blocks(op, arguments);
   // ATen makes every sparse tensor on the current device, whichever it is asked for.
   const c10::OptionalDeviceGuard guard(device_of(arguments));
   op.callBoxedForDispatchKey(kHostKey, *stack);
@@ -141,12 +141,6 @@ Tensor clone(const Tensor& self, std::optional<at::MemoryFormat> format) {
   return at::native::clone_sparse(self, format == at::MemoryFormat::Preserve ? std::nullopt : format);
 }
 
-// For the conversions of a dense tensor.
-void borrow_dense_kernel(const c10::OperatorHandle& op, c10::Stack* stack) {
-  const c10::OptionalDeviceGuard guard(device_of(torch::jit::last(*stack, op.schema().arguments().size())));
-  op.callBoxedForDispatchKey(DispatchKey::CPU, *stack);
-}
-
 }  // namespace
 
 TORCH_LIBRARY_IMPL(aten, SparsePrivateUse1, m) {
@@ -159,7 +153,7 @@ TORCH_LIBRARY_IMPL(aten, SparseCsrPrivateUse1, m) { borrow_kernels<DispatchKey::
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   for (const char* name :
        {"_to_sparse", "_to_sparse.sparse_dim", "_to_sparse_bsc", "_to_sparse_bsr", "_to_sparse_csc", "_to_sparse_csr"})
-    m.impl(name, torch::CppFunction::makeFromBoxedFunction<borrow_dense_kernel>());
+    m.impl(name, torch::CppFunction::makeFromBoxedFunction<borrow_kernel<DispatchKey::CPU>>());
 }
 
 }  // namespace torch_vk::ops

@@ -13,6 +13,7 @@ from torch.multiprocessing.reductions import StorageWeakRef, reduce_tensor, shar
 
 from torch_vk import vk
 from torch_vk._patches.registry import patch
+from torch_vk._patches.storages import bytes_of
 from torch_vk._patches.wrapping import wrap
 from torch_vk.vk._utils import native
 
@@ -27,13 +28,9 @@ def name_the_device_to_dlpack(module: ModuleType) -> None:
     wrap(torch.Tensor, "__dlpack_device__", device)
 
 
-def _bytes_of(storage: torch.UntypedStorage) -> torch.Tensor:
-    return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
-
-
 def _share(storage: Any) -> None:
     """Moves a storage into memory that other processes can open. Its name lets each of them open that only once."""
-    if storage.nbytes() and native.share(_bytes_of(storage)):
+    if storage.nbytes() and native.share(bytes_of(storage)):
         storage._vk_shared_name = os.urandom(16)
         shared_cache[storage._vk_shared_name] = StorageWeakRef(storage)
 
@@ -65,7 +62,7 @@ def share_between_processes(module: ModuleType) -> None:
             return _receive_empty, (storage.device,)
         _share(storage)
         vk.synchronize(storage.device)
-        number, *description = native.describe_shared(_bytes_of(storage))
+        number, *description = native.describe_shared(bytes_of(storage))
         return _receive, (
             storage._vk_shared_name,
             storage.device.index,

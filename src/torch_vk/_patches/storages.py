@@ -10,6 +10,10 @@ from torch_vk._patches.registry import patch
 from torch_vk._patches.wrapping import wrap
 
 
+def bytes_of(storage: torch.UntypedStorage) -> torch.Tensor:
+    return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+
+
 def _is_on_device(value: Any) -> bool:
     return torch.is_storage(value) and value.device.type == "vk"
 
@@ -23,7 +27,7 @@ def swap_bytes_on_the_device(module: ModuleType) -> None:
             return on_host(storage, element_size)
         # The original raises for a size that does not fit.
         on_host(torch.zeros(storage.nbytes() % 8, dtype=torch.uint8, device="cpu").untyped_storage(), element_size)
-        elements = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage).view(-1, element_size)
+        elements = bytes_of(storage).view(-1, element_size)
         elements.copy_(elements.flip(1))
 
     wrap(module.UntypedStorage, "_byteswap", swap)

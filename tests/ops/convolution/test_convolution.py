@@ -2,7 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from tests.support import assert_matches_cpu, counting, noise
+from tests.support import assert_matches_cpu, counting, matmul_precision, noise
 
 F16, BF16, F32 = torch.float16, torch.bfloat16, torch.float32
 NCHW, NHWC = torch.contiguous_format, torch.channels_last
@@ -63,11 +63,8 @@ def test_float32_precision_is_what_the_user_allows(precision, error, layout, cha
 
     inputs = operands((2, channels, 12, 12), (channels + 1, channels, kernel, kernel), channels + 1, layout=layout)
     inputs.insert(0, noise(2, channels + 1, 12, 12))
-    torch.set_float32_matmul_precision(precision)
-    try:
+    with matmul_precision(precision):
         results = run(*(each.vk() for each in inputs))
-    finally:
-        torch.set_float32_matmul_precision("highest")
     for ours, exact in zip(results, run(*(each.double() for each in inputs)), strict=True):
         assert (ours.cpu() - exact).norm() < error * exact.norm()
 

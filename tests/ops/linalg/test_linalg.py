@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import linalg
 
-from tests.support import assert_close, assert_matches_cpu, noise, to_device
+from tests.support import assert_close, assert_matches_cpu, matmul_precision, noise, to_device
 
 
 def well_conditioned(*shape, dtype=torch.float32):
@@ -124,11 +124,8 @@ def test_complex_blocks_are_conjugated():
 def test_lowered_matmul_precision_leaves_factorizations_exact():
     a = to_device(positive_definite(512))
     exact = linalg.cholesky(a)
-    torch.set_float32_matmul_precision("medium")
-    try:
+    with matmul_precision("medium"):
         assert torch.equal(linalg.cholesky(a), exact)
-    finally:
-        torch.set_float32_matmul_precision("highest")
 
 
 def test_reflections_in_several_blocks(dtype):
@@ -162,12 +159,8 @@ def test_the_gradient_of_a_reflection_that_has_no_inverse(product):
 def test_reflections_with_gradients_stay_float32_and_check_their_arguments():
     reflectors, tau = (t.to("vk") for t in torch.geqrf(noise(272, 264)))
     expected = linalg.householder_product(reflectors, tau)
-    torch.set_float32_matmul_precision("medium")
-    try:
-        with torch.autocast("vk"):
-            assert_close(linalg.householder_product(reflectors.requires_grad_(), tau), expected.cpu(), sums=True)
-    finally:
-        torch.set_float32_matmul_precision("highest")
+    with matmul_precision("medium"), torch.autocast("vk"):
+        assert_close(linalg.householder_product(reflectors.requires_grad_(), tau), expected.cpu(), sums=True)
     with pytest.raises(RuntimeError, match="must be greater than or equal to"):
         linalg.householder_product(reflectors.mT, tau)
 

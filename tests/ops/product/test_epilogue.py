@@ -5,7 +5,7 @@ import gc
 import pytest
 import torch
 
-from tests.support import assert_close, assert_matches_cpu, counting, noise, to_device
+from tests.support import assert_close, assert_matches_cpu, counting, matmul_precision, noise, to_device
 
 F16, BF16, F32 = torch.float16, torch.bfloat16, torch.float32
 NCHW, NHWC = torch.contiguous_format, torch.channels_last
@@ -80,11 +80,8 @@ def test_an_activation_refuses_the_dtypes_that_the_cpu_refuses(dtype, gelu):
 def test_an_activation_follows_a_product_at_lowered_precision():
     bias, a, b = (noise(*shape, dtype=torch.int8).float() for shape in [(256,), (256, 256), (256, 256)])
     expected = torch._addmm_activation(bias, a, b)
-    torch.set_float32_matmul_precision("high")
-    try:
+    with matmul_precision("high"):
         assert_close(torch._addmm_activation(bias.vk(), a.vk(), b.vk()), expected, exact=True)
-    finally:
-        torch.set_float32_matmul_precision("highest")
 
 
 @pytest.mark.parametrize(("dtype", "result"), [(F32, F16), (F16, F32)], ids=str)

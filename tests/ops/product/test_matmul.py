@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from tests.support import assert_matches_cpu, counting, noise
+from tests.support import assert_matches_cpu, counting, matmul_precision, noise
 
 F16, BF16, F32 = torch.float16, torch.bfloat16, torch.float32
 
@@ -157,11 +157,8 @@ def test_float32_precision_is_what_the_user_allows(precision, error):
     a, b, bias = noise(257, 259), noise(259, 264), noise(264)
     a[0, 0] = torch.inf
     exact = torch.addmm(bias.double(), a.double(), b.double())
-    torch.set_float32_matmul_precision(precision)
-    try:
+    with matmul_precision(precision):
         ours = torch.addmm(bias.to("vk"), a.to("vk"), b.to("vk")).cpu().double()
-    finally:
-        torch.set_float32_matmul_precision("highest")
     assert torch.equal(ours[0], exact[0])
     assert (ours - exact)[1:].norm() < error * exact[1:].norm()
 
