@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
+from tests.support import matmul_precision
 from tests.support.packed import FORMATS, GGUF_FORMATS, random_weight
 
 FLOAT, HALF, BFLOAT = torch.float32, torch.float16, torch.bfloat16
@@ -178,6 +179,7 @@ CASES = {
     "sparse product": Case(sparse_product, (FLOAT,)),
     "convolution": Case(lambda new: convolution(new, 32, 128, 128, 56, 3), FLOATS, multiplies=True),
     "convolution, strided": Case(lambda new: convolution(new, 32, 128, 256, 56, 3, stride=2), multiplies=True),
+    "convolution, lowered": Case(matmul_precision("high")(lambda new: convolution(new, 32, 128, 128, 56, 3)), (FLOAT,)),
     "convolution, first": Case(lambda new: F.conv2d(new(32, 3, 224, 224), new(64, 3, 7, 7), stride=2, padding=3)),
     "convolution, depthwise": Case(lambda new: convolution(new, 32, 144, 144, 56, 3, groups=144)),
     "convolution, depthwise 7": Case(lambda new: convolution(new, 32, 96, 96, 56, 7, groups=96), (HALF,)),
