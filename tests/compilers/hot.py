@@ -83,11 +83,11 @@ def flex(new):
     trained(capped, *(new(4, 12, 1024, 64) for _ in range(3)))
 
 
-def ranged_attention(new):
-    ranges = new_tensor(4096, 2, dtype=torch.int32)
-    operands = *(new(1, 12, 4096, 64) for _ in range(3)), ranges, ranges, 1024, 0.0, None
-    results = torch.ops.torch_vk.ranged_attention(*operands)
-    torch.ops.torch_vk.ranged_attention_backward(new(1, 12, 4096, 64), *results, *operands)
+def jagged_attention(new):
+    spans = new_tensor(8, 4, dtype=torch.int32)
+    operands = *(new(1, 12, 4096, 64) for _ in range(3)), spans, 1024, 0.0, True, None
+    results = torch.ops.torch_vk.jagged_attention(*operands)
+    torch.ops.torch_vk.jagged_attention_backward(new(1, 12, 4096, 64), *results, *operands)
 
 
 def sparse_product(new):
@@ -170,6 +170,7 @@ CASES = {
     "product, a transposed": Case(lambda new: new(4096, 4096).T @ new(4096, 4096), FLOATS, multiplies=True),
     "product of bytes": Case(lambda new: torch._int_mm(new(4096, 4096), new(4096, 4096).T), (torch.int8,), True),
     "product with bias": Case(lambda new: F.linear(new(512, 768), new(768, 768), new(768)), multiplies=True),
+    "product of a transformer": Case(lambda new: trained(F.linear, new(12608, 768), new(768, 768)), (HALF,), True),
     "product, batched": Case(lambda new: new(48, 512, 64) @ new(48, 512, 64).mT, multiplies=True),
     "product, small": Case(lambda new: F.linear(new(64, 64), new(64, 64))),
     "product with a vector": Case(lambda new: F.linear(new(1, 4096), new(4096, 4096)), FLOATS),
@@ -178,6 +179,8 @@ CASES = {
     "experts, decoding": Case(lambda new: experts(new, 8), HALVES),
     "sparse product": Case(sparse_product, (FLOAT,)),
     "convolution": Case(lambda new: convolution(new, 32, 128, 128, 56, 3), FLOATS, multiplies=True),
+    "convolution, planar": Case(lambda new: planar_convolution(new, 96, 3), (FLOAT,), multiplies=True),
+    "convolution, grouped": Case(lambda new: convolution(new, 32, 256, 256, 28, 3, groups=32), (HALF,)),
     "convolution, strided": Case(lambda new: convolution(new, 32, 128, 256, 56, 3, stride=2), multiplies=True),
     "convolution, lowered": Case(matmul_precision("high")(lambda new: convolution(new, 32, 128, 128, 56, 3)), (FLOAT,)),
     "convolution, first": Case(lambda new: F.conv2d(new(32, 3, 224, 224), new(64, 3, 7, 7), stride=2, padding=3)),
@@ -188,7 +191,7 @@ CASES = {
     "attention 64": Case(lambda new: attention(new, 64), FLOATS, multiplies=True),
     "attention 128": Case(lambda new: attention(new, 128), FLOATS, multiplies=True),
     "attention, flex": Case(flex, (HALF,), multiplies=True),
-    "attention, jagged": Case(ranged_attention, (HALF,), multiplies=True),
+    "attention, jagged": Case(jagged_attention, (HALF,), multiplies=True),
     "attention, decoding": Case(decoding, FLOATS),
     "layer norm": Case(lambda new: layer_norm(new, 4096, 1024), FLOATS),
     "layer norm, ragged": Case(lambda new: (layer_norm(new, 4096, 1001), layer_norm(new, 64, 19001)), (HALF,)),
@@ -199,6 +202,7 @@ CASES = {
     "softmax of a vocabulary": Case(lambda new: new(1, 151936).softmax(1)),
     "cross entropy": Case(lambda new: trained(F.cross_entropy, new(512, 50257), indices(512))),
     "add": Case(lambda new: (new(1 << 24) + new(1 << 24), new(4096, 4096) + new(4096)), FLOATS),
+    "add, transposed": Case(lambda new: new(4096, 4096) + new(4096, 4096).T),
     "gelu": Case(lambda new: trained(F.gelu, new(1 << 24)), FLOATS),
     "silu": Case(lambda new: trained(F.silu, new(1 << 24))),
     "dropout": Case(lambda new: trained(F.dropout, new(1 << 24))),

@@ -7,7 +7,7 @@ from tests.compilers.disassembly import count
 MOST_SECONDS = 2
 MOST_SPILLS = 32
 # The names of the kernels that multiply. The one that adds up a split product has its name, but no shared memory.
-MULTIPLIERS = re.compile(r"matmul(_\w+)?|convolution|attention(_backward_(query|key))?")
+MULTIPLIERS = re.compile(r"matmul(_\w+)?|convolution|winograd|attention(_backward_(query|key))?")
 
 
 def compiles_in_time(case, gpu):

@@ -6,6 +6,7 @@
 
 #include "backend/tensor.h"
 #include "kernels/convolution/correlation.h"
+#include "kernels/convolution/winograd.h"
 #include "kernels/copy/copy.h"
 #include "kernels/product/reduced_precision.h"
 
@@ -114,6 +115,11 @@ int lowered_terms(const Tensor& source, const Tensor& narrow, const Tensor& weig
   return options.groups == 1 ? bfloat16_terms(source, reuse) : 0;
 }
 
+// It is as fast as three bfloat16 terms on matrix units, and more accurate.
+bool takes_winograd(const Tensor& image, const Tensor& weight, const ConvolutionOptions& options) {
+  return suits_winograd(image, weight, options) && lowered_terms(image, image, weight, options) != 1;
+}
+
 // The terms lie side by side along `dim`, which the product sums over.
 Tensor to_terms(const Tensor& tensor, int64_t dim, int terms, Side side) {
   at::DimVector sizes(tensor.sizes());
@@ -147,13 +153,22 @@ void select_phase(Correlation& adjoint, int dim, int64_t phase) {
   adjoint.origin[dim] = (shift - first_tap * dilation) / stride;
 }
 
-void correlate_phases(const Correlation& adjoint, int dim) {
+using Correlate = void (*)(const Correlation&);
+
+void correlate_phases(const Correlation& adjoint, int dim, Correlate correlate) {
   if (dim == adjoint.dims) return correlate(adjoint);
   for (int64_t phase = 0; phase < std::min(adjoint.stride[dim], adjoint.image.sizes[dim]); ++phase) {
     Correlation part = adjoint;
     select_phase(part, dim, phase);
-    correlate_phases(part, dim + 1);
+    correlate_phases(part, dim + 1, correlate);
   }
+}
+
+void correlate_adjoint(Correlation forward, Correlate correlate) {
+  std::swap(forward.source, forward.image);
+  std::swap(forward.channels, forward.features);
+  std::swap(forward.filter.channel_stride, forward.filter.outer_stride);
+  correlate_phases(forward, 0, correlate);
 }
 
 }  // namespace
@@ -181,11 +196,13 @@ Tensor arrange_image(const Tensor& image, const Tensor& weight, const Convolutio
       all_are(weight.sizes().slice(2), 1) && all_are(options.stride, 1) && all_are(options.padding, 0);
   if (pointwise && has_pixel_vectors(image_operand(image, options.groups), vector_width(image.scalar_type())))
     return image;
-  return arrange_channels(image, options.groups);
+  return takes_winograd(image, weight, options) ? image : arrange_channels(image, options.groups);
 }
 
 void convolve(const Tensor& narrow, const Tensor& wide, const Tensor& weight, const ConvolutionOptions& options,
               const Epilogue& epilogue) {
+  if (takes_winograd(narrow, weight, options))
+    return correlate_by_winograd(describe(Correlation::Result::image, wide, weight, narrow, options, epilogue));
   const Tensor source = arrange_image(wide, weight, options);
   const Tensor filter = arrange_weight(weight, source, options.groups);
   if (const int terms = lowered_terms(source, narrow, weight, options); terms > 0)
@@ -196,20 +213,21 @@ void convolve(const Tensor& narrow, const Tensor& wide, const Tensor& weight, co
 
 void convolve_transposed(const Tensor& wide, const Tensor& narrow, const Tensor& weight,
                          const ConvolutionOptions& options, const Epilogue& epilogue) {
+  if (takes_winograd(narrow, weight, options))
+    return correlate_adjoint(describe(Correlation::Result::image, wide, weight, narrow, options, epilogue),
+                             correlate_by_winograd);
   const Tensor source = arrange_image(narrow, weight, options);
   const Tensor filter = arrange_weight(weight, source, options.groups);
   if (const int terms = lowered_terms(source, narrow, weight, options); terms > 0)
     return convolve_transposed(wide, to_terms(source, 1, terms, Side::left), to_terms(filter, 0, terms, Side::right),
                                options, epilogue);
-  Correlation adjoint = describe(Correlation::Result::image, wide, filter, source, options, epilogue);
-  std::swap(adjoint.source, adjoint.image);
-  std::swap(adjoint.channels, adjoint.features);
-  std::swap(adjoint.filter.channel_stride, adjoint.filter.outer_stride);
-  correlate_phases(adjoint, 0);
+  correlate_adjoint(describe(Correlation::Result::image, wide, filter, source, options, epilogue), correlate);
 }
 
 void convolution_weight_gradient(const Tensor& weight, const Tensor& wide, const Tensor& narrow,
                                  const ConvolutionOptions& options) {
+  if (takes_winograd(narrow, weight, options))
+    return correlate_by_winograd(describe(Correlation::Result::filter, wide, weight, narrow, options, {}));
   const Tensor source = arrange_image(wide, weight, options), image = arrange_image(narrow, weight, options);
   if (const int terms = lowered_terms(source, narrow, weight, options); terms > 0)
     return convolution_weight_gradient(weight, to_terms(source, 0, terms, Side::left),

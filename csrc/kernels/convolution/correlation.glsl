@@ -1,7 +1,5 @@
 // The geometry of the sum that correlation.h describes, in DIMS dimensions. `Offset` is the type of an element offset.
 #include "lib/layout.glsl"
-#define OUTPUT_AXES (DIMS + 2)
-#include "product/epilogue.glsl"
 
 struct Operand {
   Data data;
@@ -38,16 +36,6 @@ Position tap_position(Correlation c, uint tap) {
   position.at[DIMS - 1] = tap;
   position.outer = 0;
   return position;
-}
-
-// `feature` counts through all the groups.
-Coordinates image_coordinates(Position pixel, uint feature) {
-  Coordinates place;
-  UNROLL for (uint dim = 0; dim < DIMS; ++dim)
-    place.at[dim] = pixel.at[dim];
-  place.at[DIMS] = feature;
-  place.at[DIMS + 1] = pixel.outer;
-  return place;
 }
 
 Offset offset_of(Operand operand, Position position) {

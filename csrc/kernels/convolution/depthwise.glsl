@@ -14,6 +14,7 @@
 #endif
 #define OUTPUT_WIDTH WIDTH
 #include "convolution/correlation.glsl"
+#include "convolution/image_epilogue.glsl"
 
 struct Arguments {
   Epilogue epilogue;

@@ -7,6 +7,7 @@
 #include "product/interface.glsl"
 // Needs `Offset`.
 #include "convolution/correlation.glsl"
+#include "convolution/image_epilogue.glsl"
 
 #define IMAGE_BY_PIXEL 0    // image = patches @ filter^T, for an image whose features are innermost.
 #define IMAGE_BY_FEATURE 1  // image^T = filter @ patches^T, for one whose pixels are.

@@ -36,6 +36,9 @@ struct Tiling {
 // The shape of the device's cooperative matrices for `dtype`, if it has them.
 runtime::MatrixShape matrix_shape(const Capabilities& capabilities, c10::ScalarType dtype);
 
+// Whether products of `dtype` are plain float32 arithmetic on this device.
+bool multiplies_as_floats(const Capabilities& capabilities, c10::ScalarType dtype);
+
 // Holds every tile of an engine with every split, in subgroups of one size, without allocating.
 using Tilings = c10::SmallVector<Tiling, 40>;
 
