@@ -115,10 +115,24 @@ Epilogue orient(Matrices& out, Matrices& a, Matrices& b, const Epilogue& epilogu
   return oriented;
 }
 
+// A batch that shares `b` is one taller product, if its rows are evenly spaced. That reads `b` once.
+void stack_rows(Matrices& out, Matrices& a, const Matrices& b) {
+  const auto stacks = [](const Matrices& one) {
+    return one.rows == 1 || one.batch_stride == one.rows * one.row_stride;
+  };
+  if (out.batches == 1 || b.batch_stride != 0 || a.batch_stride == 0 || !stacks(out) || !stacks(a)) return;
+  for (Matrices* one : {&out, &a}) {
+    if (one->rows == 1) one->row_stride = one->batch_stride;
+    one->rows *= std::exchange(one->batches, 1);
+    one->batch_stride = 0;
+  }
+}
+
 }  // namespace
 
 void matmul(Matrices out, Matrices a, Matrices b, const Epilogue& epilogue) {
   if (out.tensor->numel() == 0) return;
+  if (epilogue.operands.empty()) stack_rows(out, a, b);
   const Epilogue oriented = orient(out, a, b, epilogue);
   if (const int terms = bfloat16_terms(*a.tensor, std::min({out.rows, out.columns, a.columns})); terms > 0) {
     const at::Tensor narrow_a = to_bfloat16_terms(a, terms, Side::left),

@@ -69,7 +69,7 @@ void stage_fetched(uint stage, uvec2 corner, uint k) {
   if (STAGES == 1) barrier();
   FOR_EACH_OF_A(stage_a(stage, i, position, trim_a(next_a[i], corner.x + position.x, k + position.y)));
   FOR_EACH_OF_B(stage_values_of_b(stage, i, position, trim_b(next_b[i], corner.y + position.x, k + position.y)));
-  barrier();
+    barrier();
 }
 
 void sum_steps(uvec2 corner, uint k, uint end) {
@@ -77,8 +77,18 @@ void sum_steps(uvec2 corner, uint k, uint end) {
   clear_sums();
   fetch(corner, k);
   prepare_b();
-  // The last step stands apart: a branch around `fetch` would stop the compiler from spreading
-  // the loads among the multiplications, which costs a fifth of the speed.
+  // A branch around `fetch` would stop the compiler from spreading the loads among the multiplications, which costs a
+  // fifth of the speed. So the last step stands apart, or else fetches past the end, which loads nothing. That compiles
+  // a third faster, but slows the engine on registers, and a packed weight's decoder does not check the end.
+#if ENGINE == COOPERATIVE && !defined(PACKED_WIDTH)
+  do {
+    stage_fetched(stage, corner, k);
+    k += TILE_K;
+    fetch(corner, k < end ? k : ceil_div(args.product.k, TILE_K) * TILE_K);
+    multiply(stage);
+    stage ^= STAGES - 1;
+  } while (k < end);
+#else
   for (; k + TILE_K < end; k += TILE_K) {
     stage_fetched(stage, corner, k);
     fetch(corner, k + TILE_K);
@@ -87,6 +97,7 @@ void sum_steps(uvec2 corner, uint k, uint end) {
   }
   stage_fetched(stage, corner, k);
   multiply(stage);
+#endif
 }
 
 #endif

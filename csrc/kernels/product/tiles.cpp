@@ -36,8 +36,30 @@ constexpr Tile kCooperativeTiles[] = {
     {.m = 16, .n = 64, .k = 128, .part_m = 16, .part_n = 16, .stages = 1, .speed = 0.33},
     {.m = 16, .n = 16, .k = 512, .part_m = 16, .part_n = 16, .stages = 1, .speed = 0.25, .slices = 8},
 };
-// Decodes each value of a packed weight for more rows. Any smaller form of it loses more than that gains.
-constexpr Tile kDecodingTile{.m = 256, .n = 64, .k = 64, .part_m = 64, .part_n = 64, .stages = 1, .speed = 0.95};
+
+// A cooperative tile for some products, which is offered only whole: any smaller form of it loses more than it gains.
+struct SpecialTile {
+  Tile tile;
+  bool (*suits)(const Product&);
+};
+
+bool is_grouped_convolution(const Product& product) { return product.position_registers > 0 && product.batches > 1; }
+
+constexpr SpecialTile kSpecialTiles[] = {
+    // Decodes each value of a packed weight for more rows.
+    {{.m = 256, .n = 64, .k = 64, .part_m = 64, .part_n = 64, .stages = 1, .speed = 0.95},
+     [](const Product& product) { return product.packed_width != 0; }},
+    // These fill the device's last round of groups where the square one does not.
+    {{.m = 128, .n = 96, .k = 64, .part_m = 64, .part_n = 48, .stages = 1, .speed = 0.97},
+     [](const Product& product) { return product.packed_width == 0 && product.b.along_k; }},
+    {{.m = 96, .n = 128, .k = 64, .part_m = 48, .part_n = 64, .stages = 1, .speed = 0.97},
+     [](const Product& product) { return product.packed_width == 0 && product.a.along_k && !product.b.along_k; }},
+    // One step takes the nine taps of eight channels.
+    {{.m = 64, .n = 16, .k = 80, .part_m = 16, .part_n = 16, .stages = 1, .speed = 0.33},
+     [](const Product& product) { return is_grouped_convolution(product) && product.n <= 16; }},
+    {{.m = 16, .n = 64, .k = 80, .part_m = 16, .part_n = 16, .stages = 1, .speed = 0.33},
+     [](const Product& product) { return is_grouped_convolution(product) && product.m <= 16 && product.k <= 160; }},
+};
 
 // A shorter part of the inner dimension does not repay its partial sums.
 constexpr int64_t kShortestSplit = 128;
@@ -140,6 +162,11 @@ runtime::MatrixShape matrix_shape(const Capabilities& capabilities, c10::ScalarT
   return dtype == c10::kBFloat16 ? capabilities.bfloat16_matrix : runtime::MatrixShape{};
 }
 
+bool multiplies_as_floats(const Capabilities& capabilities, c10::ScalarType dtype) {
+  if (dtype != c10::kHalf && dtype != c10::kBFloat16) return dtype == c10::kFloat;
+  return !capabilities.float16_matrix && !matrix_shape(capabilities, dtype) && !has_dot_product(capabilities, dtype);
+}
+
 Tilings candidates(const Capabilities& capabilities, const Product& product) {
   if (suits_matvec(product)) return {matvec_tiling(capabilities, product)};
   const double multiplications = static_cast<double>(product.m * product.n) * product.k * product.batches;
@@ -158,9 +185,11 @@ Tilings candidates(const Capabilities& capabilities, const Product& product) {
       add_splits(tilings, *wide, product, capabilities);
     }
   }
-  if (product.packed_width != 0 && arithmetic.engine == Engine::cooperative) {
-    const Tiling wanted = with_tile(arithmetic, kDecodingTile), tiling = fit(wanted, product, capabilities);
-    if (cuts_alike(wanted.tile, tiling.tile)) add_splits(tilings, tiling, product, capabilities);
+  for (const auto& [tile, suits] : kSpecialTiles) {
+    if (arithmetic.engine != Engine::cooperative || !suits(product)) continue;
+    const Tiling wanted = with_tile(arithmetic, tile), tiling = fit(wanted, product, capabilities);
+    const bool fits = fits_registers(tiling, product, capabilities) && fits_limits(tiling, product, capabilities);
+    if (fits && cuts_alike(wanted.tile, tiling.tile)) add_splits(tilings, tiling, product, capabilities);
   }
   return tilings;
 }

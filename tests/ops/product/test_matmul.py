@@ -168,3 +168,8 @@ def test_baddbmm_reads_a_factor_that_it_overwrites():
     ours = a.vk()
     torch.baddbmm(addend.vk(), ours, b.vk(), out=ours)
     torch.testing.assert_close(ours.cpu(), torch.baddbmm(addend, a, b))
+
+
+@pytest.mark.parametrize("rows", [slice(None), slice(-1, None), slice(1, 3)], ids=str)
+def test_a_batch_that_shares_its_right_operand(rows):
+    assert_matches_cpu(lambda a, b: a[:, rows].bmm(b.expand(6, -1, -1)), leaf(6, 4, 24), leaf(24, 40), sums=True)
