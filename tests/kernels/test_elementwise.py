@@ -18,6 +18,8 @@ LAYOUTS = {
     "one value": lambda make: (make(1027), make()),
     "padded rows": lambda make: (make(9, 48)[:, :32], make(9, 35)[:, :32]),
     "transposed": lambda make: (make(33, 65), make(65, 33).t()),
+    "large and transposed": lambda make: (make(3, 131, 168), make(3, 168, 131).mT),
+    "transposed in one vector": lambda make: (make(8, 8200), make(8200, 8).t()),
     "stepped": lambda make: (make(2100)[::2], make(3150)[::3]),
     "channels last": lambda make: (make(2, 5, 3, 16).permute(0, 3, 1, 2), make(16, 1, 1)),
     "rank 7": lambda make: (make(*[2, 1] * 3, 8), make(*[1, 3] * 3, 1)),

@@ -96,17 +96,50 @@ int vector_width(const at::TensorIteratorBase& iter) {
   return static_cast<int>(std::min({16 / narrowest, 32 / widest, int64_t{8}}));
 }
 
+// Whether the operand is contiguous along `dim`, and each of its lines starts with an aligned vector.
+bool has_vectors_along(const at::TensorIteratorBase& iter, int operand, int dim, int width) {
+  const int64_t size = iter.element_size(operand), alignment = std::min<int64_t>(16, size * width);
+  if (!is_aligned(iter.data_ptr(operand), alignment)) return false;
+  if (iter.numel() == 1) return true;
+  const c10::IntArrayRef strides = iter.strides(operand);
+  for (int other = 0; other < iter.ndim(); ++other) {
+    if (other == dim ? strides[other] != size : strides[other] % alignment != 0) return false;
+  }
+  return true;
+}
+
 Access access_for(const at::TensorIteratorBase& iter, int operand, int width) {
   if (iter.is_cpu_scalar(operand)) return Access::constant;
-  const c10::IntArrayRef strides = iter.strides(operand);
-  const int64_t size = iter.element_size(operand);
-  if (iter.numel() > 1 && strides[0] == 0) return operand < iter.noutputs() ? Access::strided : Access::broadcast;
-  const int64_t alignment = std::min<int64_t>(16, size * width);
-  if (!is_aligned(iter.data_ptr(operand), alignment)) return Access::strided;
-  if (iter.numel() == 1) return Access::vector;
-  const bool rows_aligned =
-      std::all_of(strides.begin() + 1, strides.end(), [&](int64_t stride) { return stride % alignment == 0; });
-  return strides[0] == size && rows_aligned ? Access::vector : Access::strided;
+  if (iter.numel() > 1 && iter.strides(operand)[0] == 0)
+    return operand < iter.noutputs() ? Access::strided : Access::broadcast;
+  return has_vectors_along(iter, operand, 0, width) ? Access::vector : Access::strided;
+}
+
+// The dimension along which a transposed input has its vectors, or zero. Read along the output's first dimension, such
+// an input would take a cache line for each element. Small tensors are not worth another compile.
+int crossed_dim(const at::TensorIteratorBase& iter, int width) {
+  constexpr int64_t kFewestElements = 1 << 16;
+  if (iter.numel() < kFewestElements || iter.shape()[0] < 16 || width == 1) return 0;
+  for (int operand = iter.noutputs(); operand < iter.ntensors(); ++operand) {
+    if (iter.strides(operand)[0] <= iter.element_size(operand)) continue;
+    for (int dim = 1; dim < iter.ndim(); ++dim) {
+      if (iter.shape()[dim] % width == 0 && has_vectors_along(iter, operand, dim, width)) return dim;
+    }
+  }
+  return 0;
+}
+
+// With a `crossed` dimension, one vector of it comes before all the others.
+void add_iterator_layout(ArgumentPack& arguments, const at::TensorIteratorBase& iter, int crossed, int width) {
+  const auto stride = [&](int operand, int dim) { return iter.strides(operand)[dim] / iter.element_size(operand); };
+  if (crossed == 0) return add_layout(arguments, iter.shape(), iter.ntensors(), stride);
+  at::DimVector sizes(iter.shape());
+  sizes[crossed] /= width;
+  sizes.insert(sizes.begin(), width);
+  add_layout(arguments, sizes, iter.ntensors(), [&](int operand, int dim) {
+    if (dim == 0) return stride(operand, crossed);
+    return sizes[dim] == 1 ? 0 : stride(operand, dim - 1) * (dim - 1 == crossed ? width : 1);
+  });
 }
 
 }  // namespace
@@ -143,16 +176,23 @@ void Elementwise::launch(at::TensorIteratorBase& iter, c10::ScalarType common,
   for (int operand = 0; operand < operands; ++operand) accesses.push_back(access_for(iter, operand, width));
   const bool vectorized =
       std::ranges::count(accesses, Access::strided) == 0 && (iter.ndim() <= 1 || iter.shape()[0] % width == 0);
+  const int crossed = vectorized ? 0 : crossed_dim(iter, width);
   if (!vectorized) {
-    width = kStridedWidth;
-    std::ranges::replace_if(accesses, [](Access access) { return access != Access::constant; }, Access::strided);
+    if (crossed == 0) width = kStridedWidth;
+    for (int operand = 0; operand < operands; ++operand) {
+      if (accesses[operand] == Access::constant) continue;
+      const bool in_vectors = crossed != 0 && has_vectors_along(iter, operand, crossed, width);
+      accesses[operand] = in_vectors ? Access::vector : Access::strided;
+    }
   }
 
   Launch launch(iter.device());
-  Variant variant{
-      .threads = launch.threads(),
-      .defines = {
-          {"Common", common}, {"WIDTH", width}, {"VECTORIZED", vectorized}, {"RANK", layout_capacity(iter.ndim())}}};
+  Variant variant{.threads = launch.threads(),
+                  .defines = {{"Common", common},
+                              {"WIDTH", width},
+                              {"VECTORIZED", vectorized || crossed != 0},
+                              {"CROSSED", crossed != 0},
+                              {"RANK", layout_capacity(iter.ndim() + (crossed != 0 ? 1 : 0))}}};
   ArgumentPack arguments;
   for (int output = 0; output < outputs; ++output) {
     variant.defines.emplace_back(kOutputNames[output], iter.dtype(output));
@@ -179,8 +219,7 @@ void Elementwise::launch(at::TensorIteratorBase& iter, c10::ScalarType common,
   variant.defines.emplace_back("HAS_CONSTANT", constant.has_value());
   if (constant) arguments.add(*constant);
   arguments.add(to_uint(iter.numel()));
-  add_layout(arguments, iter.shape(), operands,
-             [&](int operand, int dim) { return iter.strides(operand)[dim] / iter.element_size(operand); });
+  add_iterator_layout(arguments, iter, crossed, width);
   launch(kernel(), variant, {ceil_div(iter.numel(), int64_t{variant.threads} * width)}, arguments);
 }
 

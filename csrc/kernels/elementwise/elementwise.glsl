@@ -1,5 +1,6 @@
 // Calls `apply`, which elementwise.cpp generates, on every element.
-// A thread owns WIDTH elements: adjacent ones when VECTORIZED, and otherwise ones THREADS apart.
+// A thread owns WIDTH elements: adjacent ones when VECTORIZED, and otherwise ones THREADS apart. When CROSSED they are
+// adjacent only in a transposed input, and are the layout's whole first dimension.
 // ACCESSi says how input i is read, and RANK is the capacity of the layout.
 #ifdef MAY_FAIL
 #include "lib/bounds.glsl"
@@ -57,7 +58,7 @@ KERNEL_ARGUMENTS(Arguments);
   }
 
 #define STORE(i)                                                                        \
-  if (VECTORIZED != 0 && whole) {                                                       \
+  if (VECTORIZED != 0 && CROSSED == 0 && whole) {                                       \
     store(args.output##i, offsets[0][i], y##i);                                         \
   } else {                                                                              \
     UNROLL for (uint j = 0; j < WIDTH; ++j) {                                           \
@@ -92,7 +93,12 @@ void main() {
   // Past the end, a thread reads the last element again and drops the result.
   uint offsets[WIDTH][OPERANDS];
   UNROLL for (uint j = 0; j < WIDTH; ++j) {
-    locate(args.strides, j == 0 ? first : min(first + j * STEP, args.count - 1), offsets[j]);
+    if (CROSSED != 0 && j > 0) {
+      UNROLL for (uint i = 0; i < OPERANDS; ++i)
+        offsets[j][i] = offsets[j - 1][i] + args.strides.strides[i];
+    } else {
+      locate(args.strides, j == 0 ? first : min(first + j * STEP, args.count - 1), offsets[j]);
+    }
   }
 
   FOR_EACH_INPUT(LOAD);
