@@ -70,6 +70,13 @@ Tensor empty_ordered_like(const Tensor& model, int64_t head_size) {
 
 Tensor empty_ordered_like(const Tensor& model) { return empty_ordered_like(model, model.size(3)); }
 
+// No group writes what lies between sequences.
+void clear_gaps(const Attention& inputs, std::initializer_list<const Tensor*> results) {
+  for (const Tensor* result : results) {
+    if (inputs.sequences && result->defined()) fill(*result, 0);
+  }
+}
+
 }  // namespace
 
 AttentionResult attention(Attention inputs) {
@@ -82,6 +89,7 @@ AttentionResult attention(Attention inputs) {
     tuning::guarded(query.device(), tuning::Check::conversion, query.scalar_type(), [&] { decode(inputs, result); });
     return result;
   }
+  clear_gaps(inputs, {&result.output, &result.logsumexp});
   RandomSource source{};
   if (inputs.dropout > 0) {
     source = next_random_source(std::nullopt, query.device());
@@ -131,6 +139,7 @@ std::array<Tensor, 4> attention_backward(Attention inputs, const AttentionResult
   if (of_query || of_key || of_bias) {
     deltas = empty(logsumexp.sizes(), logsumexp.options());
     query_gradient = empty_ordered_like(query);
+    clear_gaps(inputs, {&deltas, &query_gradient});
     if (of_bias) {
       bias_gradient = empty({query.size(0), query.size(1), query.size(2), inputs.key.size(2)}, logsumexp.options());
       if (inputs.causal) fill(bias_gradient, 0);
@@ -165,6 +174,7 @@ std::array<Tensor, 4> attention_backward(Attention inputs, const AttentionResult
   };
   if (of_key) key_gradient = empty_ordered_like(inputs.key);
   if (of_value) value_gradient = empty_ordered_like(inputs.value);
+  clear_gaps(inputs, {&key_gradient, &value_gradient});
   guarded([&] {
     if (auto fused = of_key && of_value ? choose_fused_tiling(inputs) : std::nullopt) {
       return over_keys(std::move(*fused), key_gradient, value_gradient);

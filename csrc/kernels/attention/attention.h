@@ -12,10 +12,11 @@ namespace torch_vk::kernels {
 
 constexpr int64_t kLargestHeadSize = 512;
 
-// For sequences that are packed end to end: which keys each query sees, and which queries see each key. Each is int32,
-// with a dense row of the first position and the end. Neither may fall from one row to the next.
-struct Ranges {
-  at::Tensor of_queries, of_keys;
+// Sequences that are packed end to end, and attend only within themselves. Results outside all of them are zero.
+struct Sequences {
+  // int32, dense. The first row opens with their count. Then each has a row: its first query and how many, and the same
+  // for its keys. They must be in order, and must not overlap.
+  at::Tensor table;
   int64_t longest;  // About the most keys that a query sees.
 };
 
@@ -29,9 +30,8 @@ struct Attention {
   double scale;
   bool causal;
   double dropout;
-  // Either of these takes the place of `bias` and `causal`.
-  std::optional<Ranges> ranges;
-  const Flex* flex = nullptr;
+  std::optional<Sequences> sequences;  // Takes the place of `bias`.
+  const Flex* flex = nullptr;          // Takes the place of `bias` and `causal`.
 };
 
 struct AttentionResult {

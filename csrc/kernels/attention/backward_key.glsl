@@ -29,11 +29,11 @@ uint copy = 0;
 
 // This kernel has no use for the result, and gets its gradient in that place.
 void fetch_tile(uint batch, uint head, uint first) {
-  fetch(matrix_of(problem.query, batch, head, problem.queries, problem.depth),
-        matrix_of(problem.result, batch, head, problem.queries, problem.value_depth), first);
+  fetch(query_rows(problem.query, batch, head, problem.depth),
+        query_rows(problem.result, batch, head, problem.value_depth), first);
   UNROLL for (uint i = 0; i < SHARES; ++i) {
     const uint64_t index =
-        query_index(batch, head, min(first + (i * THREADS + thread_id()) % TILE, problem.queries - 1));
+        query_index(batch, head, min(first + (i * THREADS + thread_id()) % TILE, max(query_count, 1) - 1));
     fetched_statistics[i] = vec2(saved_logsumexp(index), OF_KEY != 0 ? load(args.deltas, index) : 0);
   }
 }
@@ -78,10 +78,12 @@ void main() {
   source = resolve(problem.source);
   const uint batch = group_id().z;
   const uint key_head = group_id().y;
-  const uint row = group_id().x / SLICES * BLOCK;
-  hold(0, matrix_of(problem.key, batch, key_head, problem.keys, problem.depth), row);
+  uint block;
+  if (!find_block(args.mask, block)) return;
+  const uint row = block * BLOCK;
+  hold(0, key_rows(problem.key, batch, key_head, problem.depth), row);
 #if OF_KEY
-  hold(1, matrix_of(problem.value, batch, key_head, problem.keys, problem.value_depth), row);
+  hold(1, key_rows(problem.value, batch, key_head, problem.value_depth), row);
 #endif
   UNROLL for (uint sum = 0; sum < SUMS; ++sum)
     clear_sums(sum);
@@ -97,8 +99,8 @@ void main() {
     }
   }
 
-  const Matrix keys = matrix_of(args.key_gradient, batch, key_head, problem.keys, problem.depth);
-  const Matrix values = matrix_of(args.value_gradient, batch, key_head, problem.keys, problem.value_depth);
+  const Matrix keys = key_rows(args.key_gradient, batch, key_head, problem.depth);
+  const Matrix values = key_rows(args.value_gradient, batch, key_head, problem.value_depth);
   FOR_EACH_ROW(r) {
     if (OF_KEY != 0) store_sums(0, r, problem.scale, keys, row);
     if (OF_VALUE != 0) store_sums(SUMS - 1, r, kept_scale(), values, row);

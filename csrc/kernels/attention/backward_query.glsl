@@ -49,22 +49,23 @@ void store_bias_gradient(Place place, float gradients[ROWS][COLUMNS]) {
 
 void main() {
   source = resolve(problem.source);
-  const uint block = ceil_div(problem.queries, BLOCK) - 1 - group_id().x / SLICES;
+  uint block;
+  if (!find_block(args.of_mask, block)) return;
+  block = ceil_div(query_count, BLOCK) - 1 - block;
   Place place = first_tile(group_id().z, group_id().y, block * BLOCK, args.of_mask);
   const uint key_head = place.head / problem.heads_per_key;
-  const Matrix key = matrix_of(problem.key, place.batch, key_head, problem.keys, problem.depth);
-  const Matrix value = matrix_of(problem.value, place.batch, key_head, problem.keys, problem.value_depth);
-  const Matrix result = matrix_of(problem.result, place.batch, place.head, problem.queries, problem.value_depth);
-  const Matrix upstream =
-      matrix_of(args.result_gradient, place.batch, place.head, problem.queries, problem.value_depth);
+  const Matrix key = key_rows(problem.key, place.batch, key_head, problem.depth);
+  const Matrix value = key_rows(problem.value, place.batch, key_head, problem.value_depth);
+  const Matrix result = query_rows(problem.result, place.batch, place.head, problem.value_depth);
+  const Matrix upstream = query_rows(args.result_gradient, place.batch, place.head, problem.value_depth);
   fetch(key, value, place.column);
-  hold(0, matrix_of(problem.query, place.batch, place.head, problem.queries, problem.depth), place.row);
+  hold(0, query_rows(problem.query, place.batch, place.head, problem.depth), place.row);
   hold(1, upstream, place.row);
 
   float shifts[ROWS], deltas[ROWS];
   FOR_EACH_ROW(r) {
     const uint query = place.row + first_row() + row_offset(r);
-    const uint64_t index = query_index(place.batch, place.head, min(query, problem.queries - 1));
+    const uint64_t index = query_index(place.batch, place.head, min(query, query_count - 1));
     shifts[r] = saved_logsumexp(index) * (TO_BASE_TWO / SHIFT_TO_BASE_TWO);
     deltas[r] = partial_dot(upstream, result, query);
   }
@@ -72,10 +73,10 @@ void main() {
     const uint query = place.row + first_row() + row_offset(r);
     deltas[r] = row_sum(deltas[r]);
 #if MASK == BLOCKS
-    const uint64_t index = query_index(place.batch, place.head, min(query, problem.queries - 1));
+    const uint64_t index = query_index(place.batch, place.head, min(query, query_count - 1));
     deltas[r] -= load(Flex(place.mask).row_extras, index) * TO_BASE_TWO;
 #endif
-    if (slice_begin() == 0 && first_column() == 0 && query < problem.queries) {
+    if (slice_begin() == 0 && first_column() == 0 && query < query_count) {
       store(args.deltas, query_index(place.batch, place.head, query), deltas[r]);
     }
   }
@@ -97,6 +98,6 @@ void main() {
     accumulate(0, gradients);
   }
 
-  const Matrix target = matrix_of(args.query_gradient, place.batch, place.head, problem.queries, problem.depth);
+  const Matrix target = query_rows(args.query_gradient, place.batch, place.head, problem.depth);
   FOR_EACH_ROW(r) store_sums(0, r, problem.scale, target, place.row);
 }

@@ -25,7 +25,7 @@ struct AttentionKind {
 
   AttentionPass pass;
   c10::ScalarType dtype;
-  int head_size;  // The larger one, rounded up to a multiple of 32.
+  int head_size;  // The larger one, rounded up to a multiple of 16.
   bool aligned;
   bool has_bias;
   bool has_dropout;

@@ -20,8 +20,15 @@ struct Shape {
   bool frugal = false;
 };
 
-// Head sizes fall into these classes: 32, 64, 96, 128, 192, 256, 384 and 512.
-int padded_depth(int size) { return static_cast<int>(round_up(size, size <= 128 ? 32 : size <= 256 ? 64 : 128)); }
+// Head sizes fall into these classes: 32, 64, 96, 128, 192, 256, 384 and 512. A device with room to take a small head
+// undivided also has 48 and 80, which Stable Diffusion uses.
+int padded_depth(int size, const Capabilities& limits) {
+  const int step = size > 256                                                ? 128
+                   : size > 128                                              ? 64
+                   : size > 32 && size <= 80 && takes_timed_defaults(limits) ? 16
+                                                                             : 32;
+  return static_cast<int>(round_up(size, step));
+}
 
 // Dropout pairs positions within runs of sixteen, which a tile must not cut.
 constexpr int kShortestTile = 16;
@@ -29,7 +36,7 @@ constexpr int kShortestTile = 16;
 class Planner {
  public:
   Planner(const Capabilities& limits, const MatrixLayout& layout, const AttentionKind& kind)
-      : limits_(limits), layout_(layout), kind_(kind), depth_(padded_depth(kind.head_size)) {}
+      : limits_(limits), layout_(layout), kind_(kind), depth_(padded_depth(kind.head_size, limits)) {}
 
   // The default, and others that could beat it on a device of the same sort.
   std::vector<AttentionTiles> timed() const {
@@ -72,7 +79,8 @@ class Planner {
     const bool has_spare_registers = kind_.pass == AttentionPass::forward && !kind_.has_bias && !kind_.has_dropout;
     if (depth_ <= 64 && has_spare_registers) return {4, 2, 32};
     if (depth_ <= 96) return {4, 1, 32};
-    if (depth_ <= 128) return {8, 1, 32};
+    if (depth_ <= 128) return {8, 1, kind_.sums() == 1 ? 32 : 16};
+    if (depth_ <= 256 && has_spare_registers) return {8, 1, 16};
     return {4, 1, 16, slices};
   }
 

@@ -20,7 +20,7 @@ struct DecodeArguments {
 }  // namespace
 
 bool suits_decode(const Attention& inputs) {
-  return inputs.query.size(2) <= kMostQueries && inputs.dropout == 0 && !inputs.ranges && inputs.flex == nullptr;
+  return inputs.query.size(2) <= kMostQueries && inputs.dropout == 0 && !inputs.sequences && inputs.flex == nullptr;
 }
 
 void decode(const Attention& inputs, const AttentionResult& result) {

@@ -21,14 +21,16 @@ KERNEL_ARGUMENTS(Arguments);
 void main() {
   source = resolve(problem.source);
   if (HAS_DROPOUT != 0 && group_id() == uvec3(0) && thread_id() == 0) save(source, args.saved_source);
+  uint block;
+  if (!find_block(args.mask, block)) return;
   // Under a causal mask the last queries take longest, so they start first.
-  const uint block = ceil_div(problem.queries, BLOCK) - 1 - group_id().x / SLICES;
+  block = ceil_div(query_count, BLOCK) - 1 - block;
   Place place = first_tile(group_id().z, group_id().y, block * BLOCK, args.mask);
   const uint key_head = place.head / problem.heads_per_key;
-  const Matrix key = matrix_of(problem.key, place.batch, key_head, problem.keys, problem.depth);
-  const Matrix value = matrix_of(problem.value, place.batch, key_head, problem.keys, problem.value_depth);
+  const Matrix key = key_rows(problem.key, place.batch, key_head, problem.depth);
+  const Matrix value = key_rows(problem.value, place.batch, key_head, problem.value_depth);
   fetch(key, value, place.column);
-  hold(0, matrix_of(problem.query, place.batch, place.head, problem.queries, problem.depth), place.row);
+  hold(0, query_rows(problem.query, place.batch, place.head, problem.depth), place.row);
 
   clear_sums(0);
   float largest[ROWS], totals[ROWS];  // Totals are of the thread's own columns.
@@ -66,12 +68,12 @@ void main() {
     accumulate(0, scores);
   }
 
-  const Matrix result = matrix_of(problem.result, place.batch, place.head, problem.queries, problem.value_depth);
+  const Matrix result = query_rows(problem.result, place.batch, place.head, problem.value_depth);
   FOR_EACH_ROW(r) {
     const float total = row_sum(totals[r]);
     store_sums(0, r, kept_scale() * reciprocal_or_zero(total), result, place.row);
     const uint query = place.row + first_row() + row_offset(r);
-    if (slice_begin() == 0 && first_column() == 0 && query < problem.queries) {
+    if (slice_begin() == 0 && first_column() == 0 && query < query_count) {
       const float shift = largest[r] * (SHIFT_TO_BASE_TWO / TO_BASE_TWO);
       save_statistics(place, query_index(place.batch, place.head, query), shift, total);
     }

@@ -68,9 +68,9 @@ at::Tensor find_spans(const Attention& inputs, RowsAre rows) {
 TileMask::TileMask(const Attention& inputs, RowsAre rows) : rows_(rows), flex_(inputs.flex) {
   if (flex_ != nullptr) {
     kind_ = Kind::blocks;
-  } else if (inputs.ranges) {
-    kind_ = Kind::ranges;
-    table_ = rows == RowsAre::queries ? inputs.ranges->of_queries : inputs.ranges->of_keys;
+  } else if (inputs.sequences) {
+    kind_ = Kind::sequences;
+    table_ = inputs.sequences->table;
   } else {
     table_ = find_spans(inputs, rows);
     kind_ = table_.defined() ? Kind::spans : Kind::none;

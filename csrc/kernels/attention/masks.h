@@ -20,13 +20,13 @@ class TileMask {
   Address bind(Launch& launch, Variant& variant, Address row_extras = 0) const;
 
  private:
-  enum class Kind : uint8_t { none, spans, ranges, blocks };
+  enum class Kind : uint8_t { none, spans, sequences, blocks };
 
   Address bind_flex(Launch& launch, Variant& variant, Address row_extras) const;
 
   Kind kind_ = Kind::none;
   RowsAre rows_ = RowsAre::queries;
-  at::Tensor table_;  // The spans or the ranges.
+  at::Tensor table_;  // The spans or the sequences.
   const Flex* flex_ = nullptr;
 };
 

@@ -12,7 +12,7 @@ AttentionOperand::AttentionOperand(Address first, const at::Tensor& tensor) : ad
 AttentionProblem attention_problem(Launch& launch, const Attention& inputs, AttentionOperand result, Address logsumexp,
                                    Philox source) {
   // The passes of the gradient take up to twice this.
-  const int64_t keys = inputs.ranges ? inputs.ranges->longest : inputs.key.size(2);
+  const int64_t keys = inputs.sequences ? inputs.sequences->longest : inputs.key.size(2);
   launch.multiplies(static_cast<double>(inputs.query.numel()) * keys * 2, inputs.query.scalar_type());
   return {.query = read_operand(launch, inputs.query),
           .key = read_operand(launch, inputs.key),

@@ -44,7 +44,7 @@ uvec2 score_offset(uint r, uint c) { return as_query_and_key(uvec2(row_offset(r)
 
 // Counts over all batches and heads.
 uint64_t query_index(uint batch, uint head, uint query) {
-  return (uint64_t(batch) * problem.heads + head) * problem.queries + query;
+  return (uint64_t(batch) * problem.heads + head) * problem.queries + (first_query + query);
 }
 
 #if MASK == BLOCKS
@@ -111,7 +111,7 @@ float through_changes(float gradient, uint r, uint c) {
 // Turns products into scores. Unless SCALES_FIRST, it leaves the scale to `weight`, which applies it for nothing.
 void apply_masks(Place place, inout float scores[ROWS][COLUMNS]) {
   const uvec2 corner = thread_corner(place);
-  const uvec2 ends = uvec2(problem.queries, problem.keys);
+  const uvec2 ends = uvec2(query_count, key_count);
 #if SCALES_FIRST
   FOR_EACH_SCORE(r, c) scores[r][c] *= problem.scale;
 #endif
@@ -122,14 +122,6 @@ void apply_masks(Place place, inout float scores[ROWS][COLUMNS]) {
   }
 #elif MASK == BLOCKS
   apply_functions(place, scores);
-#elif MASK == RANGES
-  FOR_EACH_ROW(r) {
-    const uvec2 range = range_of(place.mask, place.row + first_row() + row_offset(r));
-    UNROLL for (uint c = 0; c < COLUMNS; ++c) {
-      const uint column = place.column + first_column() + column_offset(c);
-      if (column < range.x || column >= range.y) scores[r][c] = -UNBOUNDED;
-    }
-  }
 #endif
   // Results for rows past the end are dropped, so only columns need a check.
   const uint end = TRANSPOSED != 0 ? ends.x : ends.y;

@@ -15,7 +15,7 @@ AttentionKind kind_of(const Attention& inputs, Pass pass) {
   const bool changes_scores = inputs.flex != nullptr && inputs.flex->functions->changes_scores;
   return {.pass = pass,
           .dtype = inputs.query.scalar_type(),
-          .head_size = static_cast<int>(round_up(largest_head_size(inputs), 32)),
+          .head_size = static_cast<int>(round_up(largest_head_size(inputs), 16)),
           .aligned = has_aligned_heads(inputs),
           .has_bias = inputs.bias.defined() || changes_scores,
           .has_dropout = inputs.dropout > 0,
@@ -107,7 +107,8 @@ class Offer {
  private:
   Grid grid_of(const AttentionTiles& tiles) const {
     const at::Tensor& held = kind_.holds_keys() ? inputs_.key : inputs_.query;
-    return {ceil_div(held.size(2), tiles.block) * tiles.slices(), held.size(1), held.size(0)};
+    const int64_t spare = inputs_.sequences ? inputs_.sequences->table.size(0) - 1 : 0;
+    return {(ceil_div(held.size(2), tiles.block) + spare) * tiles.slices(), held.size(1), held.size(0)};
   }
 
   Variant variant_of(const AttentionTiles& tiles) const {
@@ -144,14 +145,14 @@ AttentionTiling choose_tiling(const Attention& inputs, Pass pass) {
 }
 
 std::optional<AttentionTiling> choose_fused_tiling(const Attention& inputs) {
-  constexpr int64_t kLargestTimedFusion = 96;
+  const int64_t largest_timed_fusion = inputs.bias.defined() || inputs.flex != nullptr || inputs.dropout > 0 ? 96 : 128;
   Offer fused(inputs, Pass::key_and_value_gradient);
   tuning::Candidate apart = Offer(inputs, Pass::key_gradient).cheapest();
   apart.key = tuning::key_of(Pass::key_gradient, Pass::value_gradient);
   if (apart.cost > 0) {
     apart.cost += Offer(inputs, Pass::value_gradient).cheapest().cost;
   } else {
-    apart.cost = largest_head_size(inputs) <= kLargestTimedFusion ? 1 : -1;
+    apart.cost = largest_head_size(inputs) <= largest_timed_fusion ? 1 : -1;
   }
   fused.add(apart);
   return fused.choose();

@@ -1,8 +1,8 @@
 // Which tiles a block of rows visits. MASK says what `place.mask` points to, and mirrors masks.h:
 #define NO_MASK 0
-#define SPANS 1   // Those of mask_spans.glsl, for a mask of numbers.
-#define RANGES 2  // For each row, the first column that it sees and the end. Neither falls from a row to the next.
-#define BLOCKS 3  // A `Flex`: lists of the blocks that are not hidden.
+#define SPANS 1      // Those of mask_spans.glsl, for a mask of numbers.
+#define SEQUENCES 2  // Their count, then for each the first query and how many, and the same for the keys.
+#define BLOCKS 3     // A `Flex`: lists of the blocks that are not hidden.
 
 // Where a tile of scores lies among all of them.
 struct Place {
@@ -21,7 +21,60 @@ struct Place {
 };
 
 uvec2 as_query_and_key(uvec2 position) { return TRANSPOSED != 0 ? position.yx : position; }
-uvec2 rows_and_columns() { return as_query_and_key(uvec2(problem.queries, problem.keys)); }
+
+// `find_block` comes first. It says which block of rows the group has, or returns false if none.
+#if MASK == SEQUENCES
+
+// Positions count from the start of the group's sequence, so that it reads nothing of any other.
+uint first_query, query_count, first_key, key_count;
+
+uint enter_sequence(uint64_t sequences, uint number) {
+  const uvec4 span = load_bits(sequences + 16 * uint64_t(number + 1), 16);
+  query_count = min(span.y, problem.queries - min(span.x, problem.queries));
+  key_count = min(span.w, problem.keys - min(span.z, problem.keys));
+  first_query = min(span.x, problem.queries - 1);
+  first_key = min(span.z, problem.keys - 1);
+  return as_query_and_key(uvec2(first_query, first_key)).x / BLOCK + number;  // Its first block.
+}
+
+// The grid has one spare block for each sequence.
+bool find_block(uint64_t sequences, out uint block) {
+  const uint wanted = group_id().x / SLICES;
+  uint number = 0;
+  for (uint left = load_bits(sequences, 4).x; left > 1; left -= left / 2) {
+    if (enter_sequence(sequences, number + left / 2) <= wanted) number += left / 2;
+  }
+  block = wanted - enter_sequence(sequences, number);
+  return block < ceil_div(as_query_and_key(uvec2(query_count, key_count)).x, BLOCK);
+}
+
+#else
+
+const uint first_query = 0, first_key = 0;
+#define query_count problem.queries
+#define key_count problem.keys
+
+bool find_block(uint64_t mask, out uint block) {
+  block = group_id().x / SLICES;
+  return true;
+}
+
+#endif
+
+uvec2 rows_and_columns() { return as_query_and_key(uvec2(query_count, key_count)); }
+
+Matrix rows_from(Matrix matrix, uint first) {
+  matrix.data = address_of(matrix, first, 0);
+  return matrix;
+}
+
+// One head of an operand that has a row for each query, or for each key.
+Matrix query_rows(Operand operand, uint batch, uint head, uint columns) {
+  return rows_from(matrix_of(operand, batch, head, query_count, columns), first_query);
+}
+Matrix key_rows(Operand operand, uint batch, uint head, uint columns) {
+  return rows_from(matrix_of(operand, batch, head, key_count, columns), first_key);
+}
 
 #if MASK == BLOCKS
 
@@ -92,10 +145,6 @@ Place first_tile(uint batch, uint head, uint row, uint64_t mask) {
 
 #include "attention/mask_spans.glsl"
 
-uvec2 range_of(uint64_t ranges, uint row) {
-  return Span(ranges + uint64_t(min(row, rows_and_columns().x - 1)) * 8).first_and_end;
-}
-
 uint next_column(Place place) { return place.column + TILE; }
 void take_next_tile(inout Place place) { place.column += TILE; }
 
@@ -108,8 +157,6 @@ Place first_tile(uint batch, uint head, uint row, uint64_t mask) {
     const uvec2 span = span_of(mask, problem.bias, problem.heads, sizes.x, batch, head, band).first_and_end;
     visible = uvec2(min(visible.x, span.x), max(visible.y, span.y));
   }
-#elif MASK == RANGES
-  visible = min(uvec2(range_of(mask, row).x, range_of(mask, row + BLOCK - 1).y), sizes.y);
 #endif
   if (CAUSAL != 0 && TRANSPOSED != 0) visible.x = max(visible.x, row);
   if (CAUSAL != 0 && TRANSPOSED == 0) visible.y = min(visible.y, row + BLOCK);

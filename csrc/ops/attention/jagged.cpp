@@ -1,6 +1,7 @@
 // Sequences of different lengths that are packed end to end, as a jagged nested tensor holds them: padding them,
 // packing them again, and attention within each. torch_vk/_patches/jagged.py calls the last.
 #include <ATen/ops/arange.h>
+#include <ATen/ops/cat.h>
 #include <ATen/ops/searchsorted.h>
 #include <torch/library.h>
 
@@ -59,15 +60,13 @@ Tensor pack(const Tensor& padded, at::TensorList offset_lists, std::optional<int
   return rows_or_filler(padded.flatten(0, 1), within.add(sequence, padded.size(1)), missing, 0);
 }
 
-// The operands are [1, head, position, head size].
-kernels::Attention ranged_inputs(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& of_queries,
-                                 const Tensor& of_keys, int64_t longest, double dropout, std::optional<double> scale) {
-  kernels::Attention inputs = checked_attention(query, key, value, {}, dropout, false, scale);
-  check_operand("ranged_attention", "the queries' ranges", of_queries, {query.size(2), 2}, at::kInt);
-  check_operand("ranged_attention", "the keys' ranges", of_keys, {key.size(2), 2}, at::kInt);
-  // Copies are aligned for the kernel's loads.
-  inputs.ranges = {of_queries.clone(at::MemoryFormat::Contiguous), of_keys.clone(at::MemoryFormat::Contiguous),
-                   longest};
+// The operands are [1, head, position, head size]. `spans` has a row for each sequence; see kernels::Sequences.
+kernels::Attention packed_inputs(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& spans,
+                                 int64_t longest, double dropout, bool causal, std::optional<double> scale) {
+  kernels::Attention inputs = checked_attention(query, key, value, {}, dropout, causal, scale);
+  const int64_t count = std::max<int64_t>(spans.numel() / 4, 1);
+  check_operand("jagged_attention", "the sequences' spans", spans, {count, 4}, at::kInt);
+  inputs.sequences = {at::cat({spans.new_full({1, 4}, count), spans}).contiguous(), longest};
   return inputs;
 }
 
@@ -75,10 +74,10 @@ kernels::Attention ranged_inputs(const Tensor& query, const Tensor& key, const T
 Tensor positions_first(const Tensor& heads) { return heads.transpose(1, 2).contiguous().transpose(1, 2); }
 
 std::tuple<Tensor, Tensor, Tensor> attention(const Tensor& query, const Tensor& key, const Tensor& value,
-                                             const Tensor& of_queries, const Tensor& of_keys, int64_t longest,
-                                             double dropout, std::optional<double> scale) {
+                                             const Tensor& spans, int64_t longest, double dropout, bool causal,
+                                             std::optional<double> scale) {
   const kernels::AttentionResult result =
-      kernels::attention(ranged_inputs(query, key, value, of_queries, of_keys, longest, dropout, scale));
+      kernels::attention(packed_inputs(query, key, value, spans, longest, dropout, causal, scale));
   return {positions_first(result.output), result.logsumexp,
           dropout > 0 ? result.random_state : empty({2}, query.options().dtype(at::kLong))};
 }
@@ -86,11 +85,11 @@ std::tuple<Tensor, Tensor, Tensor> attention(const Tensor& query, const Tensor& 
 std::tuple<Tensor, Tensor, Tensor> attention_backward(const Tensor& gradient, const Tensor& output,
                                                       const Tensor& logsumexp, const Tensor& random_state,
                                                       const Tensor& query, const Tensor& key, const Tensor& value,
-                                                      const Tensor& of_queries, const Tensor& of_keys, int64_t longest,
-                                                      double dropout, std::optional<double> scale) {
-  const kernels::Attention inputs = ranged_inputs(query, key, value, of_queries, of_keys, longest, dropout, scale);
+                                                      const Tensor& spans, int64_t longest, double dropout, bool causal,
+                                                      std::optional<double> scale) {
+  const kernels::Attention inputs = packed_inputs(query, key, value, spans, longest, dropout, causal, scale);
   check_saved(inputs, gradient, output, logsumexp);
-  check_operand("ranged_attention", "a random state", random_state, {2}, at::kLong);
+  check_operand("jagged_attention", "a random state", random_state, {2}, at::kLong);
   const auto gradients = kernels::attention_backward(inputs, {output, logsumexp, random_state.contiguous()}, gradient,
                                                      {true, true, true, false});
   return {positions_first(gradients[0]), positions_first(gradients[1]), positions_first(gradients[2])};
@@ -100,16 +99,16 @@ std::tuple<Tensor, Tensor, Tensor> attention_backward(const Tensor& gradient, co
 
 TORCH_LIBRARY_FRAGMENT(torch_vk, m) {
   const std::string inputs =
-      "Tensor query, Tensor key, Tensor value, Tensor of_queries, Tensor of_keys, SymInt longest, float dropout, "
+      "Tensor query, Tensor key, Tensor value, Tensor spans, SymInt longest, float dropout, bool causal, "
       "float? scale) -> (Tensor, Tensor, Tensor)";
-  m.def(("ranged_attention(" + inputs).c_str(), {at::Tag::nondeterministic_seeded});
-  m.def(("ranged_attention_backward(Tensor gradient, Tensor output, Tensor logsumexp, Tensor random_state, " + inputs)
+  m.def(("jagged_attention(" + inputs).c_str(), {at::Tag::nondeterministic_seeded});
+  m.def(("jagged_attention_backward(Tensor gradient, Tensor output, Tensor logsumexp, Tensor random_state, " + inputs)
             .c_str());
 }
 
 TORCH_LIBRARY_IMPL(torch_vk, PrivateUse1, m) {
-  m.impl("ranged_attention", attention);
-  m.impl("ranged_attention_backward", attention_backward);
+  m.impl("jagged_attention", attention);
+  m.impl("jagged_attention_backward", attention_backward);
 }
 
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {

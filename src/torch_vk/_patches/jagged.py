@@ -14,27 +14,9 @@ from torch_vk._patches.wrapping import wrap_everywhere
 from torch_vk.vk._utils import native
 
 
-class _Sequences:
-    """Where the sequences of a jagged tensor of shape [batch, head, position, size] lie among its positions."""
-
-    def __init__(self, jagged: Any) -> None:
-        self.values, offsets = jagged.values(), jagged.offsets()
-        self.starts = offsets[:-1]
-        self.lengths = offsets.diff() if jagged.lengths() is None else jagged.lengths()
-        positions = torch.arange(self.values.size(1), device=offsets.device, dtype=offsets.dtype)
-        self.sequence = torch.searchsorted(offsets[1:-1].contiguous(), positions, right=True)
-        self.within = positions - self.starts[self.sequence]
-        self.after = self.within >= self.lengths[self.sequence]
-        if jagged.lengths() is not None:  # What lies between the sequences may be anything, NaN too.
-            self.values = self.values.masked_fill((self.after | (self.within < 0))[:, None], 0)
-
-    def ranges(self, other: "_Sequences", first: Any = 0, end: Any = None) -> Any:
-        """For each position, those of `other` that it meets. A position outside every sequence has an empty range."""
-        length = other.lengths[self.sequence]
-        first = torch.minimum(length.where(self.after, first).clamp(min=0), length)
-        end = length if end is None else torch.minimum(end, length).where(~self.after, length)
-        bounds = torch.stack([first, end.where(self.within >= 0, 0)], 1)
-        return (bounds + other.starts[self.sequence, None]).int()
+def _starts_and_lengths(jagged: Any) -> tuple[torch.Tensor, torch.Tensor]:
+    offsets = jagged.offsets()
+    return offsets[:-1], offsets.diff() if jagged.lengths() is None else jagged.lengths()
 
 
 def _like_positions_first(model: torch.Tensor, size: int) -> torch.Tensor:
@@ -52,27 +34,24 @@ def _define_operator() -> None:
         return tuple(_like_positions_first(operand, operand.size(3)) for operand in arguments[4:7])
 
     def save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Any, ...]) -> None:
-        ctx.save_for_backward(*output, *inputs[:5])
+        ctx.save_for_backward(*output, *inputs[:4])
         ctx.mark_non_differentiable(*output[1:])
-        ctx.numbers = inputs[5:]
+        ctx.numbers = inputs[4:]
 
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, gradient: torch.Tensor, *_: Any) -> Any:
-        return *native.ranged_attention_backward(gradient, *ctx.saved_tensors, *ctx.numbers), *[None] * 5
+        return *native.jagged_attention_backward(gradient, *ctx.saved_tensors, *ctx.numbers), *[None] * 5
 
-    torch.library.register_fake("torch_vk::ranged_attention", predict)
-    torch.library.register_fake("torch_vk::ranged_attention_backward", predict_backward)
-    torch.library.register_autograd("torch_vk::ranged_attention", backward, setup_context=save)
+    torch.library.register_fake("torch_vk::jagged_attention", predict)
+    torch.library.register_fake("torch_vk::jagged_attention_backward", predict_backward)
+    torch.library.register_autograd("torch_vk::jagged_attention", backward, setup_context=save)
 
 
 def _packed_attention(query: Any, key: Any, value: Any, dropout: float, causal: bool, scale: float | None) -> Any:
-    queries, keys = _Sequences(query), _Sequences(key)
-    values = value.values() if value.lengths() is None else _Sequences(value).values
-    of_queries = queries.ranges(keys, end=queries.within + 1 if causal else None)
-    of_keys = keys.ranges(queries, first=keys.within if causal else 0)
-    operands = (each.unsqueeze(0) for each in (queries.values, keys.values, values))
+    spans = torch.stack([*_starts_and_lengths(query), *_starts_and_lengths(key)], 1).int()
+    operands = (each.values().unsqueeze(0) for each in (query, key, value))
     longest = key.values().size(1) if is_fake(key) else key._get_max_seqlen()
-    output, *_ = native.ranged_attention(*operands, of_queries, of_keys, longest, dropout, scale)
+    output, *_ = native.jagged_attention(*operands, spans, longest, dropout, causal, scale)
     return output.squeeze(0)
 
 

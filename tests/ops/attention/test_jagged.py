@@ -85,6 +85,15 @@ def test_what_lies_between_sequences_is_not_read():
         assert_close(actual[0], F.scaled_dot_product_attention(sequence, sequence, sequence), sums=True)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
+def test_a_nan_stays_within_its_sequence(dtype):
+    lengths = [5, 3, 0, 150, 2]
+    inputs = [noise(sum(lengths), 2, 16, dtype=dtype) for _ in range(3)]
+    for each in inputs:
+        each[5:8] = torch.nan
+    assert_matches_cpu(attend, *(each.requires_grad_() for each in inputs), lengths, lengths, sums=True)
+
+
 def test_the_gradient_drops_what_the_result_dropped():
     query, key, value = on_vk(operands())
     result = attend(query, key, value, dropout_p=0.5)
