@@ -24,6 +24,7 @@ void Batch::begin(Ticket ticket) {
 }
 
 Timestamp Batch::timestamp(std::shared_ptr<QueryPage>& page) {
+  commands_.catch_up(/*wait=*/true);
   if (!page || page->used == QueryPage::kSize) {
     page = device_.handles().health.repeatable([&] { return std::make_shared<QueryPage>(device_.handles()); });
     commands_.handle().resetQueryPool(*page->pool, 0, QueryPage::kSize);
@@ -40,6 +41,7 @@ void Batch::wait_for(vk::Semaphore semaphore, Ticket ticket) {
 
 void Batch::submit(vk::Semaphore semaphore) {
   Health& health = device_.handles().health;
+  commands_.catch_up(/*wait=*/true);
   // Recording reports its failures only here, and the commands are then gone.
   if (std::exchange(state_, State::ended) != State::ended) health.vital([&] { commands_.end(); });
 

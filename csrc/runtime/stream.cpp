@@ -230,9 +230,11 @@ Batch& Stream::open_batch() {
 }
 
 bool Stream::should_submit() {
-  if (open_commands_ >= kMaxSubmittedCommands || open_bytes_ >= kMaxHeldBytes) return true;
+  if (open_commands_ >= kMaxSubmittedCommands) return true;
   // The next command may add the whole limit.
   if (open_work_ >= device_.capabilities().max_submitted_work / 2) return true;
+  if (!open_->commands().catch_up(/*wait=*/false)) return false;
+  if (open_bytes_ >= kMaxHeldBytes) return true;
   if (open_commands_ % kWorthwhileCommands != 0 && open_bytes_ < kWorthwhileBytes) return false;
   // With only the last batch left to run, the device would soon idle.
   const Ticket submitted = submitted_.load();

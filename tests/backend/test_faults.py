@@ -138,7 +138,7 @@ def run_out_of_memory_outside_the_tensors(loader):
     x = torch.ones(4, device="vk")
     assert (x + x).tolist() == [2] * 4
     loader.fail_calls(0, FOREVER, OUT_OF_DEVICE_MEMORY)
-    for use in (x.sin, torch.empty(8 * MIB).pin_memory):
+    for use in (lambda: x.sin().tolist(), torch.empty(8 * MIB).pin_memory):
         with pytest.raises(torch.OutOfMemoryError, match="out of"):
             use()
     loader.fail_calls(0, 0, 0)

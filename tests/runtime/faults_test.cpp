@@ -126,6 +126,21 @@ TEST_F(FaultsTest, ARefusedCallCanBeRepeatedAndLosesNothing) {
   throw_validation_errors();
 }
 
+TEST_F(FaultsTest, ABuildInTheBackgroundOutlastsAShortage) {
+  Program program;
+  program.open();
+  Stream& stream = program.device->stream(0);
+  const Allocation block = program.send(stream, counting(8));
+  stream.synchronize();
+  plan.fail(0, 1, VK_ERROR_OUT_OF_DEVICE_MEMORY);
+  program.compile_in_background();
+  finish_background_builds();
+  program.increment(stream, block, {8, 1, 1});
+  plan.fail(0, 1, VK_ERROR_OUT_OF_DEVICE_MEMORY);
+  EXPECT_THROW(stream.synchronize(), OutOfMemory);
+  EXPECT_EQ(Bench::fetch(stream, block, 8), counting(8, 1));
+}
+
 TEST_F(FaultsTest, ALostDeviceRaisesFromThenOn) {
   sweep(1, VK_ERROR_DEVICE_LOST, [] {
     Program program;

@@ -37,6 +37,17 @@ TEST_P(StreamTest, TransfersRoundTripAtAnySize) {
   }
 }
 
+TEST_P(StreamTest, CommandsKeepTheirOrderWhileAPipelineIsBuilt) {
+  Stream& stream = device->stream(0);
+  const Allocation block = send(stream, counting(64)), earlier = send(stream, Words(64));
+  compile_in_background();
+  increment(stream, block, {64, 1, 1});
+  stream.copy(earlier->address(), block->address(), 256);
+  for (int step = 0; step < 600; ++step) increment(stream, block, {64, 1, 1});
+  EXPECT_EQ(fetch(stream, earlier, 64), counting(64, 1));
+  EXPECT_EQ(fetch(stream, block, 64), counting(64, 601));
+}
+
 TEST_P(StreamTest, AnUploadComesAfterEarlierWork) {
   Stream& stream = device->stream(0);
   const Allocation block = send(stream, Words(64));

@@ -178,3 +178,18 @@ def lose_the_best_tile(loader):
 
 def test_a_tile_that_cannot_be_built_gives_way_to_the_next(machine):
     machine(lose_the_best_tile)
+
+
+def take_a_refused_kernel(loader):
+    x = torch.ones(4, dtype=torch.int16).vk()
+    torch.vk.synchronize()
+    loader.refuse_next()
+    with pytest.raises(RuntimeError, match="could not build the kernel neg") as refusal:
+        x.neg().cpu()
+    return str(refusal.value) if "lost" in str(refusal.value) else x.tolist()
+
+
+def test_a_kernel_that_was_refused_in_the_background_is_refused_at_its_call_from_then_on(machine, tmp_path_factory):
+    cache = str(tmp_path_factory.mktemp("empty"))
+    assert "Restart the process" in machine(take_a_refused_kernel, TORCH_VK_CACHE_DIR=cache)
+    assert machine(take_a_refused_kernel, TORCH_VK_CACHE_DIR=cache) == [1] * 4

@@ -44,7 +44,7 @@ Variant CustomKernel::variant(bool aligned, bool large) const {
 void CustomKernel::compile(c10::Device device, size_t numbers) const {
   const size_t bytes =
       shader_.tensors.size() * sizeof(Address) + shader_.checks.size() * sizeof(Bounds) + numbers * sizeof(int64_t);
-  kernel_.pipeline(open_device(device.index()), variant(true, false), bytes);
+  kernel_.pipeline(open_device(device.index()), variant(true, false), bytes, /*skippable=*/false, runtime::Build::now);
 }
 
 void CustomKernel::operator()(c10::Device device, Grid grid, int64_t positions, bool aligned, at::TensorList tensors,

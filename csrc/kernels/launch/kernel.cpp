@@ -35,12 +35,13 @@ const runtime::Pipeline* Kernel::find(size_t hash, const runtime::Capabilities& 
 }
 
 const runtime::Pipeline& Kernel::pipeline(runtime::Device& device, const Variant& variant, size_t argument_bytes,
-                                          bool skippable) const {
+                                          bool skippable, runtime::Build when) const {
   size_t hash = variant.threads;
   for (const Define& define : variant.defines) hash = c10::hash_combine(hash, define.value);
   const runtime::Pipeline* pipeline = find(hash, device.capabilities(), variant, argument_bytes, skippable);
   if (pipeline != nullptr) return *pipeline;
 
+  if (tuning::awaits_refusal()) when = runtime::Build::now;
   // No lock is held while compiling, so two threads may both compile. That costs time only.
   const auto compile = [&] {
     const runtime::Capabilities& capabilities = device.capabilities();
@@ -55,7 +56,7 @@ const runtime::Pipeline& Kernel::pipeline(runtime::Device& device, const Variant
                                              chosen, capabilities, device.adapter());
     pipeline = new runtime::Pipeline(device, name_, source,
                                      subgroup_size_for(capabilities, chosen.threads, chosen.subgroup_size),
-                                     with_verdict(pushed ? argument_bytes : sizeof(runtime::Address), skippable));
+                                     with_verdict(pushed ? argument_bytes : sizeof(runtime::Address), skippable), when);
     const std::scoped_lock lock(mutex_);
     compiled_.emplace(hash, Compiled{&capabilities, variant, argument_bytes, skippable, pipeline});
   };

@@ -55,7 +55,7 @@ class Kernel {
   // Compiles at the first call. Later calls build no string and allocate nothing.
   // A `skippable` pipeline takes one more address after its arguments, and does nothing if the word there is not zero.
   const runtime::Pipeline& pipeline(runtime::Device& device, const Variant& variant, size_t argument_bytes,
-                                    bool skippable = false) const;
+                                    bool skippable = false, runtime::Build when = runtime::Build::in_background) const;
   // The destructor does not: commands in flight may use a static kernel when the process exits.
   void free_pipelines();
 

@@ -190,6 +190,8 @@ void guarded(c10::Device device, Check check, c10::ScalarType dtype, c10::functi
   }
 }
 
+bool awaits_refusal() { return within_guarded || runtime::unobserved || is_forced(); }
+
 Features stored_faults(const runtime::Adapter& adapter) { return trusts_driver() ? 0 : Verdicts(adapter).faults; }
 
 }  // namespace torch_vk::kernels::tuning

@@ -21,6 +21,9 @@ enum class Check : uint8_t { conversion, dot_product, product, attention, attent
 // choice itself, and must be safe to repeat from its start until its last kernel is recorded.
 void guarded(c10::Device device, Check check, c10::ScalarType dtype, c10::function_ref<void()> launch);
 
+// Whether this thread is within `guarded`, or makes a check, and so must hear at once of a kernel that is refused.
+bool awaits_refusal();
+
 // The features that have failed a check in any process.
 Features stored_faults(const runtime::Adapter& adapter);
 
