@@ -192,6 +192,7 @@ void stage_fetched() {
   barrier();
   stage_a();
   FOR_EACH_PLACE(B, stage_points(B, at, to_points(unpacked(next_b[i]))));
+  barrier();
 }
 
 void main() {
@@ -199,16 +200,13 @@ void main() {
   const uvec2 corner = uvec2(group_id().x % blocks * TILE_M, group_id().x / blocks * TILE_N), range = range_of_k();
   clear_sums();
   fetch(corner, range.x);
-  // A group has a compute unit to itself, so nothing else hides the wait for its loads. The barrier after them keeps
-  // the compiler from putting them off. The last step stands apart, as in product/tiled.glsl.
+  // The last step stands apart, as in product/tiled.glsl.
   for (uint k = range.x + TILE_K; k < range.y; k += TILE_K) {
     stage_fetched();
     fetch(corner, k);
-      barrier();
     multiply();
   }
   stage_fetched();
-    barrier();
   multiply();
 
   [[dont_unroll]] for (uint round = 0; round < PART_M / ROUND; ++round) {

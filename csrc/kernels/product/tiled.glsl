@@ -69,7 +69,7 @@ void stage_fetched(uint stage, uvec2 corner, uint k) {
   if (STAGES == 1) barrier();
   FOR_EACH_OF_A(stage_a(stage, i, position, trim_a(next_a[i], corner.x + position.x, k + position.y)));
   FOR_EACH_OF_B(stage_values_of_b(stage, i, position, trim_b(next_b[i], corner.y + position.x, k + position.y)));
-    barrier();
+  barrier();
 }
 
 void sum_steps(uvec2 corner, uint k, uint end) {

@@ -32,7 +32,7 @@ def test_it_serves_the_convolution_and_both_gradients_without_copies():
     x, weight, _ = (each.vk() for each in operands((2, 32, 12, 12), (32, 32, 3, 3), 32))
     with profile() as recorded:
         with_gradients(x, x, weight, padding=1)
-    names = [kernel.name for event in recorded.events() for kernel in event.kernels]
+    names = [event.name for event in recorded.events()]
     assert names.count("vk::winograd") == 3
     assert not {"vk::convolution", "vk::transpose"} & set(names)
 
