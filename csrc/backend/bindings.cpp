@@ -15,6 +15,8 @@
 #include "runtime/counters.h"
 #include "runtime/error.h"
 #include "runtime/late_errors/kernel_errors.h"
+#include "runtime/pipeline.h"
+#include "runtime/platform.h"
 
 namespace torch_vk {
 namespace {
@@ -129,6 +131,7 @@ void exit_as_failed() {
 std::vector<std::string> finish() {
   std::vector<std::string> unseen;
   for_each_open_device([&](runtime::Device& device) {
+    runtime::finish_background_builds();
     try {
       device.synchronize();
       while (const auto report = device.errors().take_any()) unseen.push_back(report->error.describe());
@@ -186,7 +189,7 @@ TORCH_LIBRARY(torch_vk, m) {
   def("describe_adapter", describe_adapter);
   def("adapter_count", [] { return int64_t{std::ssize(runtime::instance().adapters)}; });
   def("adapter_of", adapter_of);
-  def("cache_folder", [] { return runtime::DiskCache::default_folder().string(); });
+  def("cache_folder", [] { return runtime::to_text(runtime::DiskCache::default_folder()); });
 
   def("set_memory_limit", [](int64_t device, int64_t bytes) {
     open_device(to_index(device)).memory().set_limit(static_cast<size_t>(bytes));

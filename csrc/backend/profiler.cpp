@@ -1,4 +1,5 @@
 // Reports each kernel and copy to `torch.profiler`, under the operator that launched it.
+// Windows does without this file, since PyTorch exports no Kineto there.
 
 // Kineto's headers expect both of these from the build.
 #define FMT_HEADER_ONLY
@@ -6,7 +7,6 @@
 #include <libkineto.h>
 #include <output_base.h>
 #include <torch/csrc/profiler/orchestration/observer.h>
-#include <torch/csrc/profiler/stubs/base.h>
 
 #include "backend/device.h"
 #include "backend/trace.h"
@@ -31,19 +31,6 @@ bool is_our_state(State state) {
 bool requested_by_state() {
   return torch::profiler::impl::profilerEnabled() && is_our_state(torch::profiler::impl::getProfilerConfig().state);
 }
-
-// The fallback state puts events around each operator. The session's times are finer, so it gets none.
-struct NoOperatorEvents final : torch::profiler::impl::ProfilerStubs {
-  using Event = torch::profiler::impl::ProfilerVoidEventStub;
-
-  void record(c10::DeviceIndex* /*device*/, Event* /*event*/, int64_t* /*cpu_time*/) const override {}
-  float elapsed(const Event* /*start*/, const Event* /*end*/) const override { return 0; }
-  void mark(const char* /*name*/) const override {}
-  void rangePush(const char* /*name*/) const override {}
-  void rangePop() const override {}
-  void onEachDevice(std::function<void(int)> /*visit*/) const override {}
-  void synchronize() const override {}
-};
 
 // Copies have the names that tools know from CUDA's traces.
 std::string name_of(const runtime::Command& command) {
@@ -184,7 +171,6 @@ class Profiler final : public libkineto::IActivityProfiler {
 
 [[maybe_unused]] const bool registered = [] {
   libkineto::api().registerProfilerFactory([] { return std::make_unique<Profiler>(); });
-  torch::profiler::impl::registerPrivateUse1Methods(new NoOperatorEvents);
   return true;
 }();
 

@@ -1,18 +1,13 @@
 // Reads the environment variables that configure the runtime.
 #pragma once
 
-#include <cstdlib>
 #include <sstream>
 #include <string>
 #include <vector>
 
-namespace torch_vk::runtime {
+#include "runtime/platform.h"
 
-// Empty when the variable is not set.
-inline std::string environment_text(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
+namespace torch_vk::runtime {
 
 inline bool environment_flag(const char* name) {
   const std::string value = environment_text(name);

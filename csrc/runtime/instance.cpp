@@ -59,9 +59,7 @@ PFN_vkGetInstanceProcAddr open_loader() {
     }
   }
   if (!chosen.empty()) throw Error("TORCH_VK_LOADER names \"" + chosen + "\", which is not a Vulkan loader");
-  throw Error(
-      "the Vulkan loader was not found. Install it: libvulkan1 on Debian and Ubuntu, vulkan-loader on Fedora, "
-      "vulkan-loader from Homebrew, or libvulkan-loader from conda-forge");
+  throw Error(std::string("the Vulkan loader was not found. ") + loader_advice());
 }
 
 // The instance lives as long as the process: drivers are not safe to shut down from static destructors.

@@ -1,7 +1,6 @@
 #include "runtime/platform.h"
 
 #ifdef _WIN32
-#define NOMINMAX
 #include <windows.h>
 #else
 #include <dlfcn.h>
@@ -18,9 +17,9 @@ extern char** environ;  // Not every system declares it.
 
 #include <array>
 #include <cerrno>
+#include <cstdlib>
 #include <system_error>
 
-#include "runtime/environment.h"
 #include "runtime/error.h"
 
 namespace torch_vk::runtime {
@@ -29,10 +28,17 @@ namespace fs = std::filesystem;
 
 #ifdef _WIN32
 
+std::string environment_text(const char* name) {
+  const wchar_t* value = _wgetenv(to_path(name).c_str());
+  return value != nullptr ? to_text(value) : "";
+}
+
 std::vector<std::string> loader_names() { return {"vulkan-1.dll"}; }
 
+const char* loader_advice() { return "It comes with the graphics driver from your GPU's maker"; }
+
 void* find_function(const std::string& library, const char* name) {
-  const HMODULE opened = LoadLibraryA(library.c_str());
+  const HMODULE opened = LoadLibraryW(to_path(library).c_str());
   return opened != nullptr ? reinterpret_cast<void*>(GetProcAddress(opened, name)) : nullptr;
 }
 
@@ -54,7 +60,7 @@ void Companion::detach() {}
 
 bool Companion::send(char /*byte*/) const { return false; }
 
-fs::path user_cache_folder() { return environment_text("LOCALAPPDATA"); }
+fs::path user_cache_folder() { return to_path(environment_text("LOCALAPPDATA")); }
 
 std::string user_id() { return environment_text("USERNAME"); }
 
@@ -66,15 +72,44 @@ bool is_private(const fs::path& folder) {
 
 #else
 
-std::vector<std::string> loader_names() {
-#ifdef __APPLE__
-  // Homebrew's folder is not searched by default, and MoltenVK can stand in for a loader.
-  return {"libvulkan.1.dylib", "/opt/homebrew/lib/libvulkan.1.dylib", "libMoltenVK.dylib",
-          "/opt/homebrew/lib/libMoltenVK.dylib"};
-#else
-  return {"libvulkan.so.1"};
-#endif
+namespace {
+
+std::string beside_library(const std::string& file) {
+  Dl_info library{};
+  const bool found = dladdr(reinterpret_cast<void*>(&process_id), &library) != 0;
+  return found ? fs::path(library.dli_fname).replace_filename(file).string() : file;
 }
+
+}  // namespace
+
+std::string environment_text(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+#ifdef __APPLE__
+
+// MoltenVK can stand in for a loader, and the wheel carries it. Homebrew's folder is not searched by default.
+std::vector<std::string> loader_names() {
+  return {beside_library("libMoltenVK.dylib"), "libvulkan.1.dylib", "/opt/homebrew/lib/libvulkan.1.dylib",
+          "libMoltenVK.dylib", "/opt/homebrew/lib/libMoltenVK.dylib"};
+}
+
+const char* loader_advice() { return "Install torch-vk's wheel, or molten-vk from Homebrew"; }
+
+constexpr const char* kCaches = "Library/Caches";
+
+#else
+
+std::vector<std::string> loader_names() { return {"libvulkan.so.1"}; }
+
+const char* loader_advice() {
+  return "Install it: libvulkan1 on Debian and Ubuntu, vulkan-loader on Fedora, or libvulkan-loader from conda-forge";
+}
+
+constexpr const char* kCaches = ".cache";
+
+#endif
 
 void* find_function(const std::string& library, const char* name) {
   void* opened = dlopen(library.c_str(), RTLD_NOW | RTLD_LOCAL);
@@ -95,14 +130,12 @@ void call_in_forked_children(void (*function)()) { pthread_atfork(nullptr, nullp
 
 // A socket rather than a pipe, since writing to it can be told to raise no signal.
 Companion::Companion(const std::string& program, std::vector<std::string> arguments) {
-  Dl_info library{};
   std::array<int, 2> ends{};
-  if (dladdr(reinterpret_cast<void*>(&process_id), &library) == 0 ||
-      socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()) != 0) {
+  if (socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()) != 0) {
     throw Error("Could not prepare to start " + program);
   }
   for (const int end : ends) fcntl(end, F_SETFD, FD_CLOEXEC);
-  std::string path = fs::path(library.dli_fname).replace_filename(program);
+  std::string path = beside_library(program);
   std::vector<char*> words{path.data()};
   for (std::string& argument : arguments) words.push_back(argument.data());
   words.push_back(nullptr);
@@ -137,7 +170,7 @@ bool Companion::send(char byte) const { return ::send(socket_, &byte, 1, MSG_NOS
 fs::path user_cache_folder() {
   if (std::string caches = environment_text("XDG_CACHE_HOME"); !caches.empty()) return caches;
   const std::string home = environment_text("HOME");
-  return home.empty() ? fs::path() : fs::path(home) / ".cache";
+  return home.empty() ? fs::path() : fs::path(home) / kCaches;
 }
 
 std::string user_id() { return std::to_string(geteuid()); }

@@ -8,8 +8,20 @@
 
 namespace torch_vk::runtime {
 
+// All our text is UTF-8. On Windows, a path that meets a `std::string` by itself takes the system's code page instead.
+inline std::filesystem::path to_path(const std::string& text) { return std::u8string(text.begin(), text.end()); }
+inline std::string to_text(const std::filesystem::path& path) {
+  const std::u8string text = path.u8string();
+  return {text.begin(), text.end()};
+}
+
+// Empty when the variable is not set.
+std::string environment_text(const char* name);
+
 // What the Vulkan loader's library may be called here, the usual name first.
 std::vector<std::string> loader_names();
+// What to do about a missing one.
+const char* loader_advice();
 // Null if the library or the function is missing. The library is never unloaded.
 void* find_function(const std::string& library, const char* name);
 

@@ -8,6 +8,7 @@ import functools
 import importlib
 import logging
 import os
+import sys
 import warnings
 from importlib.metadata import entry_points
 
@@ -33,7 +34,8 @@ def _has_cuda_device() -> bool:
     if not torch.cuda._is_compiled() or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
         return False
     # The driver's file settles it at no cost. NVIDIA's may appear only at first use, so then NVML is asked.
-    if os.path.exists("/dev/kfd" if torch.version.hip else "/dev/nvidiactl"):
+    # Windows has no such file, and no `fork` for a started driver to spoil.
+    if sys.platform == "linux" and os.path.exists("/dev/kfd" if torch.version.hip else "/dev/nvidiactl"):
         return True
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")

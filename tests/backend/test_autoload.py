@@ -85,6 +85,34 @@ def test_it_steps_aside_for_another_backend_and_can_be_imported_after_a_backward
     assert result.stdout == "[3.0, 3.0]\n"
 
 
+def test_on_a_mac_it_leaves_mps_alone_until_it_is_imported(python):
+    script = """
+        import torch
+        torch.backends.mps.is_built = torch.backends.mps.is_available = lambda: True
+        torch._import_device_backends()
+        assert not hasattr(torch, "vk")
+        import torch_vk
+        x = torch.ones(2, device="vk", requires_grad=True)
+        (3 * x).sum().backward()
+        print(x.grad.tolist(), torch.accelerator.current_accelerator())
+    """
+    assert python(script, TORCH_DEVICE_BACKEND_AUTOLOAD="0").stdout == "[3.0, 3.0] vk\n"
+
+
+@pytest.mark.parametrize(("system", "suffix"), [("win32", "dll"), ("darwin", "dylib"), ("linux", "so")])
+def test_the_library_fits_the_system_and_the_version(monkeypatch, tmp_path, system, suffix):
+    for name in (f"{version}.{ending}" for version in ("2.11", "2.12") for ending in ("dll", "dylib", "so")):
+        (tmp_path / f"libtorch_vk-torch{name}").touch()
+    with monkeypatch.context() as patch:
+        patch.setattr(torch_vk, "__file__", str(tmp_path / "__init__.py"))
+        patch.setattr(sys, "platform", system)
+        patch.setattr(torch, "__version__", "2.11.1+cpu")
+        assert torch_vk._library_path().name == f"libtorch_vk-torch2.11.{suffix}"
+        patch.setattr(torch, "__version__", "2.13.0")
+        with pytest.raises(ImportError, match=r"Upgrade torch-vk, or .*torch==2\.12"):
+            torch_vk._library_path()
+
+
 @pytest.mark.parametrize(
     ("visible", "driver_file", "count", "expected"),
     [("0", True, None, True), ("0", False, 1, True), ("0", False, 0, False), ("", True, None, False)],

@@ -10,6 +10,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
+#ifndef _WIN32  // It has no companions.
 TEST(Companion, GetsWhatIsSentAndIsMissedOnceItHasEnded) {
   // The shell stands in for one of our programs: it detaches, and ends at the first line that says so.
   const Companion shell("/bin/sh", {"-c", "exec 3<&0; (until [ \"$line\" = q ]; do read line || exit; done) <&3 &"});
@@ -19,6 +20,7 @@ TEST(Companion, GetsWhatIsSentAndIsMissedOnceItHasEnded) {
     std::this_thread::sleep_for(5ms);
   }
 }
+#endif
 
 TEST(Companion, AMissingProgramIsAnError) { EXPECT_THROW(Companion("no-such-program", {}), Error); }
 

@@ -37,7 +37,7 @@ struct DiskCacheTest : testing::Test {
     return found && found->spirv == kernel.spirv && found->pipeline_cache == kernel.pipeline_cache;
   }
 
-  const fs::path folder = fs::path(testing::TempDir()) / ("torch-vk-test-" + std::to_string(process_id()));
+  const fs::path folder = fs::path(testing::TempDir()) / to_path("torch-vk-tëst-缓存-" + std::to_string(process_id()));
   DiskCache cache{folder};
   const CachedKernel kernel{.spirv = {0x07230203, 0, 0xffffffff}, .pipeline_cache = {1, 0, 2, 3, 255}};
 };
@@ -108,6 +108,7 @@ TEST_F(DiskCacheTest, MissesWhereAFolderHasTakenAnEntrysPlace) {
   EXPECT_EQ(std::distance(fs::directory_iterator(folder), {}), 1);
 }
 
+#ifndef _WIN32  // There a folder inherits who may change it.
 TEST_F(DiskCacheTest, MakesItsFolderPrivate) {
   store_entry();
   EXPECT_EQ(fs::status(folder).permissions(), fs::perms::owner_all);
@@ -124,6 +125,17 @@ TEST_F(DiskCacheTest, TrustsNoEntryThatAnotherUserCouldHaveWritten) {
   EXPECT_EQ(fs::status(folder).permissions(), fs::perms::all);
   fs::permissions(own, fs::perms::all);
   EXPECT_FALSE(cache.load("key"));
+}
+#endif
+
+TEST_F(DiskCacheTest, ErrorsNameTheFolderInUtf8) {
+  write_file(folder, "a file in the way");
+  try {
+    Note{folder, "key", ".note"}.store("text");
+    FAIL();
+  } catch (const std::runtime_error& error) {
+    EXPECT_NE(std::string(error.what()).find("tëst-缓存"), std::string::npos);
+  }
 }
 
 TEST_F(DiskCacheTest, KeepsToItsCapacityByDeletingWhatWasUsedLongestAgo) {
@@ -157,7 +169,11 @@ TEST_F(DiskCacheTest, NeverShowsHalfAnEntryWhileOthersReplaceIt) {
       DiskCache own(folder);
       for (int round = 0; round < 50; ++round) {
         own.store("key", kernel);
+#ifdef _WIN32  // There a file cannot be opened while it is being replaced, which is a miss.
+        if (const auto found = own.load("key")) EXPECT_EQ(found->spirv, kernel.spirv);
+#else
         EXPECT_TRUE(holds_kernel("key"));
+#endif
       }
     });
   }

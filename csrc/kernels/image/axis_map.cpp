@@ -6,7 +6,7 @@ namespace torch_vk::kernels {
 namespace {
 
 // Each is a variant to compile. A wider window would take too many registers.
-constexpr std::array kWindows{1, 2, 3, 4, 6, 8};
+constexpr int kWindows[] = {1, 2, 3, 4, 6, 8};
 // Longer sums are split, at the price of another pass.
 constexpr size_t kLongestSum = 1024;
 
@@ -42,7 +42,7 @@ AxisMap::AxisMap(int64_t target_size, int64_t source_size, std::vector<Tap> taps
     if (!row.empty()) span = std::max(span, row.back().source - row.front().source + 1);
   }
   const auto* window = std::ranges::lower_bound(kWindows, span);
-  if (window != kWindows.end() && *window <= source_size) window_ = *window;
+  if (window != std::end(kWindows) && *window <= source_size) window_ = *window;
   table_ = LastingTable(window_ > 0 ? pack_windows(rows) : pack_lists(rows));
 }
 

@@ -33,7 +33,7 @@ std::optional<std::string> load_note(const runtime::Adapter& adapter, Topic topi
 }
 
 std::string store_note(const runtime::Adapter& adapter, Topic topic, const std::string& text) {
-  return note(adapter, topic).store(text).string();
+  return runtime::to_text(note(adapter, topic).store(text));
 }
 
 bool remove_note(const runtime::Adapter& adapter, Topic topic) { return note(adapter, topic).remove(); }

@@ -6,7 +6,6 @@
 #include <random>
 #include <sstream>
 
-#include "runtime/environment.h"
 #include "runtime/error.h"
 #include "runtime/platform.h"
 
@@ -45,7 +44,7 @@ std::vector<T> items_of(std::string_view bytes) {
 
 // An entry, or the draft of one. The user may keep other files in the folder.
 bool is_ours(const fs::path& path) {
-  const std::string name = path.filename().string();
+  const std::string name = to_text(path.filename());
   const size_t digits = name.find_first_not_of("0123456789abcdef");
   return digits > 8 && digits <= 16 && std::string_view(name).substr(digits).starts_with(kExtension);
 }
@@ -76,7 +75,7 @@ fs::path path_of(const fs::path& root, const std::string& key, std::string_view 
   if (root.empty()) return {};
   std::ostringstream name;
   name << std::hex << fnv1a(key) << extension;
-  for (const fs::path& folder : {root, root / ("user-" + user_id())}) {
+  for (const fs::path& folder : {root, root / to_path("user-" + user_id())}) {
     std::error_code error;
     if (fs::create_directories(folder, error)) fs::permissions(folder, fs::perms::owner_all, error);
     if (is_private(folder)) return folder / name.str();
@@ -111,7 +110,7 @@ size_t write_entry(const fs::path& path, const std::string& key, std::string_vie
       .checksum = fnv1a(body), .key_bytes = key.size(), .first_bytes = first.size(), .second_bytes = second.size()};
 
   // Renamed into place, so that another process never reads half an entry.
-  const fs::path draft = path.string() + "." + std::to_string(std::random_device()());
+  const fs::path draft = fs::path(path).concat("." + std::to_string(std::random_device()()));
   std::ofstream file(draft, std::ios::binary);
   file.write(reinterpret_cast<const char*>(&header), sizeof(Header)) << body;
   file.close();
@@ -123,14 +122,14 @@ size_t write_entry(const fs::path& path, const std::string& key, std::string_vie
 }
 
 [[noreturn]] void fail_to_change(const fs::path& folder) {
-  throw Error((folder.empty() ? "This user has no cache folder" : "Cannot write to the folder " + folder.string()) +
+  throw Error((folder.empty() ? "This user has no cache folder" : "Cannot write to the folder " + to_text(folder)) +
               ". Set TORCH_VK_CACHE_DIR to a folder that can be written to.");
 }
 
 }  // namespace
 
 fs::path DiskCache::default_folder() {
-  if (std::string chosen = environment_text("TORCH_VK_CACHE_DIR"); !chosen.empty()) return chosen;
+  if (std::string chosen = environment_text("TORCH_VK_CACHE_DIR"); !chosen.empty()) return to_path(chosen);
   const fs::path caches = user_cache_folder();
   return caches.empty() ? caches : caches / "torch-vk";
 }

@@ -3,6 +3,7 @@
 import importlib.metadata
 import os
 import platform
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -22,6 +23,10 @@ _DRIVERS = {
     ),
     0x1002: ("AMD", f"{_MESA}, and give this user access to /dev/dri"),
     0x8086: ("Intel", f"{_MESA}, and give this user access to /dev/dri"),
+}
+_ELSEWHERE = {
+    "win32": "the newest graphics driver from your GPU's maker",
+    "darwin": "torch-vk's wheel, which carries MoltenVK, or molten-vk from Homebrew",
 }
 _VARIABLE_PREFIXES = ("TORCH_VK_", "PYTORCH_ENABLE_VK_", "TORCH_DEVICE_BACKEND_", "VK_")
 
@@ -71,6 +76,10 @@ def _advice(problem: str, loader_errors: list[str], adapters: list[DevicePropert
     if problem:
         yield f'There is no "vk" device: {problem}.'
     yield from (f"The loader says: {error}" for error in loader_errors)
+    if sys.platform != "linux":
+        if all(adapter.kind == "software" for adapter in adapters):
+            yield f"No GPU was found. Install {_ELSEWHERE[sys.platform]}."
+        return
     without_driver = (_installed_gpu_vendors() & _DRIVERS.keys()) - {adapter.vendor_id for adapter in adapters}
     for vendor, package in (_DRIVERS[vendor_id] for vendor_id in sorted(without_driver)):
         yield f"This machine has an {vendor} GPU that no Vulkan driver offers. Install {package}."
