@@ -1,6 +1,6 @@
 # Every target does its own set-up, all inside build/. docs/development.md describes them.
 
-TORCH ?= 2.13.0
+TORCH ?=
 WORKERS ?= 2
 PARTS ?= 40
 SANITIZERS ?= thread address
@@ -25,7 +25,7 @@ export CMAKE_CXX_COMPILER_LAUNCHER := ccache
 export CCACHE_SLOPPINESS := pch_defines,time_macros,include_file_mtime,include_file_ctime
 export CCACHE_DEPEND := 1
 
-.PHONY: build demo test test-full test-runtime test-sanitizers test-drivers test-compilers test-models test-apps benchmark wheel lint format clean
+.PHONY: build demo test test-full test-runtime test-sanitizers test-drivers test-compilers test-models test-apps test-versions test-windows test-macos benchmark wheel lint format clean
 .NOTPARALLEL:
 
 build: build/dev/build.ninja $(ENV)/.installed
@@ -71,6 +71,12 @@ test-models: build
 test-apps: build $(APPS)/.installed
 	$(TESTING) $(APPS)/bin/python -m pytest -n $(WORKERS) tests/apps $(ARGS)
 
+test-versions: $(ENV)/.created
+	GALLIVM_PERF=nopt OMP_NUM_THREADS=1 $(PYTHON) scripts/test_versions.py -n $(WORKERS) $(ARGS) --torch $(TORCH)
+
+test-windows test-macos: test-%: $(ENV)/.created
+	$(PYTHON) scripts/test_$*.py $(TORCH)
+
 benchmark: build
 	$(PYTHON) benchmarks/speed.py '$(CASES)' --peer cpu $(ARGS)
 
@@ -82,6 +88,7 @@ lint: $(ENV)/.created
 	$(ENV)/bin/ruff format --check
 	$(ENV)/bin/ruff check
 	$(ENV)/bin/mypy
+	$(ENV)/bin/actionlint .github/workflows/*.yml
 	scripts/tidy.sh
 
 format: $(ENV)/.created
@@ -90,7 +97,7 @@ format: $(ENV)/.created
 	$(ENV)/bin/ruff format
 
 clean:
-	rm -rf $(APPS) build/compilers build/dev build/drivers build/mesa build/sanitize-* build/tidy build/wheel-* dist src/torch_vk/*.so
+	rm -rf $(APPS) build/compilers build/cross build/dev build/drivers build/mesa build/sanitize-* build/tidy build/pytorch build/wheel dist src/torch_vk/*.so
 
 $(ENV)/.created: environment.yml
 	$(or $(HOST_PYTHON),python3) scripts/create_environment.py $< $(ENV)

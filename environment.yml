@@ -34,12 +34,14 @@ dependencies:
   - gtest
   - vulkan-validation-layers
   - spirv-tools
+  - pefile
   # Models that the tests and examples run
   - accelerate
   - safetensors
   - timm
   - transformers
   # Lint
+  - actionlint
   - clang-format=22
   - clang-tools=22
   - clang-22

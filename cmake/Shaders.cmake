@@ -5,6 +5,8 @@ if(CMAKE_SCRIPT_MODE_FILE)
   set(table "")
   foreach(name IN LISTS names)
     file(READ "${FOLDER}/${name}" text)
+    # MSVC takes 16 KB in one literal.
+    string(REPLACE "\n\n" "\n)glsl\" R\"glsl(\n" text "${text}")
     string(APPEND table "{\"${name}\", R\"glsl(${text})glsl\"sv},\n")
   endforeach()
   file(GLOB_RECURSE sources "${FOLDER}/*.cpp" "${FOLDER}/*.h")

@@ -59,6 +59,14 @@ def install_with_rattler(prefix: Path, channels: list[str], packages: list[str])
     asyncio.run(solve_and_install())
 
 
+def install(prefix: Path, packages: list[str], channels: tuple[str, ...] = ("conda-forge",)) -> None:
+    prefix.parent.mkdir(parents=True, exist_ok=True)
+    if tool := shutil.which("micromamba") or shutil.which("mamba") or shutil.which("conda"):
+        install_with_conda(tool, prefix, list(channels), packages)
+    else:
+        install_with_rattler(prefix, list(channels), packages)
+
+
 def install_with_pip(prefix: Path, packages: list[str]) -> None:
     """Pins PyTorch, so that a package that wants another one is an error, not a replacement."""
     python = prefix / "bin/python"
@@ -84,11 +92,7 @@ def main() -> None:
     options = parser.parse_args()
 
     lists, prefix = read_lists(options.file), options.prefix.resolve()
-    prefix.parent.mkdir(parents=True, exist_ok=True)
-    if tool := shutil.which("micromamba") or shutil.which("mamba") or shutil.which("conda"):
-        install_with_conda(tool, prefix, lists["channels"], lists["dependencies"])
-    else:
-        install_with_rattler(prefix, lists["channels"], lists["dependencies"])
+    install(prefix, lists["dependencies"], tuple(lists["channels"]))
     install_with_pip(prefix, lists["pip"])
     link_vulkan_manifests(prefix)
 

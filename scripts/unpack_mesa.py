@@ -5,19 +5,17 @@
 It installs nothing and needs no root: apt keeps its state in the folder, and reads the machine's own Debian mirror.
 """
 
-import os
-import platform
 import re
 import shutil
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
+from debian_archive import Apt, run
+
 RELEASE = "trixie"
 # Backports follow Mesa's releases. Their libraries come along, down to the dynamic loader.
 DRIVERS = [f"mesa-vulkan-drivers/{RELEASE}-backports", f"mesa-drm-shim/{RELEASE}-backports"]
-KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 
 # Debian does not package Intel's shim. It is built from the release's own Mesa, whose files never move: a shim speaks
 # only the kernel's stable interface, so it serves newer drivers too.
@@ -32,52 +30,6 @@ SHIM_DEFINES = """
     HAVE_LINUX_FUTEX_H HAVE_MEMFD_CREATE HAVE_PROGRAM_INVOCATION_NAME HAVE_PTHREAD HAVE_SECURE_GETENV
     HAVE_STRUCT_TIMESPEC HAVE_SYSCONF MAJOR_IN_SYSMACROS USE_GCC_ATOMIC_BUILTINS
 """
-
-
-def run(*command: str | Path, folder: Path | None = None, **variables: str) -> str:
-    result = subprocess.run(command, cwd=folder, env=os.environ | variables, capture_output=True, text=True)
-    if result.returncode != 0:
-        sys.exit(f"{' '.join(map(str, command))}\n{result.stdout}{result.stderr}")
-    return result.stdout
-
-
-def mirror() -> str:
-    system = platform.freedesktop_os_release()
-    if system["ID"] != "debian":
-        sys.exit(
-            f"Mesa is taken from Debian's archive, and this machine runs {system['NAME']}. Use a Debian container."
-        )
-    source = [f"Release: {system['VERSION_CODENAME']}", "Component: main"]
-    addresses = run("apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI)", *source).split()
-    return addresses[0] if addresses else sys.exit("None of apt's sources is a mirror of Debian's main archive.")
-
-
-class Apt:
-    """apt-get as on a machine that runs RELEASE and has nothing installed."""
-
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        for part in ("lists/partial", "archives/partial"):
-            (folder / part).mkdir(parents=True)
-        archive = f"[signed-by={KEYRING}] {mirror()} {RELEASE}"
-        (folder / "sources.list").write_text(
-            f"deb {archive} main\ndeb {archive}-backports main\ndeb-src {archive} main\n"
-        )
-        self("update", "--error-on=any")
-
-    def __call__(self, *arguments: str) -> str:
-        settings = {
-            "Dir::Etc::SourceList": self.folder / "sources.list",
-            "Dir::Etc::SourceParts": "-",
-            "Dir::State": self.folder,
-            "Dir::State::Status": os.devnull,
-            "Dir::Cache": self.folder,
-            "Acquire::Languages": "none",
-            "Acquire::Retries": 3,
-        }
-        return run(
-            "apt-get", *(f"-o{name}={value}" for name, value in settings.items()), *arguments, folder=self.folder
-        )
 
 
 def unpack_packages(apt: Apt, root: Path) -> None:
@@ -121,7 +73,8 @@ def main() -> None:
     folder = Path(sys.argv[1]).resolve()
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        apt, root = Apt(Path(scratch)), Path(scratch, "root")
+        apt = Apt(Path(scratch), f"deb {RELEASE}", f"deb {RELEASE}-backports", f"deb-src {RELEASE}")
+        root = Path(scratch, "root")
         unpack_packages(apt, root)
         build_intel_shim(apt, root)
         shutil.rmtree(folder / "usr", ignore_errors=True)

@@ -1,4 +1,4 @@
-# Builds and tests a wheel for each supported PyTorch. A tag such as v0.1.0 also attaches them to a draft release.
+# Builds and checks the wheel for each system. A tag such as v0.1.0 also publishes them on PyPI.
 name: Release
 
 on:
@@ -9,51 +9,81 @@ on:
 permissions:
   contents: read
 
+defaults:
+  run:
+    shell: bash
+
 jobs:
   wheel:
     strategy:
       fail-fast: false
       matrix:
-        torch: ["2.11.0", "2.12.0", "2.13.0", "2.14.0", "2.15.0", "2.16.0"]
-    runs-on: ubuntu-24.04
-    # A wheel needs about the glibc that it was built with, so this is older than the runner's system.
-    container: debian:12
-    timeout-minutes: 60
+        system: [ubuntu-24.04, windows-2022, macos-15]
+    runs-on: ${{ matrix.system }}
+    timeout-minutes: 240
+    env:
+      MACOSX_DEPLOYMENT_TARGET: "14.0" # As PyTorch's wheels.
     steps:
-      - name: Install the compiler, and a driver for the test
-        run: |
-          apt-get update
-          apt-get install --yes --no-install-recommends ca-certificates g++ git make python3 python3-pip python3-venv \
-            libvulkan1 mesa-vulkan-drivers
       - uses: actions/checkout@v4
       - name: Compare the tag with the version
         if: github.ref_type == 'tag'
-        run: grep --fixed-strings --line-regexp "version = \"${GITHUB_REF_NAME#v}\"" pyproject.toml
-      - run: make wheel TORCH=${{ matrix.torch }}
-      - name: Test the wheel outside the checkout
-        working-directory: /tmp
-        run: |
-          python3 -m venv user
-          user/bin/pip install --no-cache-dir numpy torch==${{ matrix.torch }} "$GITHUB_WORKSPACE"/dist/*.whl
-          user/bin/python -m torch_vk check
+        run: tr -d '\r' < pyproject.toml | grep -Fx "version = \"${GITHUB_REF_NAME#v}\""
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - run: pip install scikit-build-core cmake ninja
+      - if: runner.os == 'Linux'
+        run: pip install auditwheel patchelf
+      - run: python scripts/build_wheel.py
       - uses: actions/upload-artifact@v4
         with:
-          name: wheel-torch-${{ matrix.torch }}
+          name: wheel-${{ matrix.system }}
           path: dist/*.whl
           if-no-files-found: error
 
-  release:
-    if: github.ref_type == 'tag'
+  check:
     needs: wheel
+    strategy:
+      fail-fast: false
+      matrix:
+        system: [ubuntu-24.04, windows-2022, macos-15]
+        torch: ["2.11.0", "2.16.0"]
+    runs-on: ${{ matrix.system }}
+    timeout-minutes: 30
+    steps:
+      - uses: actions/download-artifact@v4
+        with:
+          name: wheel-${{ matrix.system }}
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - run: pip install numpy torch==${{ matrix.torch }} ./*.whl
+      - run: python -c "import torch_vk"
+      - name: Install lavapipe on Linux
+        if: runner.os == 'Linux'
+        run: sudo apt-get update && sudo apt-get install --yes libvulkan1 mesa-vulkan-drivers
+      - name: Install lavapipe on Windows
+        if: runner.os == 'Windows'
+        uses: jakoch/install-vulkan-sdk-action@v1
+        with:
+          install_runtime_only: true
+          install_lavapipe: true
+      - if: runner.os == 'Windows'
+        run: echo "TORCH_VK_LOADER=$(cygpath -w "$(find /c/VulkanSDK -path '*x64/vulkan-1.dll' -print -quit)")" >> "$GITHUB_ENV"
+      # There is no software driver to be had for a hosted Mac.
+      - if: runner.os != 'macOS'
+        run: python -m torch_vk check
+
+  publish:
+    if: github.ref_type == 'tag'
+    needs: check
     runs-on: ubuntu-24.04
+    environment: pypi
     permissions:
-      contents: write
+      id-token: write # For PyPI's trusted publishing, which needs no stored token.
     steps:
       - uses: actions/download-artifact@v4
         with:
           path: dist
           merge-multiple: true
-      - run: gh release create "$GITHUB_REF_NAME" dist/*.whl --draft --verify-tag --generate-notes
-        env:
-          GH_TOKEN: ${{ github.token }}
-          GH_REPO: ${{ github.repository }}
+      - uses: pypa/gh-action-pypi-publish@release/v1
