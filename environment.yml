@@ -34,7 +34,6 @@ dependencies:
   - gtest
   - vulkan-validation-layers
   - spirv-tools
-  - pefile
   # Models that the tests and examples run
   - accelerate
   - safetensors

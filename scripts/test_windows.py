@@ -14,17 +14,18 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pefile
 from create_environment import run
 from cross_build import CROSS, configure, debian_sources
 from pytorch_wheels import VERSIONS, fetch_torch
 
 MINGW = "x86_64-w64-mingw32"
 PYTORCH_NAME = re.compile(r"(at|c10|c10d|caffe2|torch|libkineto)::.*")
+# PyTorch's headers call a function in its place.
+NOT_WITH_MSVC = {"c10::impl::raw_local_dispatch_key_set"}
 
 
-def output_of(*command: str | Path, text: str = "") -> list[str]:
-    return subprocess.run(command, input=text, capture_output=True, text=True, check=True).stdout.splitlines()
+def output_of(*command: str | Path, text: str = "", check: bool = True) -> list[str]:
+    return subprocess.run(command, input=text, capture_output=True, text=True, check=check).stdout.splitlines()
 
 
 def run_runtime_tests(folder: Path) -> None:
@@ -52,12 +53,10 @@ def bare_name(declaration: str) -> str:
 
 
 def exported_names(torch: Path) -> set[str]:
-    symbols = []
-    for name in ("c10.dll", "torch_cpu.dll"):
-        library = pefile.PE(torch / "lib" / name, fast_load=True, max_symbol_exports=1 << 17)
-        library.parse_data_directories([pefile.DIRECTORY_ENTRY["IMAGE_DIRECTORY_ENTRY_EXPORT"]])
-        symbols += [symbol.name.decode() for symbol in library.DIRECTORY_ENTRY_EXPORT.symbols if symbol.name]
-    return set(map(bare_name, output_of("llvm-undname", text="\n".join(symbols))))
+    table = output_of("llvm-readobj", "--coff-exports", torch / "lib/c10.dll", torch / "lib/torch_cpu.dll")
+    mangled = "\n".join(re.findall(r"Name: (\?\S+)", "\n".join(table)))
+    # It fails for the few names that it cannot read, and goes on with the others.
+    return set(map(bare_name, output_of("llvm-undname", text=mangled, check=False)))
 
 
 def check_imports(folder: Path, torch: Path) -> None:
@@ -66,13 +65,13 @@ def check_imports(folder: Path, torch: Path) -> None:
     run("ninja", "-C", folder, "-k", "0", *(path.relative_to(folder) for path in objects))
 
     def symbols(kind: str) -> set[str]:
-        lines = output_of(f"{MINGW}-nm", "--format=just-symbols", kind, *objects)
+        lines = output_of("llvm-nm", "--format=just-symbols", kind, *objects)
         return {line.removeprefix("__imp_") for line in lines}
 
     needed = output_of("c++filt", text="\n".join(symbols("--undefined-only") - symbols("--defined-only")))
     # MSVC makes these tables in each library that uses a class.
     names = {bare_name(line) for line in needed if not line.startswith(("vtable for", "typeinfo for"))}
-    imports = set(filter(PYTORCH_NAME.fullmatch, names))
+    imports = set(filter(PYTORCH_NAME.fullmatch, names)) - NOT_WITH_MSVC
     if missing := imports - exported_names(torch):
         sys.exit("PyTorch's DLLs do not export:\n  " + "\n  ".join(sorted(missing)))
     print(f"PyTorch's DLLs export all {len(imports)} names that we import.")

@@ -161,10 +161,11 @@ void fetch(uvec2 corner, uint k) {
 
 void stage_a() { FOR_EACH_PLACE(A, stage_points(A, at, to_points(unpacked(next_a[i])))); }
 
+bool is_all_nan(mat3 x) { return all(bvec3(all(isnan(x[0])), all(isnan(x[1])), all(isnan(x[2])))); }
+
 mat3 plain_sums(uint feature, uint channel) {
   mat3 totals = mat3(0);
-  for (uint tile = range_of_k().x; tile < range_of_k().y; ++tile) {
-    if (all(isnan(totals[0])) && all(isnan(totals[1])) && all(isnan(totals[2]))) break;
+  for (uint tile = range_of_k().x; tile < range_of_k().y && !is_all_nan(totals); ++tile) {
     const Square square = pixels_of(tile, feature);
     const mat2 pixels = unpacked(load_2(square));
     const mat4 source = unpacked(load_4(patch_of(tile, channel)));
