@@ -14,7 +14,7 @@ class Gap:
 
 GAPS = [
     Gap("runs a factorization on the CPU", "linalg.eig linalg.eigvals linalg.ldl_*"),
-    Gap("exists only for the CPU", "sparse.mm.reduce"),
+    Gap("exists only for the CPU", "sparse.mm.reduce nn.functional.interpolate.inter-area"),
     Gap("exists only for CUDA", "jiterator_*"),
 ]
 

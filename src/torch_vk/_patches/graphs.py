@@ -53,6 +53,12 @@ def refuse_schedulers_in_captures(module: ModuleType) -> None:
             wrap(kind, "step", step_unless_capturing)
 
 
+@patch("torch._dynamo.convert_frame", "_in_hop_compile", since="2.16")
+def compile_within_captures(module: ModuleType) -> None:
+    """Dynamo refuses to compile during a capture, which suits CUDA. Here a first capture makes optimizers recompile."""
+    wrap(module, "_in_hop_compile", lambda original: original() or bool(open_captures))
+
+
 @patch("torch.accelerator.graphs", "Graph.capture_begin", "Graph.capture_end", "Graph.replay", since="2.12")
 def check_accelerator_graphs(module: ModuleType) -> None:
     """`torch.accelerator.Graph` calls the library directly, which cannot see an optimizer's settings."""

@@ -29,7 +29,8 @@ def graph_pool_handle() -> PoolHandle:
 class Graph:
     """A captured sequence of work. Capture it with `torch.vk.graph`."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, num_rng_states: int = 8) -> None:
+        """`num_rng_states` is accepted and ignored, since a graph here may use any number of generators."""
         self._native = torch.classes.torch_vk.Graph()
         self._replay = self._native.replay
         self._host_state = HostState()
@@ -68,11 +69,17 @@ def _capture_stream(device: int) -> streams.Stream:
 
 @contextlib.contextmanager
 def graph(
-    graph: Graph, pool: PoolHandle | None = None, stream: torch.Stream | None = None, capture_error_mode: str = "global"
+    graph: Graph,
+    pool: PoolHandle | None = None,
+    stream: torch.Stream | None = None,
+    capture_error_mode: str = "global",
+    *,
+    enable_annotations: bool = False,
 ) -> Iterator[None]:
     """A context whose work is captured into `graph` and not run. An exception leaves the graph empty.
 
     `pool` shares the memory of other graphs, and `stream` replaces the side stream on which the block runs.
+    The other options are CUDA's, and are accepted and ignored.
     """
     synchronize()
     empty_cache()

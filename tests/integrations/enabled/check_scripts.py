@@ -199,7 +199,8 @@ def test_pytorchs_compilers_still_know_its_functions():
         return x.to(x.device) + torch.ones(2, device=x.device)
 
     x = torch.zeros(2, device="cuda")
-    assert torch.jit.script(shifted)(x).tolist() == [1, 1]
+    if hasattr(torch.jit, "script"):  # PyTorch has dropped it by 2.16.
+        assert torch.jit.script(shifted)(x).tolist() == [1, 1]
     assert torch.compile(shifted, backend="aot_eager", fullgraph=True)(x).tolist() == [1, 1]
     named = torch.compile(lambda x: x.cuda() + torch.ones(2, device="cuda"), backend="aot_eager", fullgraph=True)
     assert named(x).tolist() == [1, 1]

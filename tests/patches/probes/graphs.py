@@ -49,3 +49,11 @@ def free_captures_on_compiler_reset():
         compiled([x])
     torch.compiler.reset()
     assert torch.vk.memory_allocated() == before
+
+
+def compile_within_captures():
+    x = torch.ones(2, device="vk")
+    with torch.vk.graph(graph := torch.vk.Graph()):
+        y = torch.compile(lambda x: x + 1, backend="eager")(x)
+    graph.replay()
+    assert y.tolist() == [2, 2]

@@ -50,13 +50,24 @@ def _product_of(node: Any) -> Product | None:
             return Product(node, [node], "matmul", node.inputs)
         if node.python_kernel_name == "extern_kernels.addmm":
             return Product(node, [node], "matmul", node.inputs[1:], bias=node.inputs[0])
-    call = node.inputs[0] if isinstance(node, ir.MultiOutput) else None
+    # Older versions of Inductor take even a lone result out of its call with a node of its own.
+    call = node.inputs[0] if isinstance(node, ir.MultiOutput) else node
+    if not isinstance(node, ir.Buffer) or isinstance(node.get_output_spec(), ir.MultiOutputLayout):
+        return None
     if isinstance(call, ir.FallbackKernel) and call.op_overload is torch.ops.aten.convolution.default:
         image, weight, bias, *geometry, transposed, _, groups = call.unflatten_args(call.inputs, call.constant_args)[0]
         rank = len(image.get_size()) - 2
         if rank in (2, 3) and all(isinstance(number, int) for each in (*geometry, [groups]) for number in each):
             options = [*(list(each) * (rank // len(each)) for each in geometry), transposed, groups]
-            return Product(node, [call, node], "convolution", [image, weight], options, bias, bias_axis=1)
+            return Product(
+                node,
+                [node] if call is node else [call, node],
+                "convolution",
+                [image, weight],
+                options,
+                bias,
+                bias_axis=1,
+            )
     return None
 
 
@@ -68,7 +79,7 @@ class View(NamedTuple):
     offset: sympy.Expr
 
     def reference(self, sizes: Sequence[sympy.Expr]) -> str:
-        shape, strides = (f"[{', '.join(map(python, numbers))}]" for numbers in (sizes, self.strides))
+        shape, strides = (f"({', '.join(map(python, numbers))},)" for numbers in (sizes, self.strides))
         return f"reinterpret_tensor({self.name}, {shape}, {strides}, {python(self.offset)})"
 
 

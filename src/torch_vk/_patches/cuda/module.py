@@ -58,7 +58,7 @@ def hide_other_accelerators(module: ModuleType) -> None:
         _map(other, SimpleNamespace(is_available=absent.is_available, device_count=absent.device_count))
 
 
-@patch("torch._dynamo.variables.misc", "PythonModuleVariable.var_getattr", "VariableTracker.build", "AttrSource")
+@patch("torch._dynamo.variables.misc", "PythonModuleVariable", "VariableTracker.build", "AttrSource")
 def map_torch_cuda_when_compiled(module: ModuleType) -> None:
     """Dynamo reads `torch.cuda` on a script's behalf, and would get the answers that are meant for PyTorch."""
 
@@ -70,7 +70,8 @@ def map_torch_cuda_when_compiled(module: ModuleType) -> None:
         source = module.AttrSource(tx.import_source(holder.__name__), name)
         return module.VariableTracker.build(tx, getattr(holder, name), source)
 
-    wrap(module.PythonModuleVariable, "var_getattr", read)
+    names = ("var_getattr", "tp_getattro_impl")  # Before PyTorch 2.14, and since.
+    wrap(module.PythonModuleVariable, next(name for name in names if name in vars(module.PythonModuleVariable)), read)
 
 
 @patch("torch._dynamo.variables.tensor", "TensorVariable.method_attr_is_cuda", "ConstantVariable")
