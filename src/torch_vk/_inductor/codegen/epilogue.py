@@ -59,15 +59,8 @@ def _product_of(node: Any) -> Product | None:
         rank = len(image.get_size()) - 2
         if rank in (2, 3) and all(isinstance(number, int) for each in (*geometry, [groups]) for number in each):
             options = [*(list(each) * (rank // len(each)) for each in geometry), transposed, groups]
-            return Product(
-                node,
-                [node] if call is node else [call, node],
-                "convolution",
-                [image, weight],
-                options,
-                bias,
-                bias_axis=1,
-            )
+            replaced = [node] if call is node else [call, node]
+            return Product(node, replaced, "convolution", [image, weight], options, bias, bias_axis=1)
     return None
 
 
