@@ -103,6 +103,7 @@ STOPS = {
     "int8 weights": lambda: (torch._weight_int8pack_mm, noise(9, 96), integers(40, 96).char(), noise(40)),
     "experts": lambda: (torch._grouped_mm, noise(50, 16), noise(2, 16, 24), torch.tensor([37, 50]).int()),
     "convolution": lambda: (F.conv2d, leaf(2, 8, 13, 11), leaf(12, 8, 3, 3)),
+    "winograd": lambda: (F.conv2d, leaf(2, 32, 18, 18), leaf(32, 32, 3, 3)),
     "depthwise": lambda: (F.conv2d, leaf(2, 8, 13, 11), leaf(8, 1, 3, 3), None, 1, 1, 1, 8),
     "attention": lambda: attention(70, 90, 16, torch.float32),
     "half attention": lambda: attention(70, 90, 16, HALF),
