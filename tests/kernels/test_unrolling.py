@@ -9,6 +9,7 @@ from torchvision import ops
 
 from tests.ops.attention.test_attention import attend
 from tests.support import assert_close, assert_matches_cpu, noise
+from tests.support.devices import current_figures, imitating
 
 KERNELS = Path(__file__).parents[2] / "csrc" / "kernels"
 
@@ -22,6 +23,11 @@ def boxes(count):
     return torch.cat([corners, corners + 5], 1)
 
 
+def convolve(x, weight):
+    with imitating(None, compute_units=1):  # A larger GPU takes Winograd's algorithm only for larger images.
+        return torch.conv2d(x, weight)
+
+
 def sort(x):
     return x.sort(stable=True)
 
@@ -33,6 +39,7 @@ def solve(a, b):
 # For each file, the kernel's name and a call that launches it.
 CASES = {
     "attention/cooperative.glsl": ("attention", lambda: (attend, *noise(3, 1, 2, 40, 32, dtype=torch.half))),
+    "convolution/winograd_products.glsl": ("winograd", lambda: (convolve, noise(2, 32, 14, 14), noise(32, 32, 3, 3))),
     "fft/pass.glsl": ("fft", lambda: (torch.fft.fft, noise(3, 660, dtype=torch.cfloat))),
     "image/nms.glsl": ("nms", lambda: (ops.nms, boxes(300), torch.randperm(300).float(), 0.5)),
     "linalg/lu_panel.glsl": ("lu_panel", lambda: (torch.linalg.lu_factor, dominant(70).flip(0))),
@@ -57,6 +64,8 @@ def test_the_kernel_matches_the_cpu(file):
     name, make = CASES[file]
     if name == "radix_sort" and not torch.vk.get_device_properties().subgroup_size:
         pytest.skip("the device has no subgroups")
+    if name == "winograd" and current_figures()["shared_memory_bytes"] < 32 << 10:
+        pytest.skip("the device has too little shared memory")
     with torch.profiler.profile() as profiler:
         assert_matches_cpu(*make(), sums=True)
     assert f"vk::{name}" in {kernel.name for event in profiler.events() for kernel in event.kernels}
