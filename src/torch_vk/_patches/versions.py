@@ -1,6 +1,6 @@
 """The libraries that have patches, and the releases that those are tested with. docs/integrations.md gives the same."""
 
-PYTORCH = ("2.11", "2.12", "2.13", "2.14", "2.16")
+PYTORCH = ("2.11", "2.12", "2.13", "2.14", "2.15", "2.16")
 
 # By the name that a program imports.
 LIBRARIES = {
