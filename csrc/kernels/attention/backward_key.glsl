@@ -76,8 +76,8 @@ void add_tile(Place place) {
 
 void main() {
   source = resolve(problem.source);
-  const uint batch = group_id().z;
-  const uint key_head = group_id().y;
+  const uint batch = own_batch(problem.heads / problem.heads_per_key);
+  const uint key_head = own_head(problem.heads / problem.heads_per_key);
   uint block;
   if (!find_block(args.mask, block)) return;
   const uint row = block * BLOCK;

@@ -52,7 +52,7 @@ void main() {
   uint block;
   if (!find_block(args.of_mask, block)) return;
   block = ceil_div(query_count, BLOCK) - 1 - block;
-  Place place = first_tile(group_id().z, group_id().y, block * BLOCK, args.of_mask);
+  Place place = first_tile(own_batch(problem.heads), own_head(problem.heads), block * BLOCK, args.of_mask);
   const uint key_head = place.head / problem.heads_per_key;
   const Matrix key = key_rows(problem.key, place.batch, key_head, problem.depth);
   const Matrix value = key_rows(problem.value, place.batch, key_head, problem.value_depth);

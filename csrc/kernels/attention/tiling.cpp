@@ -108,13 +108,23 @@ class Offer {
   Grid grid_of(const AttentionTiles& tiles) const {
     const at::Tensor& held = kind_.holds_keys() ? inputs_.key : inputs_.query;
     const int64_t spare = inputs_.sequences ? inputs_.sequences->table.size(0) - 1 : 0;
-    return {(ceil_div(held.size(2), tiles.block) + spare) * tiles.slices(), held.size(1), held.size(0)};
+    const int64_t blocks = ceil_div(held.size(2), tiles.block) + spare;
+    const int64_t in_a_round = std::max<int64_t>(ceil_div(blocks, rounds()), 1);
+    return {in_a_round * tiles.slices(), held.size(0) * held.size(1), ceil_div(blocks, in_a_round)};
+  }
+
+  // Under a mask that is causal, or may be, blocks differ in length. All heads' longest ones go in the first round, so
+  // that the device does not end up waiting for a few of them. With more rounds, fewer groups share a head in the
+  // cache.
+  int rounds() const {
+    return !inputs_.sequences && (inputs_.causal || inputs_.bias.defined() || inputs_.flex != nullptr) ? 4 : 1;
   }
 
   Variant variant_of(const AttentionTiles& tiles) const {
     Variant variant = attention_variant(inputs_, tiles.threads, tiles.depth);
     variant.subgroup_size = tiles.subgroup_size;
     variant.defines.append({{"COOPERATIVE", tiles.cooperative},
+                            {"ROUNDS", rounds()},
                             {"BLOCK", tiles.block},
                             {"TILE", tiles.tile},
                             {"SLICE", tiles.slice},

@@ -22,6 +22,10 @@ struct Place {
 
 uvec2 as_query_and_key(uvec2 position) { return TRANSPOSED != 0 ? position.yx : position; }
 
+// The grid is (blocks of one round and their slices, heads of all batches, ROUNDS).
+uint own_batch(uint heads) { return group_id().y / heads; }
+uint own_head(uint heads) { return group_id().y % heads; }
+
 // `find_block` comes first. It says which block of rows the group has, or returns false if none.
 #if MASK == SEQUENCES
 
@@ -55,8 +59,9 @@ const uint first_query = 0, first_key = 0;
 #define key_count problem.keys
 
 bool find_block(uint64_t mask, out uint block) {
-  block = group_id().x / SLICES;
-  return true;
+  const uint blocks = ceil_div(as_query_and_key(uvec2(query_count, key_count)).x, BLOCK);
+  block = group_id().z * ceil_div(blocks, ROUNDS) + group_id().x / SLICES;
+  return ROUNDS == 1 || block < blocks;
 }
 
 #endif
