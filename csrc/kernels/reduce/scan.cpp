@@ -61,7 +61,8 @@ Plan make_plan(Rows rows, int64_t width, const Launch& launch) {
 std::string declare_operator(const ScanOptions& options) {
   return c10::str("#include \"lib/math.glsl\"\n", options.library.empty() ? "" : "#include \"" + options.library + '"',
                   "\n#define CHOOSES ", options.chooses, "\n#define MULTIPLIES ", options.multiplies,
-                  "\n#define IDENTITY ", options.identity, "\n#define COMBINE ", options.combine, '\n');
+                  "\n#define TRANSCENDENTAL ", options.transcendental, "\n#define IDENTITY ", options.identity,
+                  "\n#define COMBINE ", options.combine, '\n');
 }
 
 }  // namespace

@@ -25,7 +25,11 @@ struct Arguments {
 KERNEL_ARGUMENTS(Arguments);
 
 // Accesses that a thread has in flight.
+#if TRANSCENDENTAL && CommonKind == KIND_COMPLEX
+const uint BATCH = 1;
+#else
 const uint BATCH = (WIDTH == 1 ? 8 : WIDTH == 8 ? 2 : 4) / (FRUGAL != 0 ? 2 : 1);
+#endif
 
 #include "reduce/scan_state.glsl"
 

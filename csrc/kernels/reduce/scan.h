@@ -21,6 +21,8 @@ struct ScanOptions {
   bool chooses = false;
   // A product of real or complex numbers, in place of `identity` and `combine`; see lib/running_product.glsl.
   bool multiplies = false;
+  // `combine` has elementary functions. For complex numbers, many copies of those take a driver seconds to compile.
+  bool transcendental = false;
   Dtypes dtypes = kAllDtypes;
   // One more file to include, for functions that most kernels do not need.
   std::string library;

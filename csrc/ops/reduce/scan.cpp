@@ -45,8 +45,9 @@ void cummin(const Tensor& self, Tensor& values, Tensor& indices, int64_t dim) {
 }
 
 Tensor& logcumsumexp_out(const Tensor& self, int64_t dim, Tensor& out) {
-  static const Scan kernel("logcumsumexp",
-                           {.identity = "-INFINITY", .combine = "logaddexp(a, b)", .dtypes = kInexacts});
+  static const Scan kernel(
+      "logcumsumexp",
+      {.identity = "-INFINITY", .combine = "logaddexp(a, b)", .transcendental = true, .dtypes = kInexacts});
   check_same_device("logcumsumexp", {&self, &out});
   at::native::resize_output(out, self.sizes());
   kernel(out, self, dim);
