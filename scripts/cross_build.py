@@ -37,7 +37,7 @@ def vulkan_headers() -> Path:
 
 
 def configure(name: str, torch: Path, **settings: str | Path) -> Path:
-    """Without optimization, which takes half the time. Returns the build's folder."""
+    """Without optimization, since nothing is timed. Returns the build's folder."""
     (glslang,) = debian_sources("glslang")
     settings |= {
         "Python_EXECUTABLE": sys.executable,
