@@ -21,7 +21,7 @@ void main() {
 
 std::unique_ptr<Pipeline> ShortCopy::compile(Device& device) {
   const std::string source = "#version 460\n#define THREADS " + std::to_string(kMaxBytes) + kSource;
-  return std::make_unique<Pipeline>(device, "short_copy", source, /*subgroup_size=*/0, sizeof(ShortCopy));
+  return std::make_unique<Pipeline>(device, "short_copy", Source{.text = source}, sizeof(ShortCopy));
 }
 
 }  // namespace torch_vk::runtime

@@ -18,6 +18,8 @@ constexpr size_t kWorthwhileCommands = 32;
 constexpr size_t kWorthwhileBytes = size_t{32} << 20;
 // Work that is held back for a busy device stays unsubmitted if the host turns to something else.
 constexpr size_t kMaxHeldBytes = size_t{4} << 30;
+// To submit is then to wait for the build, when the host could be starting the next ones.
+constexpr size_t kMaxCommandsBehindABuild = 4 * kMaxSubmittedCommands;
 // How far the host may run ahead, which bounds the memory held by command buffers.
 constexpr Ticket kMaxBatchesInFlight = 32;
 constexpr std::chrono::nanoseconds kWaitSlice = 50ms;
@@ -230,11 +232,10 @@ Batch& Stream::open_batch() {
 }
 
 bool Stream::should_submit() {
-  if (open_commands_ >= kMaxSubmittedCommands) return true;
   // The next command may add the whole limit.
   if (open_work_ >= device_.capabilities().max_submitted_work / 2) return true;
-  if (!open_->commands().catch_up(/*wait=*/false)) return false;
-  if (open_bytes_ >= kMaxHeldBytes) return true;
+  if (!open_->commands().catch_up(/*wait=*/false)) return open_commands_ >= kMaxCommandsBehindABuild;
+  if (open_commands_ >= kMaxSubmittedCommands || open_bytes_ >= kMaxHeldBytes) return true;
   if (open_commands_ % kWorthwhileCommands != 0 && open_bytes_ < kWorthwhileBytes) return false;
   // With only the last batch left to run, the device would soon idle.
   const Ticket submitted = submitted_.load();

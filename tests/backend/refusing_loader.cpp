@@ -48,5 +48,4 @@ PFN_vkVoidFunction vkGetInstanceProcAddr(VkInstance instance, const char* name) 
 
 void refuse_matrices() { refuses_matrices = true; }
 void refuse_next() { refuses_next = true; }
-void refuse_none() { refused_code.clear(); }
 }

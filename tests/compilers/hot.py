@@ -171,6 +171,9 @@ CASES = {
     "product of bytes": Case(lambda new: torch._int_mm(new(4096, 4096), new(4096, 4096).T), (torch.int8,), True),
     "product with bias": Case(lambda new: F.linear(new(512, 768), new(768, 768), new(768)), multiplies=True),
     "product of a transformer": Case(lambda new: trained(F.linear, new(12608, 768), new(768, 768)), (HALF,), True),
+    "product, lowered": Case(
+        matmul_precision("high")(lambda new: trained(F.linear, new(4096, 768), new(768, 768))), (FLOAT,)
+    ),
     "product, batched": Case(lambda new: new(48, 512, 64) @ new(48, 512, 64).mT, multiplies=True),
     "product, small": Case(lambda new: F.linear(new(64, 64), new(64, 64))),
     "product with a vector": Case(lambda new: F.linear(new(1, 4096), new(4096, 4096)), FLOATS),
@@ -180,9 +183,11 @@ CASES = {
     "sparse product": Case(sparse_product, (FLOAT,)),
     "convolution": Case(lambda new: convolution(new, 32, 128, 128, 56, 3), FLOATS, multiplies=True),
     "convolution, planar": Case(lambda new: planar_convolution(new, 96, 3), (FLOAT,), multiplies=True),
-    "convolution, grouped": Case(lambda new: convolution(new, 32, 256, 256, 28, 3, groups=32), (HALF,)),
+    "convolution, grouped": Case(lambda new: convolution(new, 32, 256, 256, 28, 3, groups=32)),
+    "convolution, planar grouped": Case(lambda new: planar_convolution(new, 128, 3, groups=32), (HALF,)),
+    "convolution, wider groups": Case(lambda new: convolution(new, 32, 512, 512, 14, 3, groups=32), (HALF,)),
     "convolution, strided": Case(lambda new: convolution(new, 32, 128, 256, 56, 3, stride=2), multiplies=True),
-    "convolution, lowered": Case(matmul_precision("high")(lambda new: convolution(new, 32, 128, 128, 56, 3)), (FLOAT,)),
+    "convolution, lowered": Case(matmul_precision("high")(lambda new: convolution(new, 32, 128, 128, 56, 5)), (FLOAT,)),
     "convolution, first": Case(lambda new: F.conv2d(new(32, 3, 224, 224), new(64, 3, 7, 7), stride=2, padding=3)),
     "convolution, depthwise": Case(lambda new: convolution(new, 32, 144, 144, 56, 3, groups=144)),
     "convolution, depthwise 7": Case(lambda new: convolution(new, 32, 96, 96, 56, 7, groups=96), (HALF,)),

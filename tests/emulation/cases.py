@@ -1,11 +1,14 @@
 """What test_emulation.py runs under plugin.py: every family of kernels that uses subgroups or matrices."""
 
+import itertools
+
 import pytest
 import torch
 import torch.nn.functional as F
 
 from tests.ops.attention.tilings import cases, check_tilings
-from tests.support import assert_matches_cpu, noise
+from tests.ops.convolution import test_convolution
+from tests.support import assert_matches_cpu, matmul_precision, noise
 from tests.support.devices import NO_MATRIX, imitating
 from tests.support.shares import share
 from tests.support.tilings import candidate
@@ -41,6 +44,31 @@ def test_products(dtype, pytestconfig):
     for index, operands in share(pytestconfig, [(i, pair) for i in range(max(offered[0], 1)) for pair in layouts], 1):
         with candidate(index):
             assert_matches_cpu(torch.mm, *operands, sums=True)
+
+
+def test_float32_in_two_parts(emulated, pytestconfig):
+    if emulated["bfloat16_matrix"] == NO_MATRIX:
+        pytest.skip("this GPU keeps float32 whole")
+    a, b = noise(136, 200), noise(200, 152)
+    a[0, 0], b[0, 0], a[1, 1], b[1, 1], b[2, 2] = torch.inf, -torch.inf, -torch.inf, 0, torch.nan
+    exact = a.double() @ b.double()
+    layouts = [(a, b), (a.mT.contiguous().mT, b.mT.contiguous().mT)]
+    with matmul_precision("high"):
+        with candidate(0) as offered:
+            torch.mm(a.vk(), b.vk())
+        for index, (left, right) in share(pytestconfig, list(itertools.product(range(offered[0]), layouts)), 2):
+            with candidate(index):
+                ours = torch.mm(left.vk(), right.vk()).cpu().double()
+            torch.testing.assert_close(ours[:2], exact[:2], equal_nan=True)
+            torch.testing.assert_close(ours[:, :3:2], exact[:, :3:2], equal_nan=True)
+            assert 1e-6 < (ours - exact)[2:, 3:].norm() / exact[2:, 3:].norm() < 1e-5
+
+
+@pytest.mark.parametrize("precision", ["high", "medium"])
+def test_lowered_convolutions(precision, emulated):
+    if emulated["bfloat16_matrix"] == NO_MATRIX:
+        pytest.skip("this GPU keeps float32 whole")
+    test_convolution.test_float32_precision_is_what_the_user_allows(precision, torch.contiguous_format, 30, 3)
 
 
 def leaf(*shape, dtype=torch.float32):

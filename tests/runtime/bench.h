@@ -50,11 +50,11 @@ inline Adapter preferred_adapter() {
 
 struct Bench {
   void open() { device.emplace(adapter); }
-  void compile() { pipeline.emplace(*device, "increment", kIncrement, 0, sizeof(IncrementArguments)); }
+  void compile() { pipeline.emplace(*device, "increment", Source{.text = kIncrement}, sizeof(IncrementArguments)); }
   // The comment keeps it from being found in the disk cache.
   void compile_in_background() {
     const std::string source = kIncrement + ("// " + std::to_string(std::random_device()()));
-    pipeline.emplace(*device, "increment", source, 0, sizeof(IncrementArguments), Build::in_background);
+    pipeline.emplace(*device, "increment", Source{.text = source}, sizeof(IncrementArguments), Build::in_background);
   }
 
   Allocation send(Stream& stream, const Words& words) {

@@ -128,7 +128,7 @@ TEST_P(StreamTest, ALongDispatchTakesSeveralSubmissionsAndRunsEveryGroupOnce) {
 TEST_P(StreamTest, ALongLoopEitherEndsOrRaises) {
   std::string source = kIncrement;
   source.insert(source.find("  words.at["), "for (uint i = 0; i < words.at[1]; ++i)");
-  pipeline.emplace(*device, "long_loop", source, 0, sizeof(IncrementArguments));
+  pipeline.emplace(*device, "long_loop", Source{.text = source}, sizeof(IncrementArguments));
   Stream& stream = device->stream(0);
   for (const uint32_t count : {100'000, 60'000}) {
     const Allocation block = send(stream, {0, count});
@@ -149,7 +149,7 @@ TEST_P(StreamTest, AKernelMayFillSharedMemoryAndNoMore) {
     source.insert(source.find("  words.at["), "pairs[width][1].a.x = 1; last = width;");
     source.insert(source.find("void main"), "struct Pair { vec2 a; uvec2 b; }; shared Pair pairs[" +
                                                 std::to_string(bytes / 32 - 1) + "][2]; shared uint last;");
-    pipeline.emplace(*device, "shared", source, 0, sizeof(IncrementArguments));
+    pipeline.emplace(*device, "shared", Source{.text = source}, sizeof(IncrementArguments));
   };
   EXPECT_NO_THROW(compile_with(adapter.capabilities.shared_memory_bytes));
   EXPECT_THROW(compile_with(adapter.capabilities.shared_memory_bytes + 32), Error);

@@ -4,10 +4,12 @@ import os
 import re
 import tempfile
 import warnings
+from functools import partial
 
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.profiler import profile
 
 from tests.support import assert_close, assert_matches_cpu, counting, noise
 from tests.support.devices import NO_MATRIX, current_figures, set_figures
@@ -151,6 +153,20 @@ def test_a_check_goes_unnoticed_and_is_made_once(machine):
     assert [note.stat().st_mtime_ns for note in machine.notes("verdicts")] == written
 
 
+def capture_the_first_attention(_):
+    x, graph = noise(1, 2, 40, 64, dtype=HALF), torch.vk.Graph()
+    on_device = x.vk()
+    with torch.vk.graph(graph):
+        result = F.scaled_dot_product_attention(on_device, on_device, on_device)
+    graph.replay()
+    assert_close(result, F.scaled_dot_product_attention(x, x, x), sums=True)
+
+
+def test_attention_is_captured_at_once_whether_or_not_it_is_checked_first(machine):
+    machine(capture_the_first_attention)
+    machine(capture_the_first_attention)
+
+
 def test_matrices_that_cannot_be_built_are_given_up(machine):
     (warning,) = machine(warnings_of, multiply, "refuse_matrices")
     assert "failed a check of its float16 matrices" in warning
@@ -163,21 +179,52 @@ def lose_the_best_tile(loader):
 
     def taken():
         (choice,) = choices_of(lambda: results.append(F.linear(*operands))).values()
+        assert_close(results.pop(), F.linear(a, b), sums=True)
         return choice.candidates[choice.taken].key
 
     loader.refuse_next()
     with pytest.warns(UserWarning, match="cannot run a kernel") as caught:
-        second_best, again = taken(), taken()
-    loader.refuse_none()
-    native.use_table("")  # Forgets the refusal.
+        tiles = taken(), taken(), taken()
     assert len(caught) == 1
-    assert second_best == again != taken()
-    for result in results:
-        assert_close(result, F.linear(a, b), sums=True)
+    return tiles
 
 
-def test_a_tile_that_cannot_be_built_gives_way_to_the_next(machine):
-    machine(lose_the_best_tile)
+def test_a_tile_that_cannot_be_built_gives_way_to_the_next(machine, tmp_path_factory):
+    cache = str(tmp_path_factory.mktemp("empty"))
+    best, second_best, again = machine(lose_the_best_tile, TORCH_VK_CACHE_DIR=cache)
+    assert best != second_best == again
+    assert machine(lose_the_best_tile, TORCH_VK_CACHE_DIR=cache) == (second_best,) * 3
+
+
+def kernels_of(call):
+    with profile() as recorded:
+        result = call().cpu()
+    return result, {event.name for event in recorded.events()}
+
+
+def take_stand_ins(loader):
+    """Each operator first runs with its operand in another layout, so that the refusal meets its main kernel."""
+    set_figures({"compute_units": 1})
+    cases = [
+        (F.linear, noise(152, 208, dtype=HALF), noise(136, 208, dtype=HALF), noise(136, dtype=HALF)),
+        (F.linear, noise(20, 66000), noise(24, 66000)),
+        (F.conv2d, noise(2, 12, 20, 20), noise(72, 12, 1, 1)),
+        (F.conv2d, noise(2, 32, 18, 18), noise(32, 32, 3, 3)),
+    ]
+    with pytest.warns(UserWarning, match="cannot run a kernel") as caught:  # noqa: PT031
+        for operator, x, *others in cases:
+            call = partial(operator, x.vk(), *(each.vk() for each in others))
+            operator(x.movedim(0, -1).contiguous().movedim(-1, 0).vk(), *call.args[1:]).cpu()
+            loader.refuse_next()
+            assert_close(call(), operator(x, *others), sums=True)
+            again, kernels = kernels_of(call)
+            assert_close(again.vk(), operator(x, *others), sums=True)
+            assert "vk::winograd" not in kernels
+    assert sum("cannot run" in str(each.message) for each in caught) == 1
+
+
+def test_a_product_that_is_refused_in_the_background_costs_only_speed(machine, tmp_path_factory):
+    machine(take_stand_ins, TORCH_VK_CACHE_DIR=str(tmp_path_factory.mktemp("empty")))
 
 
 def take_a_refused_kernel(loader):

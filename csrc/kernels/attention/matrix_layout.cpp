@@ -9,6 +9,7 @@
 
 #include "backend/tensor.h"
 #include "kernels/launch/launch.h"
+#include "kernels/tuning/aside.h"
 
 namespace torch_vk::kernels {
 namespace {
@@ -172,9 +173,9 @@ const std::optional<MatrixLayout>& matrix_layout(c10::Device device, c10::Scalar
   const std::pair key(&capabilities(device), dtype);
   std::unique_lock lock(mutex);
   if (const auto found = known.find(key); found != known.end()) return found->second;
-  // A wait may call into Python, so no lock is held.
   lock.unlock();
-  auto layout = dtype == at::kHalf || dtype == at::kBFloat16 ? probe(device, dtype) : std::nullopt;
+  const bool is_half = dtype == at::kHalf || dtype == at::kBFloat16;
+  auto layout = is_half ? tuning::aside(device.index(), [&] { return probe(device, dtype); }) : std::nullopt;
   lock.lock();
   return known.try_emplace(key, std::move(layout)).first->second;
 }

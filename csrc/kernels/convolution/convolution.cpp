@@ -6,14 +6,17 @@
 
 #include "backend/tensor.h"
 #include "kernels/convolution/correlation.h"
+#include "kernels/convolution/direct.h"
 #include "kernels/convolution/winograd.h"
 #include "kernels/copy/copy.h"
+#include "kernels/product/product.h"
 #include "kernels/product/reduced_precision.h"
 
 namespace torch_vk::kernels {
 namespace {
 
 using at::Tensor;
+using Correlate = c10::function_ref<void(const Correlation&)>;
 
 // The stride of a dimension of size one means nothing, and must not spoil an alignment.
 int64_t stride_of(const Tensor& tensor, int64_t dim, int64_t size) { return size > 1 ? tensor.stride(dim) : 0; }
@@ -45,6 +48,13 @@ CorrelationOperand filter_operand(const Tensor& weight, int64_t groups) {
   return operand;
 }
 
+Lowering lowering_of(const Tensor& narrow, const Tensor& weight, const ConvolutionOptions& options) {
+  const int64_t channels = std::min(weight.size(0) / options.groups, weight.size(1));
+  const int64_t taps = c10::multiply_integers(weight.sizes().slice(2));
+  const int64_t pixels = narrow.size(0) * c10::multiply_integers(narrow.sizes().slice(2));
+  return lowering_for(weight, std::min(channels * taps / c10::multiply_integers(options.stride), pixels));
+}
+
 Correlation describe(Correlation::Result result, const Tensor& wide, const Tensor& weight, const Tensor& narrow,
                      const ConvolutionOptions& options, const Epilogue& epilogue) {
   Correlation correlation{.result = result,
@@ -56,7 +66,8 @@ Correlation describe(Correlation::Result result, const Tensor& wide, const Tenso
                           .source = image_operand(wide, options.groups),
                           .filter = filter_operand(weight, options.groups),
                           .image = image_operand(narrow, options.groups),
-                          .epilogue = epilogue};
+                          .epilogue = epilogue,
+                          .in_parts = lowering_of(narrow, weight, options) == Lowering::parts};
   for (int dim = 0; dim < correlation.dims; ++dim) {
     const int outermost_first = correlation.dims - 1 - dim;
     correlation.stride[dim] = options.stride[outermost_first];
@@ -64,15 +75,6 @@ Correlation describe(Correlation::Result result, const Tensor& wide, const Tenso
     correlation.origin[dim] = -options.padding[outermost_first];
   }
   return correlation;
-}
-
-bool is_depthwise(const Tensor& weight, int64_t groups) {
-  return groups > 1 && weight.size(0) == groups && weight.size(1) == 1 && weight.is_floating_point();
-}
-
-void correlate(const Correlation& correlation) {
-  const bool depthwise = is_depthwise(*correlation.filter.tensor, correlation.groups);
-  depthwise ? correlate_depthwise(correlation) : correlate_as_product(correlation);
 }
 
 // Each line along `dim` is padded to a whole number of vectors.
@@ -100,35 +102,52 @@ Tensor arrange_channels(const Tensor& tensor, int64_t groups) {
                                                                                      : tensor;
 }
 
-// The depthwise kernel reads a vector of groups at once, where the images have theirs innermost.
-Tensor arrange_weight(const Tensor& weight, const Tensor& source, int64_t groups) {
-  if (!is_depthwise(weight, groups)) return arrange_channels(weight, 1);
-  return source.stride(1) == 1 && weight.stride(0) != 1 ? with_innermost(weight, 0) : weight;
-}
-
-// At a lowered precision, how many bfloat16 products replace each float32 one. See product/reduced_precision.h.
-int lowered_terms(const Tensor& source, const Tensor& narrow, const Tensor& weight, const ConvolutionOptions& options) {
-  const int64_t channels = std::min(weight.size(0), weight.size(1));
-  const int64_t taps = c10::multiply_integers(weight.sizes().slice(2));
-  const int64_t pixels = narrow.size(0) * c10::multiply_integers(narrow.sizes().slice(2));
-  const int64_t reuse = std::min(channels * taps / c10::multiply_integers(options.stride), pixels);
-  return options.groups == 1 ? bfloat16_terms(source, reuse) : 0;
-}
-
-// It is as fast as three bfloat16 terms on matrix units, and more accurate.
+// It is about as fast as a product in parts, and more accurate. `image` is the input or the output.
 bool takes_winograd(const Tensor& image, const Tensor& weight, const ConvolutionOptions& options) {
-  return suits_winograd(image, weight, options) && lowered_terms(image, image, weight, options) != 1;
+  return suits_winograd(image, weight, options) && lowering_of(image, weight, options) != Lowering::rounding;
 }
 
-// The terms lie side by side along `dim`, which the product sums over.
-Tensor to_terms(const Tensor& tensor, int64_t dim, int terms, Side side) {
-  at::DimVector sizes(tensor.sizes());
-  sizes[dim] *= terms;
+Tensor to_bfloat16(const Tensor& tensor) {
   const at::TensorOptions options = tensor.options().dtype(at::kBFloat16);
-  Tensor result = tensor.stride(1) == 1 ? empty_with_innermost(sizes, 1, options) : empty(sizes, options);
-  write_bfloat16_terms(result, tensor, dim, side);
-  return result;
+  Tensor rounded =
+      tensor.stride(1) == 1 ? empty_with_innermost(tensor.sizes(), 1, options) : empty(tensor.sizes(), options);
+  copy(rounded, tensor);
+  return rounded;
 }
+
+// The method that sums term by term, and the operands as it reads them best.
+class PlainMethod {
+ public:
+  PlainMethod(const Tensor& narrow, const Tensor& weight, const ConvolutionOptions& options)
+      : weight_(weight),
+        options_(options),
+        direct_(suits_direct(weight, options.groups)),
+        rounds_(!direct_ && lowering_of(narrow, weight, options) == Lowering::rounding) {}
+
+  Tensor image(const Tensor& given) const {
+    const Tensor arranged = arrange_image(given, weight_, options_);
+    return rounds_ ? arrange_image(to_bfloat16(arranged), weight_, options_) : arranged;
+  }
+
+  // A depthwise kernel reads a vector of groups at once, where the images have theirs innermost.
+  Tensor filter(const Tensor& source) const {
+    if (direct_) {
+      const bool helps = is_depthwise(weight_, options_.groups) && source.stride(1) == 1 && weight_.stride(0) != 1;
+      return helps ? with_innermost(weight_, 0) : weight_;
+    }
+    const Tensor arranged = arrange_channels(weight_, 1);
+    return rounds_ ? to_bfloat16(arranged) : arranged;
+  }
+
+  void correlate(const Correlation& correlation) const {
+    direct_ ? correlate_directly(correlation) : correlate_as_product(correlation);
+  }
+
+ private:
+  const Tensor& weight_;
+  const ConvolutionOptions& options_;
+  bool direct_, rounds_;
+};
 
 // Keeps only the wide pixels whose coordinate along `dim` leaves the remainder `phase` by the stride. Those meet
 // only some taps, evenly spaced, so a strided gradient is a few dense correlations instead of one over mostly zeros.
@@ -153,8 +172,6 @@ void select_phase(Correlation& adjoint, int dim, int64_t phase) {
   adjoint.origin[dim] = (shift - first_tap * dilation) / stride;
 }
 
-using Correlate = void (*)(const Correlation&);
-
 void correlate_phases(const Correlation& adjoint, int dim, Correlate correlate) {
   if (dim == adjoint.dims) return correlate(adjoint);
   for (int64_t phase = 0; phase < std::min(adjoint.stride[dim], adjoint.image.sizes[dim]); ++phase) {
@@ -164,11 +181,11 @@ void correlate_phases(const Correlation& adjoint, int dim, Correlate correlate) 
   }
 }
 
-void correlate_adjoint(Correlation forward, Correlate correlate) {
+Correlation adjoint_of(Correlation forward) {
   std::swap(forward.source, forward.image);
   std::swap(forward.channels, forward.features);
   std::swap(forward.filter.channel_stride, forward.filter.outer_stride);
-  correlate_phases(forward, 0, correlate);
+  return forward;
 }
 
 }  // namespace
@@ -196,43 +213,51 @@ Tensor arrange_image(const Tensor& image, const Tensor& weight, const Convolutio
       all_are(weight.sizes().slice(2), 1) && all_are(options.stride, 1) && all_are(options.padding, 0);
   if (pointwise && has_pixel_vectors(image_operand(image, options.groups), vector_width(image.scalar_type())))
     return image;
-  return takes_winograd(image, weight, options) ? image : arrange_channels(image, options.groups);
+  const bool any_layout = suits_direct(weight, options.groups) || takes_winograd(image, weight, options);
+  return any_layout ? image : arrange_channels(image, options.groups);
 }
 
 void convolve(const Tensor& narrow, const Tensor& wide, const Tensor& weight, const ConvolutionOptions& options,
               const Epilogue& epilogue) {
-  if (takes_winograd(narrow, weight, options))
-    return correlate_by_winograd(describe(Correlation::Result::image, wide, weight, narrow, options, epilogue));
-  const Tensor source = arrange_image(wide, weight, options);
-  const Tensor filter = arrange_weight(weight, source, options.groups);
-  if (const int terms = lowered_terms(source, narrow, weight, options); terms > 0)
-    return convolve(narrow, to_terms(source, 1, terms, Side::left), to_terms(filter, 1, terms, Side::right), options,
-                    epilogue);
-  correlate(describe(Correlation::Result::image, source, filter, narrow, options, epilogue));
+  const auto of = [&](const Tensor& source, const Tensor& filter) {
+    return describe(Correlation::Result::image, source, filter, narrow, options, epilogue);
+  };
+  if (takes_winograd(narrow, weight, options) && correlate_by_winograd(of(wide, weight))) return;
+  const PlainMethod plain(narrow, weight, options);
+  const Tensor source = plain.image(wide), filter = plain.filter(source);
+  plain.correlate(of(source, filter));
 }
 
 void convolve_transposed(const Tensor& wide, const Tensor& narrow, const Tensor& weight,
                          const ConvolutionOptions& options, const Epilogue& epilogue) {
-  if (takes_winograd(narrow, weight, options))
-    return correlate_adjoint(describe(Correlation::Result::image, wide, weight, narrow, options, epilogue),
-                             correlate_by_winograd);
-  const Tensor source = arrange_image(narrow, weight, options);
-  const Tensor filter = arrange_weight(weight, source, options.groups);
-  if (const int terms = lowered_terms(source, narrow, weight, options); terms > 0)
-    return convolve_transposed(wide, to_terms(source, 1, terms, Side::left), to_terms(filter, 0, terms, Side::right),
-                               options, epilogue);
-  correlate_adjoint(describe(Correlation::Result::image, wide, filter, source, options, epilogue), correlate);
+  const auto of = [&](const Tensor& source, const Tensor& filter) {
+    return adjoint_of(describe(Correlation::Result::image, wide, filter, source, options, epilogue));
+  };
+  if (takes_winograd(narrow, weight, options)) {
+    Correlation only_phase = of(narrow, weight);
+    for (const int dim : {0, 1}) select_phase(only_phase, dim, 0);
+    if (correlate_by_winograd(only_phase)) return;
+  }
+  const PlainMethod plain(narrow, weight, options);
+  const Tensor source = plain.image(narrow), filter = plain.filter(source);
+  // Under a filter shorter than the stride, some phases meet no tap.
+  const bool zeroed = epilogue.function == &EpilogueFunction::identity() &&
+                      !std::ranges::equal(weight.sizes().slice(2), options.stride, std::greater_equal());
+  if (zeroed) fill(wide, 0);
+  correlate_phases(of(source, filter), 0, [&](const Correlation& phase) {
+    if (!zeroed || phase.filter.positions() > 0) plain.correlate(phase);
+  });
 }
 
 void convolution_weight_gradient(const Tensor& weight, const Tensor& wide, const Tensor& narrow,
                                  const ConvolutionOptions& options) {
-  if (takes_winograd(narrow, weight, options))
-    return correlate_by_winograd(describe(Correlation::Result::filter, wide, weight, narrow, options, {}));
-  const Tensor source = arrange_image(wide, weight, options), image = arrange_image(narrow, weight, options);
-  if (const int terms = lowered_terms(source, narrow, weight, options); terms > 0)
-    return convolution_weight_gradient(weight, to_terms(source, 0, terms, Side::left),
-                                       to_terms(image, 0, terms, Side::right), options);
-  correlate(describe(Correlation::Result::filter, source, weight, image, options, {}));
+  const auto of = [&](const Tensor& source, const Tensor& image) {
+    return describe(Correlation::Result::filter, source, weight, image, options, {});
+  };
+  if (takes_winograd(narrow, weight, options) && correlate_by_winograd(of(wide, narrow))) return;
+  const PlainMethod plain(narrow, weight, options);
+  const Tensor source = plain.image(wide), image = plain.image(narrow);
+  plain.correlate(of(source, image));
 }
 
 }  // namespace torch_vk::kernels

@@ -44,12 +44,11 @@ struct Correlation {
   Spatial<int64_t> stride{1, 1, 1};
   Spatial<int64_t> dilation{1, 1, 1};  // Negative for a gradient, which walks the filter backwards.
   Spatial<int64_t> origin{};
+  bool in_parts = false;  // As a product's.
 };
 
 // As a tiled product, the implicit GEMM.
 void correlate_as_product(const Correlation& correlation);
-// For one channel and one feature in each group, where a product's tile would be nearly empty.
-void correlate_depthwise(const Correlation& correlation);
 
 // Mirrors correlation.glsl.
 template <int kDims>

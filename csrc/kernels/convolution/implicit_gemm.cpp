@@ -72,6 +72,8 @@ void correlate_as_product(const Correlation& correlation) {
                   .result = correlation.output().scalar_type(),
                   .batches = correlation.groups,
                   .large = is_large(correlation),
+                  .convolves = true,
+                  .in_parts = correlation.in_parts && dtype == at::kFloat,
                   .position_registers = 2 * correlation.dims - 1};
   if (correlation.result == Correlation::Result::filter) {
     product.m = correlation.features, product.n = columns, product.k = pixels;

@@ -113,22 +113,36 @@ Result result_of(Operand operand, uint group) {
   return advance(Result(operand.data.address), Offset(group) * operand.group_stride);
 }
 
-void write_output(uint group, uint m, uint n, SumValue sums[OUTPUT_WIDTH]) {
 #if FORM == FILTER
+
+Results finish_output(uint group, uint m, uint n, SumValue sums[OUTPUT_WIDTH]) { return Results(sums); }
+
+void store_output(uint group, uint m, uint n, Results results) {
   uint channel;
   const Offset offset = filter_offset(m, n, channel);
-  if (channel < args.channels) store(result_of(geometry.weights, group), offset, sums);
+  if (channel < args.channels) store(result_of(geometry.weights, group), offset, results.at);
+}
+
 #else
-  const uint pixel = FORM == IMAGE_BY_PIXEL ? m : n, feature = FORM == IMAGE_BY_PIXEL ? n : m;
+
+uvec2 pixel_and_feature(uint m, uint n) { return FORM == IMAGE_BY_PIXEL ? uvec2(m, n) : uvec2(n, m); }
+
+Results finish_output(uint group, uint m, uint n, SumValue sums[OUTPUT_WIDTH]) {
   Coordinates places[OUTPUT_WIDTH];
   UNROLL for (uint j = 0; j < OUTPUT_WIDTH; ++j) {
-    const uvec2 at = FORM == IMAGE_BY_PIXEL ? uvec2(pixel, feature + j) : uvec2(pixel + j, feature);
+    const uvec2 at = pixel_and_feature(m, n + j);
     places[j] = image_coordinates(pixel_position(geometry, at.x), group * feature_count + at.y);
   }
-  ResultValue results[OUTPUT_WIDTH];
-  apply_epilogue(args.epilogue, sums, places, results);
-  store(result_of(geometry.image, group), image_offset(pixel, feature), results);
-#endif
+  Results results;
+  apply_epilogue(args.epilogue, sums, places, results.at);
+  return results;
 }
+
+void store_output(uint group, uint m, uint n, Results results) {
+  const uvec2 at = pixel_and_feature(m, n);
+  store(result_of(geometry.image, group), image_offset(at.x, at.y), results.at);
+}
+
+#endif
 
 #include "product/product.glsl"

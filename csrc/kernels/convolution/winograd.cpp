@@ -3,6 +3,7 @@
 #include "backend/tensor.h"
 #include "kernels/copy/copy.h"
 #include "kernels/product/fit.h"
+#include "kernels/tuning/guard.h"
 
 namespace torch_vk::kernels {
 namespace {
@@ -101,26 +102,7 @@ int64_t choose_splits(int64_t groups, int64_t tiles, int64_t units) {
   return best;
 }
 
-}  // namespace
-
-bool suits_winograd(const at::Tensor& image, const at::Tensor& weight, const ConvolutionOptions& options) {
-  constexpr std::array<int64_t, 2> kOnes{1, 1}, kThrees{3, 3};
-  if (!weight.sizes().slice(2).equals(kThrees) || !options.stride.equals(kOnes) || !options.dilation.equals(kOnes)) {
-    return false;
-  }
-  const Capabilities& limits = capabilities(image.device());
-  const int64_t features = weight.size(0) / options.groups, channels = weight.size(1);
-  if (!multiplies_as_floats(limits, image.scalar_type()) || shape_for(limits, features) == nullptr ||
-      shape_for(limits, channels) == nullptr) {
-    return false;
-  }
-  // In a small image, much of each tile is padding. A small product is better split along its inner dimension.
-  const int64_t tiles = image.size(0) * ceil_div(image.size(2), 2) * ceil_div(image.size(3), 2);
-  const int64_t sums = tiles * options.groups * std::min(features, channels);
-  return std::min(image.size(2), image.size(3)) >= 6 && tiles >= 64 && sums >= int64_t{1024} * limits.compute_units;
-}
-
-void correlate_by_winograd(const Correlation& correlation) {
+void launch_winograd(const Correlation& correlation) {
   static constexpr KernelTemplate kShader{.name = "winograd", .file = "convolution/winograd.glsl"};
   const CorrelationOperand &source = correlation.source, &image = correlation.image;
   const at::Tensor& weight = *correlation.filter.tensor;
@@ -168,8 +150,38 @@ void correlate_by_winograd(const Correlation& correlation) {
                                   .k_per_split = to_uint(k_per_split),
                                   .flipped = correlation.dilation[0] < 0});
   launch.multiplies(kWorstWork * kPoints * static_cast<double>(tiles) * weight.size(0) * weight.size(1), at::kFloat);
+  const auto summing_plainly = [&] {
+    Variant plain = variant;
+    plain.defines.emplace_back("SUMS_PLAINLY", true);
+    return plain;
+  };
+  launch.allow_stand_in(summing_plainly);
   launch(correlation.epilogue.function->kernel(kShader), variant, grid, arguments);
   if (!to_image) copy(weight, grid.y > 1 ? workspace.sum(0) : workspace[0]);
+}
+
+}  // namespace
+
+bool suits_winograd(const at::Tensor& image, const at::Tensor& weight, const ConvolutionOptions& options) {
+  constexpr std::array<int64_t, 2> kOnes{1, 1}, kThrees{3, 3};
+  if (!weight.sizes().slice(2).equals(kThrees) || !options.stride.equals(kOnes) || !options.dilation.equals(kOnes)) {
+    return false;
+  }
+  const Capabilities& limits = capabilities(image.device());
+  const int64_t features = weight.size(0) / options.groups, channels = weight.size(1);
+  if (!multiplies_as_floats(limits, weight.scalar_type()) || shape_for(limits, features) == nullptr ||
+      shape_for(limits, channels) == nullptr) {
+    return false;
+  }
+  // In a small image, much of each tile is padding. A small product is better split along its inner dimension.
+  const int64_t tiles = image.size(0) * ceil_div(image.size(2), 2) * ceil_div(image.size(3), 2);
+  const int64_t sums = tiles * options.groups * std::min(features, channels);
+  return std::min(image.size(2), image.size(3)) >= 6 && tiles >= 64 && sums >= int64_t{1024} * limits.compute_units;
+}
+
+bool correlate_by_winograd(const Correlation& correlation) {
+  return tuning::attempt(correlation.source.tensor->device(), tuning::Shortcut::winograd,
+                         [&] { launch_winograd(correlation); });
 }
 
 }  // namespace torch_vk::kernels

@@ -4,7 +4,7 @@
 // For the image, columns are tiles, k runs over channels, and `workspace` holds the points of winograd_filter.glsl.
 // For the filter, columns are channels, and each of the grid's splits sums k_per_split tiles into its own part of
 // `workspace`, which is [split, feature, channel, tap].
-// A PLANAR operand has its pixels innermost.
+// A PLANAR operand has its pixels innermost. SUMS_PLAINLY leaves only the plain sum, as a stand-in.
 #define DIMS 2
 #define Offset uint64_t
 #include "convolution/correlation.glsl"
@@ -199,6 +199,10 @@ void stage_fetched() {
 void main() {
   const uint blocks = ceil_div(args.features, TILE_M);
   const uvec2 corner = uvec2(group_id().x % blocks * TILE_M, group_id().x / blocks * TILE_N), range = range_of_k();
+#ifdef SUMS_PLAINLY
+  for (uint index = thread_id(); index < TILE_M * TILE_N; index += THREADS)
+    finish(corner.x + index / TILE_N, corner.y + index % TILE_N, mat4(uintBitsToFloat(0x7f800000u)));
+#else
   clear_sums();
   fetch(corner, range.x);
   // The last step stands apart, as in product/tiled.glsl.
@@ -219,4 +223,5 @@ void main() {
       finish(corner.x + shared_row(round, at.x), corner.y + at.y, shared_sums(at.x, at.y));
     }
   }
+#endif
 }

@@ -11,7 +11,7 @@ namespace torch_vk::kernels {
 // Whether it applies and pays, for the convolution and both gradients. `image` is the input or the output.
 bool suits_winograd(const at::Tensor& image, const at::Tensor& weight, const ConvolutionOptions& options);
 
-// Reads and writes images of any layout.
-void correlate_by_winograd(const Correlation& correlation);
+// Reads and writes images of any layout. False if the driver cannot build the kernel, and nothing was written.
+[[nodiscard]] bool correlate_by_winograd(const Correlation& correlation);
 
 }  // namespace torch_vk::kernels

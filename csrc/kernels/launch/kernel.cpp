@@ -35,28 +35,36 @@ const runtime::Pipeline* Kernel::find(size_t hash, const runtime::Capabilities& 
 }
 
 const runtime::Pipeline& Kernel::pipeline(runtime::Device& device, const Variant& variant, size_t argument_bytes,
-                                          bool skippable, runtime::Build when) const {
+                                          bool skippable, runtime::Build when, StandIn stand_in) const {
   size_t hash = variant.threads;
   for (const Define& define : variant.defines) hash = c10::hash_combine(hash, define.value);
   const runtime::Pipeline* pipeline = find(hash, device.capabilities(), variant, argument_bytes, skippable);
-  if (pipeline != nullptr) return *pipeline;
+  if (pipeline != nullptr && pipeline->is_ready()) [[likely]]
+    return *pipeline;
 
-  if (tuning::awaits_refusal()) when = runtime::Build::now;
+  if (tuning::awaits_refusal(static_cast<bool>(stand_in))) when = runtime::Build::now;
+  if (pipeline != nullptr) {
+    pipeline->check(when);
+    return *pipeline;
+  }
   // No lock is held while compiling, so two threads may both compile. That costs time only.
   const auto compile = [&] {
     const runtime::Capabilities& capabilities = device.capabilities();
-    TORCH_INTERNAL_ASSERT(variant.threads <= capabilities.max_threads, name_, " asks for too many threads");
-    const Variant chosen = unpin_if_indifferent(variant, capabilities, file_, declarations_);
     const bool pushed = fits_push_constants(capabilities, with_verdict(argument_bytes, skippable));
-    const std::string source = shader_source({.name = name_,
-                                              .file = file_,
-                                              .declarations = declarations_,
-                                              .arguments_in_memory = !pushed,
-                                              .skippable = skippable},
-                                             chosen, capabilities, device.adapter());
-    pipeline = new runtime::Pipeline(device, name_, source,
-                                     subgroup_size_for(capabilities, chosen.threads, chosen.subgroup_size),
-                                     with_verdict(pushed ? argument_bytes : sizeof(runtime::Address), skippable), when);
+    const auto source_of = [&](const Variant& wanted) {
+      TORCH_INTERNAL_ASSERT(wanted.threads <= capabilities.max_threads, name_, " asks for too many threads");
+      const Variant chosen = unpin_if_indifferent(wanted, capabilities, file_, declarations_);
+      const ShaderTemplate shader{.name = name_,
+                                  .file = file_,
+                                  .declarations = declarations_,
+                                  .arguments_in_memory = !pushed,
+                                  .skippable = skippable};
+      return runtime::Source{.text = shader_source(shader, chosen, capabilities, device.adapter()),
+                             .subgroup_size = subgroup_size_for(capabilities, chosen.threads, chosen.subgroup_size)};
+    };
+    pipeline = new runtime::Pipeline(device, name_, source_of(variant),
+                                     with_verdict(pushed ? argument_bytes : sizeof(runtime::Address), skippable), when,
+                                     stand_in ? std::optional(source_of(stand_in())) : std::nullopt);
     const std::scoped_lock lock(mutex_);
     compiled_.emplace(hash, Compiled{&capabilities, variant, argument_bytes, skippable, pipeline});
   };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <c10/core/ScalarType.h>
+#include <c10/util/FunctionRef.h>
 #include <c10/util/SmallVector.h>
 
 #include <memory>
@@ -38,6 +39,10 @@ struct Variant {
   uint32_t subgroup_size = 0;  // Within the device's range, or zero for its usual one.
 };
 
+// Gives a plainer variant that does the same with the same grid and arguments. It runs only where the driver refuses
+// the first one in the background, for the dispatches that are recorded by then. Later ones throw `KernelRefused`.
+using StandIn = c10::function_ref<Variant()>;
+
 // What the shader sees as SUBGROUP_SIZE: zero, for no subgroup operations, unless the group consists of full subgroups.
 inline uint32_t subgroup_size_for(const runtime::Capabilities& capabilities, uint32_t threads, uint32_t wanted = 0) {
   const uint32_t size = wanted != 0 ? wanted : capabilities.subgroup_size;
@@ -55,7 +60,8 @@ class Kernel {
   // Compiles at the first call. Later calls build no string and allocate nothing.
   // A `skippable` pipeline takes one more address after its arguments, and does nothing if the word there is not zero.
   const runtime::Pipeline& pipeline(runtime::Device& device, const Variant& variant, size_t argument_bytes,
-                                    bool skippable = false, runtime::Build when = runtime::Build::in_background) const;
+                                    bool skippable = false, runtime::Build when = runtime::Build::in_background,
+                                    StandIn stand_in = {}) const;
   // The destructor does not: commands in flight may use a static kernel when the process exits.
   void free_pipelines();
 

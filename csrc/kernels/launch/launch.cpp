@@ -3,6 +3,7 @@
 #include "backend/allocator.h"
 #include "backend/stream.h"
 #include "kernels/launch/step_guard.h"
+#include "kernels/tuning/guard.h"
 #include "runtime/late_errors/kernel_errors.h"
 
 namespace torch_vk::kernels {
@@ -82,9 +83,12 @@ void Launch::multiplies(double count, c10::ScalarType dtype) {
 
 void Launch::dispatch(const Kernel& kernel, const Variant& variant, Grid grid, std::span<const std::byte> arguments) {
   const auto record = [&] {
-    const void* verdict = step_verdict(device_, stream_);
+    const bool rehearsing = tuning::is_rehearsing();
+    const void* verdict = rehearsing ? nullptr : step_verdict(device_, stream_);
     const bool skippable = verdict != nullptr;
-    const runtime::Pipeline& pipeline = kernel.pipeline(stream_.device(), variant, arguments.size(), skippable);
+    const runtime::Pipeline& pipeline = kernel.pipeline(stream_.device(), variant, arguments.size(), skippable,
+                                                        runtime::Build::in_background, stand_in_);
+    if (rehearsing) return;
     Address in_memory = 0;
     if (!fits_push_constants(capabilities(), with_verdict(arguments.size(), skippable))) {
       in_memory = table(arguments);
@@ -109,6 +113,7 @@ void Launch::dispatch(const Kernel& kernel, const Variant& variant, Grid grid, s
   accesses_.clear();
   tables_.clear();
   multiplications_ = 0;
+  stand_in_ = {};
 }
 
 }  // namespace torch_vk::kernels

@@ -109,6 +109,9 @@ class Launch {
   // submissions if it would outlast the driver's patience.
   void multiplies(double count, c10::ScalarType dtype);
 
+  // Lets the next dispatch's kernel be built in the background, even where a refusal must only cost speed.
+  void allow_stand_in(StandIn stand_in) { stand_in_ = stand_in; }
+
   // Records the dispatch, then forgets what was declared, so that the next one can follow.
   template <class Arguments>
   void operator()(const Kernel& kernel, const Variant& variant, Grid grid, const Arguments& arguments) {
@@ -132,6 +135,7 @@ class Launch {
   c10::SmallVector<runtime::Allocation, 2> tables_;
   double multiplications_ = 0;  // In the time that as many take in float32.
   bool checks_ = false;
+  StandIn stand_in_;
   std::shared_ptr<const void> owner_;
 };
 

@@ -1,17 +1,19 @@
-// Enables cooperative matrices, and names the type of their elements for the dtype parameter `Data`, unless the
-// kernel has made it float16_t.
+// Enables cooperative matrices. Their elements have the dtype parameter `Data`, unless the kernel defines MatrixType.
 #pragma use_vulkan_memory_model
 #extension GL_KHR_cooperative_matrix : require
 
-#if defined(MatrixElement)
-#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
-#elif DataType == BFLOAT16
+#ifndef MatrixType
+#define MatrixType DataType
+#endif
+
+#if MatrixType == BFLOAT16
 #extension GL_EXT_bfloat16 : require
 #define MatrixElement bfloat16_t
-#elif DataType == INT8
+#elif MatrixType == INT8
 #extension GL_EXT_shader_explicit_arithmetic_types_int8 : require
 #define MatrixElement int8_t
 #else
+#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
 #define MatrixElement float16_t
 #endif
 

@@ -11,13 +11,12 @@ bool is_grouped(const KernelTemplate& shader) { return std::string_view(shader.n
 // that was never timed learns from the others.
 tuning::Problem describe(const KernelTemplate& shader, const Product& product) {
   uint32_t traits = 0;
-  const bool convolves = std::string_view(shader.name) == "convolution";
-  const bool gathers_rows = convolves && product.output_axis.value_or(0) > 0;
-  for (const bool trait :
-       {product.a.along_k, product.b.along_k, convolves, gathers_rows, product.packed_width != 0, is_grouped(shader)}) {
+  const bool gathers_rows = product.convolves && product.output_axis.value_or(0) > 0;
+  for (const bool trait : {product.a.along_k, product.b.along_k, product.convolves, gathers_rows,
+                           product.packed_width != 0, is_grouped(shader)}) {
     traits = traits << 1 | static_cast<uint32_t>(trait);
   }
-  return {.kind = tuning::key_of(tuning::Family::product, product.dtype),
+  return {.kind = tuning::key_of(tuning::Family::product, product.dtype, product.in_parts),
           .traits = traits,
           .sizes = {product.batches, product.m, product.n, product.k}};
 }
@@ -49,7 +48,8 @@ Tiling choose_tiling(c10::Device device, const Capabilities& capabilities, const
                      const Product& product) {
   const tuning::Problem problem = describe(shader, product);
   Capabilities offered = capabilities;
-  if (const tuning::Features features = tuning::withheld(device, product.dtype)) tuning::hide(offered, features);
+  if (const tuning::Features features = tuning::withheld(device, product.matrix_dtype()))
+    tuning::hide(offered, features);
   Tilings tilings = candidates(offered, product);
   if (is_grouped(shader)) drop_splits(tilings);
   tuning::Candidates described = describe(tilings, product, capabilities);

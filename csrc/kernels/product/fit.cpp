@@ -54,7 +54,7 @@ int64_t multiply_registers(const Tiling& tiling, const Product& product) {
   const auto lines = [&](const ProductOperand& operand, int64_t count) {
     return tiling.rolled && !operand.along_k ? 2 * count : count;
   };
-  const auto words = static_cast<int64_t>(tiling.matrix.k * c10::elementSize(product.dtype) / 4);
+  const auto words = static_cast<int64_t>(tiling.matrix.k * c10::elementSize(product.matrix_dtype()) / 4);
   const int64_t operands = words * (lines(product.a, tile.part_m) + lines(product.b, tiling.matrix.n));
   return (copies * sums + operands) / tiling.subgroup_size + 8;
 }
@@ -67,7 +67,8 @@ size_t tile_bytes(const Tiling& tiling, const Product& product) {
     return value_size(dtype) * tile.stages * (tile.k / tiling.depth * (tile.m + tile.n) + 320);
   }
   const auto bytes = [&](const ProductOperand& operand, int size) {
-    return c10::elementSize(dtype) * size * tile.k + size_t{16} * (operand.along_k ? size : tile.k);
+    const size_t padding = product.in_parts ? 32 : 16;
+    return c10::elementSize(dtype) * size * tile.k + padding * (operand.along_k ? size : tile.k);
   };
   const size_t subgroups = tiling.threads / tiling.subgroup_size;
   const size_t sums = subgroups * tiling.matrix.m * (tile.part_n + 4) * 4;
@@ -113,24 +114,6 @@ bool halve_part(Tiling& tiling, const Capabilities& capabilities) {
   return true;
 }
 
-}  // namespace
-
-int64_t run_width(const Tiling& tiling, const Product& product) {
-  if (tiling.engine == Engine::matvec) return product.packed_width;
-  // Bundles and rescaling go vector by vector.
-  if (tiling.rescaled || (tiling.depth > 1 && !product.b.along_k)) return vector_width(product.dtype);
-  const Tile& tile = tiling.tile;
-  const auto for_each_thread = static_cast<int64_t>(std::bit_floor(tile.n * tile.k / tiling.threads));
-  const int64_t line = product.b.along_k ? tile.k : tile.n;
-  return std::max(vector_width(product.dtype), std::min({product.packed_width, for_each_thread, line & -line}));
-}
-
-// Where registers are not shared out, a unit has many more threads, and needs half of them.
-uint32_t threads_to_fill_unit(const Capabilities& capabilities) {
-  return std::max(kSubgroupsToFillUnit * threads_in_step(capabilities),
-                  capabilities.unit_registers / capabilities.registers() / 2);
-}
-
 bool fits_registers(const Tiling& tiling, const Product& product, const Capabilities& capabilities) {
   const uint32_t budget = register_budget(capabilities, tiling.subgroup_size);
   const bool few = budget <= kFewRegisters;
@@ -149,21 +132,40 @@ bool fits_limits(const Tiling& tiling, const Product& product, const Capabilitie
          shared_bytes(tiling, product) <= capabilities.shared_memory_bytes;
 }
 
+}  // namespace
+
+int64_t run_width(const Tiling& tiling, const Product& product) {
+  if (tiling.engine == Engine::matvec) return product.packed_width;
+  // Bundles and rescaling go vector by vector.
+  if (tiling.rescaled || (tiling.depth > 1 && !product.b.along_k)) return vector_width(product.dtype);
+  const Tile& tile = tiling.tile;
+  const auto for_each_thread = static_cast<int64_t>(std::bit_floor(tile.n * tile.k / tiling.threads));
+  const int64_t line = product.b.along_k ? tile.k : tile.n;
+  return std::max(vector_width(product.dtype), std::min({product.packed_width, for_each_thread, line & -line}));
+}
+
+// Where registers are not shared out, a unit has many more threads, and needs half of them.
+uint32_t threads_to_fill_unit(const Capabilities& capabilities) {
+  return std::max(kSubgroupsToFillUnit * threads_in_step(capabilities),
+                  capabilities.unit_registers / capabilities.registers() / 2);
+}
+
+bool fits(const Tiling& tiling, const Product& product, const Capabilities& capabilities) {
+  return fits_registers(tiling, product, capabilities) && fits_limits(tiling, product, capabilities);
+}
+
 Tiling fit(Tiling tiling, const Product& product, const Capabilities& capabilities) {
   count_threads(tiling, capabilities);
   tiling.rolled = capabilities.registers() <= kFewRegisters;
-  const auto fits = [&](const Tiling& form) {
-    return fits_registers(form, product, capabilities) && fits_limits(form, product, capabilities);
-  };
   while (true) {
     Tiling form = tiling;
     do {
       for (form.tile.stages = tiling.tile.stages; form.tile.stages > 0; --form.tile.stages) {
-        if (fits(form) && leaves_unit_full(form, product, capabilities)) return form;
+        if (fits(form, product, capabilities) && leaves_unit_full(form, product, capabilities)) return form;
       }
       form.tile.stages = 1;
     } while (halve_step(form, product.dtype));
-    if (fits(form) || !halve_part(tiling, capabilities)) return form;
+    if (fits(form, product, capabilities) || !halve_part(tiling, capabilities)) return form;
   }
 }
 

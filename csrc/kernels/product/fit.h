@@ -11,11 +11,8 @@ constexpr uint32_t kFewRegisters = 128;
 // The threads that a compute unit needs to hide the latency of their loads.
 uint32_t threads_to_fill_unit(const Capabilities& capabilities);
 
-// Whether the compiler should find registers for the tiling without spilling, and leave the unit full.
-bool fits_registers(const Tiling& tiling, const Product& product, const Capabilities& capabilities);
-
-// Whether the device can run the tiling at all.
-bool fits_limits(const Tiling& tiling, const Product& product, const Capabilities& capabilities);
+// Whether the device can run the tiling, and its compiler should find registers for it without spilling.
+bool fits(const Tiling& tiling, const Product& product, const Capabilities& capabilities);
 
 // Completes a tiling whose engine and tile are set. Where it would spill or leave a unit half empty, it gives up its
 // second stage, takes shorter steps, and shares the tile among more threads, in that order. The result is the smallest

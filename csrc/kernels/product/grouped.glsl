@@ -73,9 +73,12 @@ Vector vector_of_b(uint batch, uint n, uint k) {
                    B_ALONG_K);
 }
 
-void write_output(uint batch, uint m, uint n, SumValue sums[OUTPUT_WIDTH]) {
+Results finish_output(uint batch, uint m, uint n, SumValue sums[OUTPUT_WIDTH]) { return Results(sums); }
+
+void store_output(uint batch, uint m, uint n, Results results) {
   if (m >= end_row) return;
-  store(advance(Result(args.result.address), batch * args.result.batch_stride), offset_in(args.result, m, n), sums);
+  store(advance(Result(args.result.address), batch * args.result.batch_stride), offset_in(args.result, m, n),
+        results.at);
 }
 
 #include "product/product.glsl"

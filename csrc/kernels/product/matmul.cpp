@@ -17,27 +17,31 @@ struct MatmulArguments {
   MatrixArguments out, a, b;
 };
 
+// A copy in `dtype` with the operand's orientation, whose lines are aligned. It is kept in `aligned`.
+Matrices realign(const Matrices& operand, c10::ScalarType dtype, at::Tensor& aligned) {
+  const bool along_k = classify(operand).along_k;
+  const Matrices from = along_k ? operand : operand.transposed();
+  const at::Tensor source = from.view();
+  const int64_t pitch = round_up(from.columns, 64);
+  aligned = empty_strided(source.sizes(), {from.rows * pitch, pitch, 1}, source.options().dtype(dtype));
+  copy(aligned, source);
+  return along_k ? Matrices(aligned) : Matrices(aligned).transposed();
+}
+
 // Matrix units outrun two-byte loads by far, so an operand that several tiles read is first copied to aligned rows.
-// The copy is kept in `aligned`.
 Matrices realign_if_worthwhile(const Matrices& operand, int64_t readers, at::Tensor& aligned) {
   constexpr int64_t kReaders = 256;
   constexpr int64_t kElements = 1 << 14;
   const at::Tensor& tensor = *operand.tensor;
   if (tensor.itemsize() != 2 || readers < kReaders || operand.rows * operand.columns < kElements) return operand;
-  const ProductOperand kind = classify(operand);
-  if (kind.access != VectorAccess::scattered) return operand;
-
-  const Matrices from = kind.along_k ? operand : operand.transposed();
-  const at::Tensor source = from.view();
-  const int64_t pitch = round_up(from.columns, 64);
-  aligned = empty_strided(source.sizes(), {from.rows * pitch, pitch, 1}, tensor.options());
-  copy(aligned, source);
-  return kind.along_k ? Matrices(aligned) : Matrices(aligned).transposed();
+  return classify(operand).access == VectorAccess::scattered ? realign(operand, tensor.scalar_type(), aligned)
+                                                             : operand;
 }
 
 // From here on `b` is transposed, so that both operands have the inner dimension as their columns.
-void launch_matmul(const Matrices& out, const Matrices& a, const Matrices& b, const Epilogue& epilogue) {
+void launch_matmul(const Matrices& out, const Matrices& a, const Matrices& b, const Epilogue& epilogue, bool in_parts) {
   Product product = describe_product(out, a);
+  product.in_parts = in_parts;
   product.b = classify(b);
   product.large = product.large || is_large(b);
   if (epilogue.ignores_product) product.k = 0;
@@ -67,7 +71,8 @@ struct Part {
   bool conjugate;
 };
 
-void multiply(const Matrices& out, const Matrices& a, const Matrices& b, const Epilogue& epilogue);
+void multiply(const Matrices& out, const Matrices& a, const Matrices& b, const Epilogue& epilogue,
+              bool in_parts = false);
 
 // The epilogue must see the whole sum, and only once. So the halves are summed apart, as the splits of a product are.
 void multiply_inner_halves(const Matrices& out, const Matrices& a, const Matrices& b, const Epilogue& epilogue) {
@@ -84,20 +89,20 @@ void multiply_inner_halves(const Matrices& out, const Matrices& a, const Matrice
 }
 
 // The kernel's sizes and strides have 32 bits, so a dimension with a larger one is halved until they fit.
-void multiply(const Matrices& out, const Matrices& a, const Matrices& b, const Epilogue& epilogue) {
+void multiply(const Matrices& out, const Matrices& a, const Matrices& b, const Epilogue& epilogue, bool in_parts) {
   const auto exceeds = [](std::initializer_list<int64_t> values) { return std::max(values) > index_limit(); };
   const bool k = exceeds({a.columns, a.column_stride, b.column_stride});
   const bool n = exceeds({out.columns, out.column_stride, b.row_stride});
   // Partial sums are counted in 32 bits too.
   const bool m = exceeds({out.rows, out.row_stride, a.row_stride}) || (k && !n && out.rows * out.columns > INT32_MAX);
-  if (!m && !n) return k ? multiply_inner_halves(out, a, b, epilogue) : launch_matmul(out, a, b, epilogue);
+  if (!m && !n) return k ? multiply_inner_halves(out, a, b, epilogue) : launch_matmul(out, a, b, epilogue, in_parts);
 
   const std::optional<int64_t> rows = 1, all;
   for (const int half : {0, 1}) {
     Epilogue sliced = epilogue;
     sliced.slice(m ? kRowAxis : kColumnAxis, half * ceil_div(m ? out.rows : out.columns, 2));
     multiply(Part(out, m ? 1 : 2, half).matrices(), Part(a, m ? rows : all, half).matrices(),
-             Part(b, m ? all : rows, half).matrices(), sliced);
+             Part(b, m ? all : rows, half).matrices(), sliced, in_parts);
   }
 }
 
@@ -134,14 +139,12 @@ void matmul(Matrices out, Matrices a, Matrices b, const Epilogue& epilogue) {
   if (out.tensor->numel() == 0) return;
   if (epilogue.operands.empty()) stack_rows(out, a, b);
   const Epilogue oriented = orient(out, a, b, epilogue);
-  if (const int terms = bfloat16_terms(*a.tensor, std::min({out.rows, out.columns, a.columns})); terms > 0) {
-    const at::Tensor narrow_a = to_bfloat16_terms(a, terms, Side::left),
-                     narrow_b = to_bfloat16_terms(b, terms, Side::right);
-    return multiply(out, Matrices(narrow_a), Matrices(narrow_b), oriented);
-  }
+  const Lowering lowering = lowering_for(*a.tensor, std::min({out.rows, out.columns, a.columns}));
   at::Tensor aligned_a, aligned_b;
+  if (lowering == Lowering::rounding)
+    return multiply(out, realign(a, at::kBFloat16, aligned_a), realign(b, at::kBFloat16, aligned_b), oriented);
   multiply(out, realign_if_worthwhile(a, out.columns, aligned_a), realign_if_worthwhile(b, out.rows, aligned_b),
-           oriented);
+           oriented, lowering == Lowering::parts);
 }
 
 void exact_matmul(Matrices out, Matrices a, Matrices b, const Epilogue& epilogue) {

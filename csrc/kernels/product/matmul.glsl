@@ -28,7 +28,7 @@ Vector vector_of_b(uint batch, uint n, uint k) {
 #endif
 #endif
 
-void write_output(uint batch, uint m, uint n, SumValue sums[OUTPUT_WIDTH]) {
+Results finish_output(uint batch, uint m, uint n, SumValue sums[OUTPUT_WIDTH]) {
   Coordinates places[OUTPUT_WIDTH];
   UNROLL for (uint j = 0; j < OUTPUT_WIDTH; ++j)
     places[j] = Coordinates(uint[](n + j, m, batch));
@@ -38,7 +38,12 @@ void write_output(uint batch, uint m, uint n, SumValue sums[OUTPUT_WIDTH]) {
   UNROLL for (uint j = 0; j < OUTPUT_WIDTH; ++j)
     results[j] = conj(results[j]);
 #endif
-  store(advance(Result(args.result.address), batch * args.result.batch_stride), offset_in(args.result, m, n), results);
+  return Results(results);
+}
+
+void store_output(uint batch, uint m, uint n, Results results) {
+  store(advance(Result(args.result.address), batch * args.result.batch_stride), offset_in(args.result, m, n),
+        results.at);
 }
 
 #include "product/product.glsl"

@@ -2,6 +2,8 @@
 
 #include <ATen/OpMathType.h>
 
+#include <numeric>
+
 #include "backend/tensor.h"
 #include "kernels/product/choice.h"
 #include "kernels/product/fit.h"
@@ -82,8 +84,12 @@ Variant multiplying_variant(const Product& product, const Tiling& tiling) {
                           {"DEPTH", tiling.depth},
                           {"ROLLED", tiling.rolled}});
   if (const auto [m, n, k] = tiling.matrix; tiling.engine == Engine::cooperative) {
-    variant.defines.append(
-        {{"MATRIX_M", m}, {"MATRIX_N", n}, {"MATRIX_K", k}, {"RESCALED", tiling.rescaled}, {"SLICES", tile.slices}});
+    variant.defines.append({{"MATRIX_M", m},
+                            {"MATRIX_N", n},
+                            {"MATRIX_K", k},
+                            {"RESCALED", tiling.rescaled},
+                            {"SLICES", tile.slices},
+                            {"IN_PARTS", product.in_parts}});
   }
   return variant;
 }
@@ -102,19 +108,35 @@ void choose_and_launch(const KernelTemplate& shader, c10::Device device, Product
   // The first dispatch of a split product is the same kernel whatever the epilogue.
   static const Epilogue none;
   const Epilogue& applied = split ? none : epilogue;
-  Variant variant = multiplying_variant(product, tiling);
+  const auto bind = [&](const Tiling& form, Launch& bound, ArgumentPack& arguments) {
+    Variant variant = multiplying_variant(product, form);
+    applied.bind(bound, variant, arguments, product.dtype,
+                 {.width = output_width(product, form), .axis = product.output_axis});
+    arguments.add(ProductArguments{.partial_sums = bound.write(partial_sums),
+                                   .batches = to_uint(product.batches),
+                                   .m = to_uint(product.m),
+                                   .n = to_uint(product.n),
+                                   .k = to_uint(product.k),
+                                   .splits = to_uint(tiling.splits),
+                                   .k_per_split = to_uint(k_per_split),
+                                   .threads_per_output = tiling.threads_per_output});
+    describe(bound, variant, arguments);
+    return variant;
+  };
+  const auto stand_in = [&] {
+    Tiling plainest = plainest_tiling(capabilities, product);
+    plainest.splits = tiling.splits;
+    // Its last step must end where a split does.
+    if (split) plainest.tile.k = std::gcd(plainest.tile.k, tile.k);
+    Launch unused_launch(device);
+    ArgumentPack unused_arguments;
+    Variant variant = bind(plainest, unused_launch, unused_arguments);
+    variant.defines.append({{"GRID_TILE_M", tile.m}, {"GRID_TILE_N", tile.n}});
+    return variant;
+  };
+  if (!choose && product.packed_width == 0) launch.allow_stand_in(stand_in);
   ArgumentPack arguments;
-  applied.bind(launch, variant, arguments, product.dtype,
-               {.width = output_width(product, tiling), .axis = product.output_axis});
-  arguments.add(ProductArguments{.partial_sums = launch.write(partial_sums),
-                                 .batches = to_uint(product.batches),
-                                 .m = to_uint(product.m),
-                                 .n = to_uint(product.n),
-                                 .k = to_uint(product.k),
-                                 .splits = to_uint(tiling.splits),
-                                 .k_per_split = to_uint(k_per_split),
-                                 .threads_per_output = tiling.threads_per_output});
-  describe(launch, variant, arguments);
+  const Variant variant = bind(tiling, launch, arguments);
   const double multiplications = static_cast<double>(product.batches * product.m * product.n) * product.k;
   launch.multiplies(tiling.rescaled ? kRescaledWork * multiplications : multiplications, product.dtype);
   launch(applied.function->kernel(shader), variant,
@@ -127,7 +149,7 @@ void choose_and_launch(const KernelTemplate& shader, c10::Device device, Product
 void launch_product(const KernelTemplate& shader, c10::Device device, const Product& product, const Epilogue& epilogue,
                     DescribeOperands describe, ChooseTiling choose) {
   if (product.batches == 0 || product.m == 0 || product.n == 0) return;
-  tuning::guarded(device, tuning::Check::product, product.dtype,
+  tuning::guarded(device, tuning::Check::product, product.matrix_dtype(),
                   [&] { choose_and_launch(shader, device, product, epilogue, describe, choose); });
 }
 

@@ -28,7 +28,7 @@ void main() {
     UNROLL for (uint i = 0; i < IN_FLIGHT; ++i)
       total = add(total, terms[i]);
   }
-  write_output(group_id().z, m, n, SumValue[1](total));
+  store_output(group_id().z, m, n, finish_output(group_id().z, m, n, SumValue[1](total)));
 }
 
 #else
@@ -91,13 +91,20 @@ SumValue multiply_add(SumValue a, SumValue b, SumValue sum) {
 #endif
 }
 
-void emit(uint m, uint n, SumValue sums[OUTPUT_WIDTH]) {
-  if (m >= args.product.m || n >= args.product.n) return;
+// An engine hands its sums to `emit`. Where they are sure to be within bounds, it may `finish` several vectors before
+// it `put`s any, so that their loads need not wait for each other's stores.
 #if SPLIT
-  store(partial_sum(group_id().y, m, n), 0, sums);
+#define Finished SumValue[OUTPUT_WIDTH]
+Finished finish(uint m, uint n, SumValue sums[OUTPUT_WIDTH]) { return sums; }
+void put(uint m, uint n, Finished sums) { store(partial_sum(group_id().y, m, n), 0, sums); }
 #else
-  write_output(group_id().z, m, n, sums);
+#define Finished Results
+Finished finish(uint m, uint n, SumValue sums[OUTPUT_WIDTH]) { return finish_output(group_id().z, m, n, sums); }
+void put(uint m, uint n, Finished results) { store_output(group_id().z, m, n, results); }
 #endif
+
+void emit(uint m, uint n, SumValue sums[OUTPUT_WIDTH]) {
+  if (m < args.product.m && n < args.product.n) put(m, n, finish(m, n, sums));
 }
 
 #ifndef PLACES_TILES

@@ -28,6 +28,9 @@ struct ProductOperand {
 };
 
 struct Product {
+  // Of the cooperative matrices that would multiply it.
+  c10::ScalarType matrix_dtype() const { return in_parts ? c10::kBFloat16 : dtype; }
+
   c10::ScalarType dtype;   // Of the operands.
   c10::ScalarType result;  // Of the output.
   int64_t batches, m, n, k;
@@ -35,9 +38,11 @@ struct Product {
   bool output_in_vectors;          // Whether the output's rows consist of whole vectors.
   std::optional<int> output_axis;  // The epilogue's axis along which those lie, if it is only one.
   bool large;                      // Whether an offset may pass 32 bits.
-  int64_t packed_width = 0;        // If `b` is a packed weight, its format's width.
-  int position_registers = 0;      // What a thread keeps to find one vector, beyond what it would in a matrix.
-  int64_t table_bytes = 0;         // The shared memory that a packed weight's decoder takes.
+  bool convolves = false;
+  bool in_parts = false;       // Whether float32 may be multiplied in two bfloat16 parts; see reduced_precision.h.
+  int64_t packed_width = 0;    // If `b` is a packed weight, its format's width.
+  int position_registers = 0;  // What a thread keeps to find one vector, beyond what it would in a matrix.
+  int64_t table_bytes = 0;     // The shared memory that a packed weight's decoder takes.
 };
 
 // Adds a kernel's own parameters and arguments to the product's, and declares its tensors.

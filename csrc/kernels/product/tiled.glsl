@@ -103,18 +103,32 @@ void sum_steps(uvec2 corner, uint k, uint end) {
 #endif
 
 // Tiles go down bands of a few rows, so that the groups running at one time share their operands in the cache.
-uvec2 tile_corner() {
+uvec2 tile_corner(uint tile) {
   const uint BAND = 16;
   const uint rows = ceil_div(args.product.m, TILE_M), columns = ceil_div(args.product.n, TILE_N);
-  const uint first_row = group_id().x / (BAND * columns) * BAND;
-  const uint index = group_id().x - first_row * columns;
+  const uint first_row = tile / (BAND * columns) * BAND;
+  const uint index = tile - first_row * columns;
   const uint height = min(BAND, rows - first_row);
   return uvec2((first_row + index % height) * TILE_M, index / height * TILE_N);
 }
 
-void main() {
-  uvec2 corner = tile_corner();
+void compute_tile(uint tile) {
+  uvec2 corner = tile_corner(tile);
   if (!place_tile(corner)) return;
   sum_steps(corner, first_k(), end_k());
   emit_sums(corner);
+}
+
+uint tile_count(uint height, uint width) { return ceil_div(args.product.m, height) * ceil_div(args.product.n, width); }
+
+// A stand-in runs on the grid of another tile.
+void main() {
+#ifdef GRID_TILE_M
+  for (uint tile = group_id().x; tile < tile_count(TILE_M, TILE_N); tile += tile_count(GRID_TILE_M, GRID_TILE_N)) {
+    barrier();
+    compute_tile(tile);
+  }
+#else
+  compute_tile(group_id().x);
+#endif
 }

@@ -43,7 +43,7 @@ struct SpecialTile {
   bool (*suits)(const Product&);
 };
 
-bool is_grouped_convolution(const Product& product) { return product.position_registers > 0 && product.batches > 1; }
+bool is_grouped_convolution(const Product& product) { return product.convolves && product.batches > 1; }
 
 constexpr SpecialTile kSpecialTiles[] = {
     // Decodes each value of a packed weight for more rows.
@@ -54,7 +54,7 @@ constexpr SpecialTile kSpecialTiles[] = {
      [](const Product& product) { return product.packed_width == 0 && product.b.along_k; }},
     {{.m = 96, .n = 128, .k = 64, .part_m = 48, .part_n = 64, .stages = 1, .speed = 0.97},
      [](const Product& product) { return product.packed_width == 0 && product.a.along_k && !product.b.along_k; }},
-    // One step takes the nine taps of eight channels.
+    // Two steps take the nine taps of sixteen channels.
     {{.m = 64, .n = 16, .k = 80, .part_m = 16, .part_n = 16, .stages = 1, .speed = 0.33},
      [](const Product& product) { return is_grouped_convolution(product) && product.n <= 16; }},
     {{.m = 16, .n = 64, .k = 80, .part_m = 16, .part_n = 16, .stages = 1, .speed = 0.33},
@@ -86,14 +86,14 @@ bool has_dot_product(const Capabilities& capabilities, c10::ScalarType dtype) {
 
 // A matrix must start at a whole vector of shared memory, along whichever side those lie.
 bool can_load(runtime::MatrixShape shape, const Product& product) {
-  const int64_t width = vector_width(product.dtype);
+  const int64_t width = vector_width(product.matrix_dtype());
   return shape && (product.a.along_k || shape.m % width == 0) && (product.b.along_k || shape.n % width == 0);
 }
 
 // The fastest arithmetic for the product, as a tiling with no tile yet.
 Tiling choose_arithmetic(const Capabilities& capabilities, const Product& product) {
   const double multiplications = static_cast<double>(product.m * product.n) * product.k;
-  if (const runtime::MatrixShape shape = matrix_shape(capabilities, product.dtype); can_load(shape, product)) {
+  if (const runtime::MatrixShape shape = matrix_shape(capabilities, product.matrix_dtype()); can_load(shape, product)) {
     // Within one cooperative multiplication, a tile is nearly all padding, and registers round more closely.
     const bool tiny = multiplications <= shape.m * shape.n * shape.k;
     return tiny ? Tiling{.engine = Engine::registers} : Tiling{.engine = Engine::cooperative, .matrix = shape};
@@ -115,13 +115,13 @@ std::span<const Tile> tiles_for(Engine engine, c10::ScalarType dtype) {
   return kRegisterTiles;
 }
 
-// The tables count k in words of a dot product, and suit matrices of 16 x 16 x 16.
-Tiling with_tile(Tiling tiling, Tile tile) {
+// The tables count k in words of a dot product, and suit matrices of 16 x 16 x 16 with one part for each element.
+Tiling with_tile(Tiling tiling, Tile tile, const Product& product) {
   tile.k *= tiling.depth;
   if (const auto [m, n, k] = tiling.matrix; tiling.engine == Engine::cooperative) {
     const auto side = static_cast<int>(std::min(std::max({m, n, k}), 16U));
     for (int* size : {&tile.m, &tile.n, &tile.part_m, &tile.part_n}) *size = *size * side / 16;
-    tile.k = tile.k * static_cast<int>(k) / 16;
+    tile.k = ceil_div(tile.k, product.in_parts ? 32 : 16) * static_cast<int>(k);
   }
   tiling.tile = tile;
   return tiling;
@@ -143,10 +143,9 @@ std::optional<Tiling> with_wide_subgroups(Tiling tiling, const Product& product,
   tiling.subgroup_size *= 2;
   tiling.tile.speed *= kWideSubgroupSpeed;
   if (tiling.engine == Engine::cooperative) tiling.threads *= 2;
-  const bool fits = tiling.subgroup_size != 0 && tiling.subgroup_size <= capabilities.max_subgroup_size &&
-                    tiling.threads % tiling.subgroup_size == 0 && fits_registers(tiling, product, capabilities) &&
-                    fits_limits(tiling, product, capabilities);
-  return fits ? std::optional(tiling) : std::nullopt;
+  const bool offered = tiling.subgroup_size != 0 && tiling.subgroup_size <= capabilities.max_subgroup_size &&
+                       tiling.threads % tiling.subgroup_size == 0;
+  return offered && fits(tiling, product, capabilities) ? std::optional(tiling) : std::nullopt;
 }
 
 bool cuts_alike(const Tile& one, const Tile& other) {
@@ -175,10 +174,9 @@ Tilings candidates(const Capabilities& capabilities, const Product& product) {
 
   Tilings tilings;
   for (const Tile& tile : tiles_for(arithmetic.engine, product.dtype)) {
-    const Tiling tiling = fit(with_tile(arithmetic, tile), product, capabilities);
+    const Tiling tiling = fit(with_tile(arithmetic, tile, product), product, capabilities);
     const auto repeats = [&](const Tiling& earlier) { return cuts_alike(earlier.tile, tiling.tile); };
-    const bool fits = fits_registers(tiling, product, capabilities) && fits_limits(tiling, product, capabilities);
-    if (!tilings.empty() && (!fits || std::ranges::any_of(tilings, repeats))) continue;
+    if (!tilings.empty() && (!fits(tiling, product, capabilities) || std::ranges::any_of(tilings, repeats))) continue;
     add_splits(tilings, tiling, product, capabilities);
     if (small) return tilings;
     if (const auto wide = with_wide_subgroups(tiling, product, capabilities)) {
@@ -187,11 +185,16 @@ Tilings candidates(const Capabilities& capabilities, const Product& product) {
   }
   for (const auto& [tile, suits] : kSpecialTiles) {
     if (arithmetic.engine != Engine::cooperative || !suits(product)) continue;
-    const Tiling wanted = with_tile(arithmetic, tile), tiling = fit(wanted, product, capabilities);
-    const bool fits = fits_registers(tiling, product, capabilities) && fits_limits(tiling, product, capabilities);
-    if (fits && cuts_alike(wanted.tile, tiling.tile)) add_splits(tilings, tiling, product, capabilities);
+    const Tiling wanted = with_tile(arithmetic, tile, product), tiling = fit(wanted, product, capabilities);
+    if (fits(tiling, product, capabilities) && cuts_alike(wanted.tile, tiling.tile))
+      add_splits(tilings, tiling, product, capabilities);
   }
   return tilings;
+}
+
+Tiling plainest_tiling(const Capabilities& capabilities, const Product& product) {
+  return fit({.engine = Engine::registers, .tile = tiles_for(Engine::registers, product.dtype).front()}, product,
+             capabilities);
 }
 
 double estimate_time(const Tiling& tiling, const Product& product, const Capabilities& capabilities) {

@@ -45,6 +45,9 @@ using Tilings = c10::SmallVector<Tiling, 40>;
 // The tilings that fit the device and are worth compiling for the product. There is always one.
 Tilings candidates(const Capabilities& capabilities, const Product& product);
 
+// The least demanding tiling of all, with no splits.
+Tiling plainest_tiling(const Capabilities& capabilities, const Product& product);
+
 // In arbitrary units, which compare the tilings of one engine.
 double estimate_time(const Tiling& tiling, const Product& product, const Capabilities& capabilities);
 

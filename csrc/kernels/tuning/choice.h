@@ -25,7 +25,7 @@ constexpr Key key_of(Numbers... numbers) {
   return static_cast<Key>(hash >> 1);
 }
 
-enum class Family : uint8_t { product, attention };
+enum class Family : uint8_t { product, attention, shortcut };
 
 struct Problem {
   Key kind;         // The family, the dtype, and all else across which a measurement says nothing.

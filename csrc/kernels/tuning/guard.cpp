@@ -11,6 +11,7 @@
 #include "kernels/tuning/choice.h"
 #include "kernels/tuning/known_answers.h"
 #include "kernels/tuning/notes.h"
+#include "kernels/tuning/table.h"
 #include "runtime/compiler/refusal.h"
 #include "runtime/counters.h"
 #include "runtime/environment.h"
@@ -73,27 +74,32 @@ void hide_on(runtime::Device& device, Features features) {
 
 class Guard {
  public:
-  void verify(runtime::Device& device, Subject subject) {
+  // The kernels of `next` are built beside those of a check.
+  void verify(runtime::Device& device, Subject subject, c10::function_ref<void()> next = {}) {
     if (subject.suspects() == 0 || verified_for_[subject.number()] == &device.capabilities()) return;
     // So that a fault in the simpler kernels is not blamed on the matrix units.
     if (subject.check > Check::conversion) verify(device, {Check::conversion, subject.dtype});
     if (subject.check > Check::dot_product) verify(device, {Check::dot_product, subject.dtype});
-    if (const Features faults = settle(device, subject); faults != 0) {
+    if (const Features faults = settle(device, subject, next); faults != 0) {
       warn_once(device, c10::str("failed a check of its ", names_of(faults), ", so \"vk\" takes a slower path"),
                 "A newer driver may mend that, and is checked anew. So is this one after `python -m torch_vk tune "
                 "--forget`.");
     }
   }
 
+  void warn_of_refusal(const runtime::Device& device, const std::string& refusal) {
+    warn_once(device, "cannot run a kernel, so \"vk\" takes a slower one", refusal);
+  }
+
+ private:
   void warn_once(const runtime::Device& device, const std::string& what, const std::string& advice) {
     const runtime::Adapter& adapter = device.adapter();
     if (warned_.exchange(true)) return;
     TORCH_WARN("The Vulkan driver of ", adapter.name, " (", adapter.driver, ") ", what, ". ", advice);
   }
 
- private:
   // Hides suspects until the check passes or none is left, and returns the faults that concern it. Other threads wait.
-  Features settle(runtime::Device& device, Subject subject) {
+  Features settle(runtime::Device& device, Subject subject, c10::function_ref<void()> next) {
     const std::scoped_lock lock(mutex_);
     Verdicts& verdicts = verdicts_ ? *verdicts_ : verdicts_.emplace(device.adapter());
     for (;;) {
@@ -102,7 +108,7 @@ class Guard {
       if ((present & verdicts.faults) != 0) {
         hide_on(device, verdicts.faults);
       } else if (present != 0 && !verdicts.passed.contains({subject.number(), present})) {
-        judge(device, subject, present, verdicts);
+        judge(device, subject, present, verdicts, next);
       } else {
         verified_for_[subject.number()] = &capabilities;
         return verdicts.faults & subject.suspects();
@@ -110,7 +116,8 @@ class Guard {
     }
   }
 
-  static void judge(runtime::Device& device, Subject subject, Features present, Verdicts& verdicts) {
+  static void judge(runtime::Device& device, Subject subject, Features present, Verdicts& verdicts,
+                    c10::function_ref<void()> next) {
     const auto remember = [&](Features blamed) {
       verdicts.add(subject.number(), present, blamed);
       try {
@@ -123,6 +130,7 @@ class Guard {
     };
     device.stream(0).wait(0);  // Raises a loss that the check cannot have caused.
     try {
+      if (next) rehearse(next);
       remember(gives_known_answers(index_of(device), subject.check, subject.dtype) ? 0 : lowest(present));
     } catch (const runtime::KernelRefused&) {
       remember(lowest(present));
@@ -156,11 +164,12 @@ bool retreat(c10::Device device, Subject subject) {
 
 // Only the outermost call can make another choice.
 thread_local bool within_guarded = false;
+thread_local bool rehearsing = false;
 
 }  // namespace
 
 void guarded(c10::Device device, Check check, c10::ScalarType dtype, c10::function_ref<void()> launch) {
-  if (runtime::unobserved || trusts_driver()) return launch();
+  if (runtime::unobserved || rehearsing || trusts_driver()) return launch();
   runtime::Device& opened = open_device(device.index());
   Guard& guard = guard_of(index_of(opened));
   const Subject subject{.check = check, .dtype = dtype};
@@ -171,7 +180,8 @@ void guarded(c10::Device device, Check check, c10::ScalarType dtype, c10::functi
   within_guarded = true;
   const auto leave = c10::make_scope_exit([] { within_guarded = false; });
   for (std::string refusal;;) {
-    guard.verify(opened, subject);
+    // A conversion is checked while a kernel is compiled, and not around a whole launch.
+    guard.verify(opened, subject, check > Check::conversion ? launch : nullptr);
     forget_latest_choice();
     const Capabilities* const before = &opened.capabilities();
     try {
@@ -185,12 +195,38 @@ void guarded(c10::Device device, Check check, c10::ScalarType dtype, c10::functi
       if (&opened.capabilities() == before) throw;
       continue;
     }
-    if (!refusal.empty()) guard.warn_once(opened, "cannot run a kernel, so \"vk\" takes a slower one", refusal);
+    if (!refusal.empty()) guard.warn_of_refusal(opened, refusal);
     return;
   }
 }
 
-bool awaits_refusal() { return within_guarded || runtime::unobserved || is_forced(); }
+void rehearse(c10::function_ref<void()> launch) {
+  rehearsing = true;
+  const auto end = c10::make_scope_exit([] { rehearsing = false; });
+  try {
+    launch();
+  } catch (const runtime::KernelRefused&) {  // NOLINT(bugprone-empty-catch): the real call meets it again.
+  }
+}
+
+bool is_rehearsing() { return rehearsing; }
+
+bool attempt(c10::Device device, Shortcut shortcut, c10::function_ref<void()> launch) {
+  const Key kind = key_of(Family::shortcut), key = key_of(shortcut);
+  if (!has_usable(device, kind, std::array{Candidate{.key = key}})) return false;
+  try {
+    launch();
+    return true;
+  } catch (const runtime::KernelRefused& error) {
+    mark_refused(device.index(), kind, key);
+    guard_of(device.index()).warn_of_refusal(open_device(device.index()), error.what());
+    return false;
+  }
+}
+
+bool awaits_refusal(bool has_stand_in) {
+  return !rehearsing && ((within_guarded && !has_stand_in) || runtime::unobserved || is_forced());
+}
 
 Features stored_faults(const runtime::Adapter& adapter) { return trusts_driver() ? 0 : Verdicts(adapter).faults; }
 

@@ -21,8 +21,20 @@ enum class Check : uint8_t { conversion, dot_product, product, attention, attent
 // choice itself, and must be safe to repeat from its start until its last kernel is recorded.
 void guarded(c10::Device device, Check check, c10::ScalarType dtype, c10::function_ref<void()> launch);
 
-// Whether this thread is within `guarded`, or makes a check, and so must hear at once of a kernel that is refused.
-bool awaits_refusal();
+// Calls `launch`, whose dispatches then record nothing, but only start to build their kernels. So kernels that must
+// each be waited for are still built side by side.
+void rehearse(c10::function_ref<void()> launch);
+bool is_rehearsing();
+
+// An algorithm that only saves time.
+enum class Shortcut : uint8_t { winograd };
+
+// Calls `launch`. Returns false instead if the driver refuses one of its kernels, and at once from then on.
+bool attempt(c10::Device device, Shortcut shortcut, c10::function_ref<void()> launch);
+
+// Whether this thread must hear at once of a kernel that is refused. It must while it makes a check or times a
+// candidate, and within `guarded` unless the kernel has a stand-in.
+bool awaits_refusal(bool has_stand_in);
 
 // The features that have failed a check in any process.
 Features stored_faults(const runtime::Adapter& adapter);

@@ -5,18 +5,14 @@
 #include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/randint.h>
-#include <ATen/record_function.h>
-
-#include <future>
 
 #include "backend/device.h"
-#include "backend/stream.h"
 #include "backend/tensor.h"
 #include "kernels/attention/attention.h"
 #include "kernels/copy/copy.h"
 #include "kernels/product/matmul.h"
+#include "kernels/tuning/aside.h"
 #include "kernels/tuning/choice.h"
-#include "runtime/counters.h"
 
 namespace torch_vk::kernels::tuning {
 namespace {
@@ -35,15 +31,17 @@ class Examination {
     const Tensor exact = halves.to(at::kFloat), following = (halves.view(at::kShort) + 1).view(at::kHalf);
     const Tensor ties = (exact + following.to(at::kFloat)) / 2;
     const Tensor floats = at::cat({exact, ties, ties * (1 + 0x1p-22), ties * (1 - 0x1p-22), exact * 1.0005});
-    return converts(floats, at::kHalf) && converts(halves, at::kFloat);
+    const bool narrows = converts(floats, at::kHalf), widens = converts(halves, at::kFloat);
+    return narrows && widens;
   }
 
   // A matrix is loaded by rows or by columns, and each way is other code in the driver. A wide result shows sums that
   // are kept in too few bits.
   bool multiplies() {
     const auto [left, right] = cancelling_scales(208);
-    return multiplies(draw({40, 208}), draw({56, 208}).t(), dtype_ == at::kChar ? at::kInt : dtype_) &&
-           multiplies((draw({208, 48}) * left).t(), draw({208, 48}) * right, sum_dtype());
+    const bool by_rows = multiplies(draw({40, 208}), draw({56, 208}).t(), dtype_ == at::kChar ? at::kInt : dtype_);
+    const bool by_columns = multiplies((draw({208, 48}) * left).t(), draw({208, 48}) * right, sum_dtype());
+    return by_rows && by_columns;
   }
 
   bool attends(bool backward) {
@@ -113,11 +111,6 @@ class Examination {
 
 bool gives_known_answers(c10::DeviceIndex device, Check check, c10::ScalarType dtype) {
   const auto examine = [&] {
-    runtime::unobserved = true;
-    const at::DisableRecordFunctionGuard unrecorded;
-    set_current_device(device);
-    // A capture takes only its own thread's work, and this stream has no queue of work to wait behind.
-    set_current_stream(capture_stream(device));
     // Matrix units would take the products that are meant for the dot products.
     exchange_trial(Trial{.without = check == Check::dot_product ? kMatrices : 0});
     Examination examination({kVk, device}, dtype);
@@ -125,7 +118,10 @@ bool gives_known_answers(c10::DeviceIndex device, Check check, c10::ScalarType d
     if (check == Check::dot_product || check == Check::product) return examination.multiplies();
     return examination.attends(check == Check::attention_backward);
   };
-  return std::async(std::launch::async, examine).get();
+  return aside(device, [&] {
+    rehearse([&] { examine(); });
+    return examine();
+  });
 }
 
 }  // namespace torch_vk::kernels::tuning

@@ -5,8 +5,7 @@
 
 namespace torch_vk::kernels::tuning {
 
-// Waits for a thread that does the work unobserved, so no mode, capture, generator or statistic of the caller's
-// notices.
+// The work is done `aside`.
 bool gives_known_answers(c10::DeviceIndex device, Check check, c10::ScalarType dtype);
 
 }  // namespace torch_vk::kernels::tuning

@@ -7,7 +7,6 @@
 #include <span>
 #include <utility>
 
-#include "runtime/counters.h"
 #include "runtime/error.h"
 
 namespace torch_vk::runtime {
@@ -71,7 +70,6 @@ void add_float_modes(std::vector<uint32_t>& spirv, const Capabilities& capabilit
 
 Shader compile(const std::string& name, const std::string& source, const Capabilities& capabilities) {
   [[maybe_unused]] static const bool initialized = glslang::InitializeProcess();
-  counters.compiles.add();
 
   const auto messages = static_cast<EShMessages>(EShMsgSpvRules | EShMsgVulkanRules);
   const char* text = source.c_str();

@@ -43,7 +43,7 @@ def test_pointwise(dtype, channels):
 
 @pytest.mark.parametrize(("dtype", "groups"), [(F32, 1), (F16, 1), (F32, 2)], ids=str)
 def test_pointwise_planes_are_read_where_they_lie(dtype, groups):
-    x, weight, bias = operands((3, 16 * groups, 4, 6), (22, 16, 1, 1), 22, dtype)
+    x, weight, bias = operands((3, 16 * groups, 4, 6), (70, 16, 1, 1), 70, dtype)
     assert_matches_cpu(F.conv2d, x, weight, bias, groups=groups, sums=True)
     assert_matches_cpu(lambda x, w: F.conv2d(x[:, :5, 1:3, :4], w[:, :5]), x, weight, sums=True)
     x, weight = x.vk(), weight.vk()
@@ -53,10 +53,13 @@ def test_pointwise_planes_are_read_where_they_lie(dtype, groups):
     assert counts["dispatches"] == 3
 
 
-@pytest.mark.parametrize(("precision", "error"), [("highest", 1e-6), ("high", 1e-5), ("medium", 4e-3)])
+PRECISIONS = {"highest": 1e-6, "high": 1e-5, "medium": 4e-3}
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
 @pytest.mark.parametrize("layout", [NCHW, NHWC], ids=str)
 @pytest.mark.parametrize(("channels", "kernel"), [(30, 3), (256, 1)])
-def test_float32_precision_is_what_the_user_allows(precision, error, layout, channels, kernel):
+def test_float32_precision_is_what_the_user_allows(precision, layout, channels, kernel):
     def run(upstream, *inputs):
         output = F.conv2d(*inputs, padding=kernel // 2)
         return output, *torch.autograd.grad(output, inputs, upstream)
@@ -66,7 +69,7 @@ def test_float32_precision_is_what_the_user_allows(precision, error, layout, cha
     with matmul_precision(precision):
         results = run(*(each.vk() for each in inputs))
     for ours, exact in zip(results, run(*(each.double() for each in inputs)), strict=True):
-        assert (ours.cpu() - exact).norm() < error * exact.norm()
+        assert (ours.cpu() - exact).norm() < PRECISIONS[precision] * exact.norm()
 
 
 @pytest.mark.parametrize("kernel", [1, 2, 3, 5])
@@ -82,10 +85,21 @@ def test_transposed_with_output_padding_and_groups(layout):
     assert_matches_cpu(F.conv_transpose2d, *arguments, (3, 2), 1, (2, 1), 2, (1, 2), sums=True)
 
 
-@pytest.mark.parametrize(("channels", "features"), [(16, 32), (6, 10), (2, 6)])
-def test_groups(channels, features):
+@pytest.mark.parametrize(("channels", "features"), [(48, 64), (38, 62)])
+def test_wide_groups(channels, features):
     arguments = operands((2, channels, 6, 5), (features, channels // 2, 3, 2), features, F16, NHWC)
     assert_matches_cpu(F.conv2d, *arguments, padding=1, groups=2, sums=True)
+
+
+@pytest.mark.parametrize("layout", [NCHW, NHWC], ids=str)
+@pytest.mark.parametrize(
+    ("dtype", "channels", "features"),
+    [(BF16, 8, 8), (F16, 4, 16), (F32, 16, 12), (F32, 3, 5), (F16, 1, 2), (F32, 6, 1), (torch.float64, 4, 2)],
+    ids=str,
+)
+def test_narrow_groups(layout, dtype, channels, features):
+    arguments = operands((2, 3 * channels, 13, 6), (3 * features, channels, 3, 3), 3 * features, dtype, layout)
+    assert_matches_cpu(F.conv2d, *arguments, padding=1, groups=3, sums=True)
 
 
 @pytest.mark.parametrize("layout", [NCHW, NHWC], ids=str)
@@ -106,22 +120,27 @@ def test_depthwise(layout, dtype, channels):
         ((13, 9), (3, 3), {"dilation": 2, "padding": 1}),
         ((1, 37), (1, 4), {"padding": (0, 3)}),
         ((3, 20), (3, 6), {"stride": 2}),
+        ((9, 8), (1, 2), {"stride": 3}),
     ],
     ids=str,
 )
-def test_depthwise_runs_of_every_kind(layout, size, kernel, options):
-    arguments = operands((2, 4, *size), (4, 1, *kernel), 4, layout=layout)
+@pytest.mark.parametrize("channels", [1, 2])
+def test_runs_of_every_kind(layout, size, kernel, options, channels):
+    arguments = operands((2, 4 * channels, *size), (4 * channels, channels, *kernel), 4 * channels, layout=layout)
     assert_matches_cpu(F.conv2d, *arguments, groups=4, **options, sums=True)
 
 
-def test_an_infinite_pixel_reaches_only_the_depthwise_taps_that_meet_it():
-    x, weight, _ = operands((1, 2, 7, 3), (2, 1, 3, 3), 2)
+@pytest.mark.parametrize("channels", [1, 4])
+def test_an_infinite_pixel_reaches_only_the_taps_of_its_group_that_meet_it(channels):
+    x, weight, _ = operands((1, 2 * channels, 7, 3), (2 * channels, channels, 3, 3), 2)
     x.detach()[0, 0, -1, -1] = torch.inf
     assert_matches_cpu(F.conv2d, x, weight, groups=2, sums=True)
 
 
-def test_depthwise_in_three_dimensions():
-    assert_matches_cpu(F.conv3d, *operands((2, 4, 5, 6, 7), (4, 1, 3, 2, 3), 4), (2, 1, 2), 1, groups=4, sums=True)
+@pytest.mark.parametrize("groups", [4, 2])
+def test_narrow_groups_in_three_dimensions(groups):
+    arguments = operands((2, 4, 5, 6, 7), (4, 4 // groups, 3, 2, 3), 4)
+    assert_matches_cpu(F.conv3d, *arguments, (2, 1, 2), 1, groups=groups, sums=True)
 
 
 def test_sliced_operands_beside_nans():
