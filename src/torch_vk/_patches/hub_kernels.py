@@ -1,11 +1,23 @@
 """transformers' kernels from the Hub. This makes no choice, so every program gets it."""
 
-from collections.abc import Callable
+import contextlib
+import logging
+from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
 from torch_vk._patches.registry import patch
 from torch_vk._patches.wrapping import wrap
+
+
+@contextlib.contextmanager
+def _without_warnings(logger: logging.Logger) -> Iterator[None]:
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
 
 
 @patch("transformers.integrations.hub_kernels")
@@ -17,7 +29,8 @@ def hub_kernels_leave_layers_plain(module: ModuleType) -> None:
         if getattr(device, "type", device) != "vk":
             return original(*args, **kwargs)
         # With nothing to choose from, each layer gets its own code back, whichever device it came from.
-        with module.use_kernel_mapping({}, inherit_mapping=False):
+        # Each would also log that it does.
+        with module.use_kernel_mapping({}, inherit_mapping=False), _without_warnings(logging.getLogger("kernels")):
             return original(*args, **kwargs | {"device": "cpu"})
 
     if hasattr(module, "_kernels_kernelize"):  # Only with the package `kernels`.

@@ -1,3 +1,4 @@
+import logging
 import pathlib
 import tempfile
 from unittest import mock
@@ -30,7 +31,9 @@ def hub_kernels_leave_layers_plain():
     pytest.importorskip("kernels")
     model = _language_model()
     expected = model(torch.ones(1, 2, dtype=torch.int64)).logits
-    model.to("vk").set_use_kernels(True)
+    with mock.patch.object(logging.Logger, "handle") as logged:
+        model.to("vk").set_use_kernels(True)
+    assert "No kernel mapping" not in str(logged.mock_calls)
     torch.testing.assert_close(model.eval()(torch.ones(1, 2, dtype=torch.int64).vk()).logits.cpu(), expected)
 
 
