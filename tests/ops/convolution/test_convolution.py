@@ -98,6 +98,8 @@ def test_wide_groups(channels, features):
     ids=str,
 )
 def test_narrow_groups(layout, dtype, channels, features):
+    if dtype == torch.float64 and not torch.vk.get_device_properties().has_float64:
+        pytest.skip("the device has no float64")
     arguments = operands((2, 3 * channels, 13, 6), (3 * features, channels, 3, 3), 3 * features, dtype, layout)
     assert_matches_cpu(F.conv2d, *arguments, padding=1, groups=3, sums=True)
 
