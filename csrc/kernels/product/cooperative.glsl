@@ -148,43 +148,54 @@ SumValue[OUTPUT_WIDTH] sums_at(uvec2 position) {
 #endif
 }
 
-// A check of each vector would have them wait for one another, which is a fifth of a product with few steps.
-void emit_row(uvec2 corner) {
-#if OUTPUT_WIDTH > 1 && !ROLLED
-  if (ROW_VECTORS % WRITERS == 0 && corner.x + MATRIX_M <= args.product.m && corner.y + PART_N <= args.product.n) {
-    Finished vectors[TURNS];
-    UNROLL for (uint turn = 0; turn < TURNS; ++turn) {
-      const uvec2 at = vector_position(turn);
-      vectors[turn] = finish(corner.x + at.x, corner.y + at.y, sums_at(at));
-    }
-    UNROLL for (uint turn = 0; turn < TURNS; ++turn)
-      put(corner.x + vector_position(turn).x, corner.y + vector_position(turn).y, vectors[turn]);
-    return;
+// Moves the first row of matrices to shared memory, and the others up. Which thread holds which element of a matrix is
+// the driver's secret, hence that way.
+void share_next_row() {
+  wait_for_slices();
+  UNROLL for (uint j = 0; j < COLUMNS; ++j) {
+    coopMatStore(sums[0][j], tiles, gl_SubgroupID * SUMS_SIZE + j * MATRIX_N / STAGED_WORDS, SUMS_PITCH, ROW_MAJOR);
   }
-#define UNROLL_CHECKED [[dont_unroll]]
-#else
-#define UNROLL_CHECKED
-#endif
-  UNROLL_CHECKED for (uint turn = 0; turn < TURNS; ++turn) {
+  // A compiler may leave the loop over rows rolled, as NVIDIA's does beside a deeply nested decoder. Indexing by the
+  // row would then keep the sums in memory throughout the product, at an eighth of the speed.
+  UNROLL for (uint j = COLUMNS; j < ROWS * COLUMNS; ++j)
+    sums[j / COLUMNS - 1][j % COLUMNS] = sums[j / COLUMNS][j % COLUMNS];
+  wait_for_slices();
+}
+
+void emit_whole_row(uvec2 corner) {
+  Finished vectors[TURNS];
+  UNROLL for (uint turn = 0; turn < TURNS; ++turn) {
+    const uvec2 at = vector_position(turn);
+    vectors[turn] = finish(corner.x + at.x, corner.y + at.y, sums_at(at));
+  }
+  UNROLL for (uint turn = 0; turn < TURNS; ++turn)
+    put(corner.x + vector_position(turn).x, corner.y + vector_position(turn).y, vectors[turn]);
+}
+
+void emit_row(uvec2 corner) {
+  for (uint turn = 0; turn < TURNS; ++turn) {
     const uvec2 at = vector_position(turn);
     if (ROW_VECTORS % WRITERS == 0 || at.x < MATRIX_M) emit(corner.x + at.x, corner.y + at.y, sums_at(at));
   }
 }
 
-// Which thread holds which element of a matrix is the driver's secret, hence the way through shared memory.
 void emit_sums(uvec2 corner) {
-  corner += part_corner();
   barrier();
-  UNROLL_EPILOGUE for (uint i = 0; i < ROWS; ++i) {
-    wait_for_slices();
-    UNROLL for (uint j = 0; j < COLUMNS; ++j) {
-      coopMatStore(sums[0][j], tiles, gl_SubgroupID * SUMS_SIZE + j * MATRIX_N / STAGED_WORDS, SUMS_PITCH, ROW_MAJOR);
+  // A check of each vector has them wait for one another, which is a fifth of a product with few steps.
+#if OUTPUT_WIDTH > 1 && !ROLLED
+  if (ROW_VECTORS % WRITERS == 0 && corner.x + TILE_M <= args.product.m && corner.y + TILE_N <= args.product.n) {
+    UNROLL_EPILOGUE for (uint i = 0; i < ROWS; ++i) {
+      share_next_row();
+      emit_whole_row(corner + part_corner() + uvec2(i * MATRIX_M, 0));
     }
-    // A compiler may leave the outer loop rolled, as NVIDIA's does beside a deeply nested decoder. Indexing by `i`
-    // would then keep the sums in memory throughout the product, at an eighth of the speed.
-    UNROLL for (uint j = COLUMNS; j < ROWS * COLUMNS; ++j)
-      sums[j / COLUMNS - 1][j % COLUMNS] = sums[j / COLUMNS][j % COLUMNS];
-    wait_for_slices();
-    emit_row(corner + uvec2(i * MATRIX_M, 0));
+    return;
+  }
+#define UNROLL_EDGE [[dont_unroll]]
+#else
+#define UNROLL_EDGE UNROLL_EPILOGUE
+#endif
+  UNROLL_EDGE for (uint i = 0; i < ROWS; ++i) {
+    share_next_row();
+    emit_row(corner + part_corner() + uvec2(i * MATRIX_M, 0));
   }
 }

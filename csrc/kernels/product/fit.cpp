@@ -92,11 +92,13 @@ void count_threads(Tiling& tiling, const Capabilities& capabilities) {
   tiling.subgroup_size = subgroup_size_for(capabilities, tiling.threads);
 }
 
-// A step reads at least two vectors of a row, or two matrices, since a shorter one wastes most of a cache line.
-bool halve_step(Tiling& tiling, c10::ScalarType dtype) {
-  const int64_t unit =
-      tiling.engine == Engine::cooperative ? tiling.tile.slices * tiling.matrix.k : vector_width(dtype);
-  if (tiling.tile.k <= 2 * unit) return false;
+// A step reads at least two vectors of a row, or two matrices, since a shorter one wastes most of a cache line. One
+// matrix in parts is as long, but with few registers it would admit tiles that spill.
+bool halve_step(Tiling& tiling, const Product& product) {
+  const int64_t matrices = int64_t{product.in_parts && !tiling.rolled ? 1 : 2} * tiling.tile.slices;
+  const int64_t shortest =
+      tiling.engine == Engine::cooperative ? matrices * tiling.matrix.k : 2 * vector_width(product.dtype);
+  if (tiling.tile.k <= shortest) return false;
   tiling.tile.k /= 2;
   tiling.tile.speed *= kHalfStepSpeed;
   return true;
@@ -164,7 +166,7 @@ Tiling fit(Tiling tiling, const Product& product, const Capabilities& capabiliti
         if (fits(form, product, capabilities) && leaves_unit_full(form, product, capabilities)) return form;
       }
       form.tile.stages = 1;
-    } while (halve_step(form, product.dtype));
+    } while (halve_step(form, product));
     if (fits(form, product, capabilities) || !halve_part(tiling, capabilities)) return form;
   }
 }
