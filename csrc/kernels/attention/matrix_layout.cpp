@@ -171,12 +171,10 @@ const std::optional<MatrixLayout>& matrix_layout(c10::Device device, c10::Scalar
   // A device's revised capabilities lie elsewhere, and may name other matrices.
   static std::map<std::pair<const Capabilities*, c10::ScalarType>, std::optional<MatrixLayout>> known;
   const std::pair key(&capabilities(device), dtype);
-  std::unique_lock lock(mutex);
+  const std::scoped_lock lock(mutex);
   if (const auto found = known.find(key); found != known.end()) return found->second;
-  lock.unlock();
   const bool is_half = dtype == at::kHalf || dtype == at::kBFloat16;
   auto layout = is_half ? tuning::aside(device.index(), [&] { return probe(device, dtype); }) : std::nullopt;
-  lock.lock();
   return known.try_emplace(key, std::move(layout)).first->second;
 }
 

@@ -132,8 +132,8 @@ class PlainMethod {
   // A depthwise kernel reads a vector of groups at once, where the images have theirs innermost.
   Tensor filter(const Tensor& source) const {
     if (direct_) {
-      const bool helps = is_depthwise(weight_, options_.groups) && source.stride(1) == 1 && weight_.stride(0) != 1;
-      return helps ? with_innermost(weight_, 0) : weight_;
+      const bool depthwise = weight_.size(0) == options_.groups && weight_.size(1) == 1;
+      return depthwise && source.stride(1) == 1 && weight_.stride(0) != 1 ? with_innermost(weight_, 0) : weight_;
     }
     const Tensor arranged = arrange_channels(weight_, 1);
     return rounds_ ? to_bfloat16(arranged) : arranged;

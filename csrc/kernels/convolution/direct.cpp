@@ -109,10 +109,6 @@ at::Tensor put_features_innermost(Correlation& correlation) {
 
 }  // namespace
 
-bool is_depthwise(const at::Tensor& weight, int64_t groups) {
-  return groups > 1 && weight.size(0) == groups && weight.size(1) == 1 && weight.is_floating_point();
-}
-
 bool suits_direct(const at::Tensor& weight, int64_t groups) {
   const bool has_matrices = static_cast<bool>(matrix_shape(capabilities(weight.device()), weight.scalar_type()));
   const int64_t pairs = weight.size(0) / groups * weight.size(1);

@@ -5,9 +5,6 @@
 
 namespace torch_vk::kernels {
 
-// One channel and one feature in each of several groups.
-bool is_depthwise(const at::Tensor& weight, int64_t groups);
-
 // Whether a product's tile would be so empty that this is faster, for the convolution and both gradients.
 bool suits_direct(const at::Tensor& weight, int64_t groups);
 
